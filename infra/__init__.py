@@ -1,0 +1,1 @@
+"""A local Apache Kafka, and the files that deploy Tidegate."""

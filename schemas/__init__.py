@@ -1,0 +1,1 @@
+"""The vocabulary: records, commands, codecs, keys, durations and errors."""

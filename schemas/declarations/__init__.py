@@ -1,0 +1,1 @@
+"""Frozen controls, workflows and schedules, and the catalog that checks them."""

@@ -1,0 +1,1 @@
+"""What runs the processors: topics, the transactional loop, RocksDB, replay, the simulator."""
