@@ -1,0 +1,220 @@
+"""A real Apache Kafka on loopback, with no set-up.
+
+The data directory holds `server.properties` and `broker.log`, which every start writes anew, and
+Kafka's own files in `kafka/`.
+"""
+
+import base64
+import fcntl
+import os
+import shutil
+import signal
+import subprocess
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Self
+
+from tidegate.infra import settings
+from tidegate.infra.artifacts import Notify, kafka_jars
+from tidegate.infra.java import find_java
+from tidegate.infra.ports import LOOPBACK, free_port, require_free
+from tidegate.infra.tether import Tethered
+from tidegate.schemas.errors import BrokerUnavailable, ConfigError
+
+_START_TIMEOUT_S = 120
+_STOP_PATIENCE_S = 15
+_LOCK_PATIENCE_S = 2
+_POLL_S = 0.02
+
+
+def new_cluster_id() -> str:
+    # The leading zero byte keeps the id from beginning with "-", which would read as a flag.
+    return base64.urlsafe_b64encode(b"\0" + uuid.uuid4().bytes[1:]).decode().rstrip("=")
+
+
+class Broker:
+    """One Kafka process, which ends when this process does. `with` starts and stops it.
+
+    Without a `port` it takes a free one, and keeps it across restarts. `properties` override the
+    server's settings. `cluster_id` and `format_args` count only when `data_dir` is new. `notify`
+    is told before a download.
+    """
+
+    def __init__(
+        self,
+        port: int | None = None,
+        *,
+        data_dir: Path,
+        properties: Mapping[str, object] | None = None,
+        version: str | None = None,
+        jvm_flags: Sequence[str] = settings.BROKER_JVM,
+        controller_port: int | None = None,
+        cluster_id: str | None = None,
+        format_args: Sequence[str] = (),
+        notify: Notify | None = None,
+    ) -> None:
+        self.port = port or free_port()
+        self.address = f"{LOOPBACK}:{self.port}"
+        self.data_dir = Path(data_dir).expanduser().absolute()
+        self.log_path = self.data_dir / "broker.log"
+        self._config_path = self.data_dir / "server.properties"
+        self._storage = self.data_dir / "kafka"
+        self._properties = dict(properties or {})
+        self._version = version
+        self._jvm_flags = jvm_flags
+        self._controller_port = controller_port or free_port()
+        self._format_args = ["-t", cluster_id or new_cluster_id(), *format_args]
+        self._notify = notify
+        self._jvm: Tethered | None = None
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def running(self) -> bool:
+        return self._jvm is not None and self._jvm.process.poll() is None
+
+    @property
+    def pid(self) -> int:
+        """The JVM's process id."""
+        return self._started().process.pid
+
+    def start(self) -> None:
+        """Return once Kafka answers clients."""
+        if self.running:
+            return
+        self.kill()
+        # The JVM inherits the lock, so the directory is free exactly when the JVM has ended.
+        with self._lock() as lock:
+            require_free(self.port)
+            java = [str(find_java()), *settings.LOGGING, "-cp"]
+            java.append(os.pathsep.join(map(str, kafka_jars(self._version, self._notify))))
+            self.log_path.write_bytes(b"")
+            if not (self._storage / "meta.properties").exists():
+                self._format(java, lock)
+            self._configure(self._storage)
+            command = [*java, *self._jvm_flags, "kafka.Kafka", str(self._config_path)]
+            self._jvm = Tethered(command, self.log_path, [lock.fileno()])
+        try:
+            self._wait_until_ready()
+        except BaseException:
+            self.kill()
+            raise
+
+    def stop(self) -> None:
+        """Shut Kafka down cleanly, or kill it if that takes too long."""
+        jvm, self._jvm = self._jvm, None
+        if jvm is not None:
+            jvm.process.send_signal(signal.SIGCONT)
+            jvm.stop(_STOP_PATIENCE_S)
+
+    def kill(self) -> None:
+        """End Kafka at once, as a crash would. What it acknowledged is kept."""
+        jvm, self._jvm = self._jvm, None
+        if jvm is not None:
+            jvm.kill()
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def freeze(self) -> None:
+        """Stop answering while every connection stays open, until `thaw`."""
+        self._started().process.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._started().process.send_signal(signal.SIGCONT)
+
+    def wait(self) -> None:
+        """Block while Kafka runs. Raises if it ends other than by `stop` or `kill`."""
+        jvm = self._started()
+        status = jvm.process.wait()
+        if self._jvm is jvm:
+            raise self._failure(f"ended with status {status}")
+
+    def _started(self) -> Tethered:
+        if self._jvm is None:
+            raise BrokerUnavailable(f"the local Kafka at {self.address} is not running: start it")
+        return self._jvm
+
+    def _lock(self) -> IO[bytes]:
+        if "," in str(self.data_dir):
+            raise ConfigError(
+                f"data directory {self.data_dir} has a comma in its path, "
+                "which Kafka reads as a list: choose another"
+            )
+        try:
+            self.data_dir.mkdir(parents=True, exist_ok=True)
+            lock = (self.data_dir / "broker.lock").open("wb")
+        except OSError as error:
+            raise ConfigError(
+                f"cannot use data directory {self.data_dir}: {error.strerror}. "
+                "Choose a folder that you can write to."
+            ) from error
+        # A JVM whose parent was just killed needs a moment to go.
+        deadline = time.monotonic() + _LOCK_PATIENCE_S
+        while time.monotonic() < deadline:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(_POLL_S)
+            else:
+                return lock
+        lock.close()
+        raise ConfigError(
+            f"data directory {self.data_dir} is in use by another broker: "
+            "stop that one, connect to it with --brokers, or choose another directory"
+        )
+
+    def _configure(self, storage: Path) -> None:
+        chosen = settings.single_node(self.port, self._controller_port) | self._properties
+        text = settings.as_properties(chosen | {"log.dirs": storage})
+        self._config_path.write_text(text, encoding="ascii")
+
+    def _format(self, java: Sequence[str], lock: IO[bytes]) -> None:
+        """Format beside the storage and rename, so that an interruption leaves no half of one."""
+        if self._storage.exists() and (self._storage.is_file() or any(self._storage.iterdir())):
+            raise ConfigError(
+                f"{self._storage} holds something other than Kafka's data: "
+                "move it away, or choose another data directory"
+            )
+        draft = self.data_dir / "kafka.formatting"
+        shutil.rmtree(draft, ignore_errors=True)
+        self._configure(draft)
+        command = [*java, *settings.QUICK_JVM, "kafka.tools.StorageTool", "format"]
+        command += ["-c", str(self._config_path), *self._format_args]
+        tool = Tethered(command, self.log_path, [lock.fileno()])
+        try:
+            status = tool.process.wait(_START_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            tool.kill()
+        if status != 0:
+            raise self._failure("could not format its data directory")
+        draft.replace(self._storage)
+
+    def _wait_until_ready(self) -> None:
+        # An open port proves nothing: it may be a rival's, and Kafka binds before it serves.
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while settings.READY_LINE not in self.log_path.read_bytes():
+            if not self.running:
+                raise self._failure("ended while it was starting")
+            if time.monotonic() > deadline:
+                raise self._failure(f"did not start within {_START_TIMEOUT_S} s")
+            time.sleep(_POLL_S)
+
+    def _failure(self, what: str) -> BrokerUnavailable:
+        lines = self.log_path.read_text(encoding="utf-8", errors="replace").splitlines()
+        causes = [line for line in lines if "Exception" in line or "Error" in line]
+        last = [line for line in causes or lines if line[:1].strip()][-1:]
+        said = f" Its last complaint: {last[0][:500]}\n" if last else " "
+        return BrokerUnavailable(
+            f"the local Kafka at {self.address} {what}.{said}Its log is {self.log_path}"
+        )
