@@ -1,0 +1,63 @@
+"""Questions that need the user's code. Intake answers them with commands.
+
+So the processors never call that code, and neither does a replay.
+"""
+
+from tidegate.schemas.commands import Request
+from tidegate.schemas.records import ErrorInfo
+from tidegate.schemas.starts import Event, Origin, Watch
+from tidegate.schemas.stored import Loader, Tagged
+
+
+class Ask(Tagged):
+    """Those with the same place in `about` keep their order."""
+
+    about: str
+    workflow: str
+
+
+class Submit(Ask):
+    """Start a child, a schedule's slot (whose payload intake makes) or a failure report."""
+
+    start_id: str
+    payload: bytes | None
+    origin: Origin
+    tenant: str | None = None
+    context: bytes | None = None
+
+
+class ReportFailure(Ask):
+    handler: str
+    start_id: str
+    payload: bytes
+    run_id: str | None
+    error: ErrorInfo
+    reason: str
+    failed_ms: int
+    tenant: str | None
+    context: bytes | None
+
+
+class Match(Ask):
+    payload: bytes
+    event: Event
+    watches: list[Watch]
+
+
+class Revalidate(Ask):
+    payload: bytes
+    shape: str
+
+
+class CheckMessage(Ask):
+    request: Request
+
+
+class Stalled(Ask):
+    since_ms: int
+    state: str
+
+
+AnyAsk = Submit | ReportFailure | Match | Revalidate | CheckMessage | Stalled
+load_ask: Loader[AnyAsk] = Loader(AnyAsk)
+load_asks: Loader[list[AnyAsk]] = Loader(list[AnyAsk])

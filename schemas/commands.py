@@ -1,0 +1,442 @@
+"""Commands: the only input of the processors. Each goes to the partition of its address, `to`."""
+
+from __future__ import annotations
+
+from tidegate.schemas.plan import Plan
+from tidegate.schemas.records import ErrorInfo, OutcomeStatus, ReceiptStatus, ReplyStatus
+from tidegate.schemas.starts import Event, Start
+from tidegate.schemas.stored import Stored, Tagged
+from tidegate.schemas.tasks import Entry, EntryKind, Stopping, WaitFor, WorkerInfo
+
+
+class Command(Tagged):
+    to: str
+
+
+# Declarations, time and housekeeping.
+
+
+class Declare(Command):
+    plan: Plan
+
+
+class Sweep(Command):
+    """Apply today's rules and pauses to the rows of `table` after `cursor`."""
+
+    table: str
+    workflows: list[str]
+    cursor: str = ""
+
+
+class FireDeadlines(Command):
+    """All input that was sent by `upto_ms` is ahead of this command."""
+
+    upto_ms: int
+
+
+class Forget(Command):
+    table: str
+    keys: list[str]
+
+
+class Relay(Command):
+    """Carry a command along a path, so that it arrives after what is already on that path."""
+
+    path: list[str]
+    command: bytes
+
+
+# A start at its home.
+
+
+class Arrive(Command):
+    start: Start
+
+
+class NoteRejection(Command):
+    workflow: str
+    start_id: str
+    reason: str
+
+
+class ClaimId(Command):
+    ref: str
+
+
+class IdClaimed(Command):
+    owner: str
+    fresh: bool
+
+
+class ReleaseId(Command):
+    ref: str
+
+
+class OpenGate(Command):
+    pass
+
+
+class DelayOver(Command):
+    pass
+
+
+class StartExpired(Command):
+    pass
+
+
+class Revalidated(Command):
+    shape: str
+    problem: str | None
+
+
+# Controls. A ticket is the id of the run to be, a dot and a serial number.
+
+
+class BurstDue(Command):
+    workflow: str
+
+
+class BatchDue(Command):
+    pass
+
+
+class Claim(Command):
+    ref: str
+    start_id: str
+    heir_of: str | None = None
+
+
+class Claimed(Command):
+    instead: str | None = None
+    instead_ref: str | None = None
+
+
+class ReleaseClaim(Command):
+    ref: str
+
+
+class CheckRate(Command):
+    ticket: str
+    at_ms: int
+
+
+class RateChecked(Command):
+    retry_after_ms: int | None
+
+
+class RefundRate(Command):
+    at_ms: int
+
+
+class PruneRate(Command):
+    pass
+
+
+class Holder(Stored):
+    ticket: str
+    workflow: str
+    start_id: str
+    ref: str
+    tenant: str | None = None
+
+
+class TakeSingleton(Command):
+    holder: Holder
+
+
+class SingletonTaken(Command):
+    age: str | None = None  # of the waiting holder whose place in the queue it takes
+    collapsed: int = 0
+
+
+class SingletonRefused(Command):
+    holder: Holder
+
+
+class Evict(Command):
+    by: Holder
+
+
+class ReleaseSingleton(Command):
+    ticket: str
+    age: str | None = None
+    collapsed: int = 0
+
+
+class RenameHolder(Command):
+    holder: Holder
+
+
+class AskPermit(Command):
+    holder: Holder
+    rank: str
+    limit: int | None = None  # steps bring their own numbers; those of runs are in the plan
+    period_ms: int = 0
+
+
+class PermitGranted(Command):
+    pass
+
+
+class ReturnPermit(Command):
+    """Gives back a permit, or leaves the queue. A throttle's that was used counts on."""
+
+    ticket: str
+    rank: str
+    used_ms: int | None = None
+
+
+class ServeBucket(Command):
+    pass
+
+
+class DrainHeld(Command):
+    group: str
+
+
+# Events.
+
+
+class Publish(Command):
+    event: Event
+
+
+class Subscriber(Stored):
+    """A start's `cancel_on`, or with `wait`, a run's wait for one event."""
+
+    address: str
+    since_ms: int
+    until_ms: int | None = None
+    wait: str | None = None
+
+
+class Subscribe(Command):
+    subscriber: Subscriber
+    after: str = ""
+
+
+class Subscribed(Command):
+    pass
+
+
+class Unsubscribe(Command):
+    subscriber: Subscriber
+
+
+class FanOut(Command):
+    cursor: str
+    after: str
+
+
+class Offer(Command):
+    event: Event
+    cursor: str
+    wait: str | None = None
+
+
+class Matched(Command):
+    reason: str | None
+
+
+# Requests.
+
+
+class Caller(Stored):
+    """Who awaits a reply. `desk` is the row that remembers it, for requests that change state."""
+
+    id: str
+    desk: str | None = None
+
+
+class Request(Command):
+    """A control request on its way to its target. `via` says what kind of address `to` is."""
+
+    op: str
+    via: str
+    caller: Caller | None = None
+    tenant: str | None = None
+    reason: str | None = None
+    by: str | None = None
+    generation: int | None = None
+    workflow: str | None = None
+    name: str | None = None  # of the signal, executor, step or budget, or the kind of a list
+    value: bytes | None = None
+    status: str | None = None
+    error: ErrorInfo | None = None
+    limit: int = 0
+    cursor: str = ""
+    checked: bool = False  # its payload is valid
+    waited: bool = False  # it has given its target time to arrive
+
+
+class Open(Command):
+    """A request that is to act once, however often it is sent."""
+
+    request: Request
+
+
+class Answer(Command):
+    status: ReplyStatus
+    result: bytes | None = None
+    reason: str | None = None
+
+
+class GiveUpOnStart(Command):
+    pass
+
+
+class MessageChecked(Command):
+    request: Request
+    problem: str | None
+
+
+class DescribeBucket(Command):
+    request: Request
+    description: bytes
+
+
+class Gather(Command):
+    gathering: str
+    round: int
+    request: Request
+
+
+class Gathered(Command):
+    round: int
+    part: bytes
+
+
+class Regather(Command):
+    pass
+
+
+# Runs. Reports come from the worker that holds `token`.
+
+
+class Report(Command):
+    worker: str
+    token: int
+
+
+class Record(Report):
+    entry: Entry
+    emits: str | None = None  # the event whose payload is the entry's value
+    answers: str | None = None  # the cursor of the update that this is the result of
+
+
+class Await(Report):
+    name: str
+    kind: EntryKind
+    what: WaitFor
+    note: bytes | None = None
+    replaces: int | None = None  # the entry of the same call's previous turn
+
+
+class Begin(Report):
+    """An attempt that holds permits has started or, with an empty name, a suspect is next."""
+
+    name: str
+
+
+class Suspend(Report):
+    """The body only waits, and has left memory, having seen so many results."""
+
+    seen: int
+
+
+class Release(Report):
+    busy: bool = False  # give this worker no more until it says `HasRoom`
+
+
+class Undoing(Report):
+    stopping: Stopping
+    culprit: str | None = None
+
+
+class Finish(Report):
+    status: OutcomeStatus
+    output: bytes | None = None
+    error: ErrorInfo | None = None
+    culprit: str | None = None  # the call whose failure ended the run
+    park: bool = False
+
+
+class Diverged(Report):
+    missed: list[str]
+    repeated: list[str]
+
+
+class WorkerUp(Command):
+    worker: WorkerInfo
+
+
+class WorkerGone(Command):
+    worker: str
+    crashed: bool
+
+
+class HasRoom(Command):
+    worker: str
+
+
+class Dispatch(Command):
+    pass
+
+
+class FindStalls(Command):
+    pass
+
+
+class RunDeadline(Command):
+    generation: int
+    kind: str
+
+
+class WaitOver(Command):
+    name: str
+    serial: int
+
+
+class ChildRouted(Command):
+    name: str
+    start_id: str
+    deadlock: str | None
+
+
+class Ending(Stored):
+    """How a start ended: its receipt's status if it never ran, else its run's."""
+
+    start_id: str
+    status: ReceiptStatus | OutcomeStatus
+    reason: str | None = None
+    run_id: str | None = None
+    output: bytes | None = None
+    error: ErrorInfo | None = None
+
+
+class ChildEnded(Command):
+    name: str
+    ending: Ending
+
+
+# Schedules and failure reports.
+
+
+class SlotDue(Command):
+    pass
+
+
+class SlotEnded(Command):
+    slot_ms: int
+
+
+class Resend(Command):
+    ask: bytes
+
+
+def _leaves(kind: type[Command]) -> list[type[Command]]:
+    below = kind.__subclasses__()
+    return [leaf for each in below for leaf in _leaves(each)] if below else [kind]
+
+
+KINDS = _leaves(Command)

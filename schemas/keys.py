@@ -1,0 +1,123 @@
+"""Keys as text, and the addresses that place state on partitions.
+
+An address starts with its *place*: eight hex digits of a hash. Its partition is the place modulo
+the partition count, so no row or id holds a partition number, and the count can change.
+
+    start   place + hash of workflow and start id
+    run     place + time + serial number, then `x` if its data is encrypted
+    bucket  place + the control's name + the key
+"""
+
+import re
+from datetime import date, time
+from enum import Enum
+from hashlib import blake2b
+from zlib import crc32
+
+import msgspec
+
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.limits import KEY_BYTES
+
+PLACE = 8
+EVERYWHERE = ""  # the address of what each partition has its own copy of
+_KEY_MARK = "\x1f"
+_PLACED_ID = re.compile(r"st-([0-9a-f]{8})-")
+_RUN_ID = re.compile(r"[0-9a-f]{20,40}x?")
+
+
+def key_text(value: object) -> str:
+    """A single part stands as it is. Several are a JSON array, so they never run together."""
+    if isinstance(value, tuple | list):
+        parts = [_part_text(part) for part in value]
+        text = parts[0] if len(parts) == 1 else None
+    else:
+        text = value if type(value) is str else _part_text(value)
+        parts = [text]
+    try:
+        if text is None or text.startswith("[") or "\x00" in text:
+            text = msgspec.json.encode(parts).decode()
+        size = len(text.encode())
+    except UnicodeError:
+        raise InvalidInput("is not valid Unicode") from None
+    if size > KEY_BYTES:
+        raise InvalidInput(f"is {size:,} bytes, over the limit of 1 KiB")
+    return text
+
+
+def _part_text(part: object) -> str:
+    if isinstance(part, Enum):
+        part = part.value
+    if part is None:
+        raise InvalidInput("is null or missing")
+    if isinstance(part, bool):
+        return "true" if part else "false"
+    if isinstance(part, float) and part.is_integer():
+        return str(int(part))
+    if isinstance(part, date | time):
+        return part.isoformat()
+    if isinstance(part, dict | list | tuple | set | frozenset):
+        return msgspec.json.encode(part, order="sorted", enc_hook=str).decode()
+    return str(part)
+
+
+def place(text: str | bytes) -> str:
+    return f"{crc32(text.encode() if isinstance(text, str) else text):08x}"
+
+
+def partition_of(address: str, partitions: int) -> int:
+    return int(address[:PLACE], 16) % partitions
+
+
+def bucket(control: str, key: str | None, at: str | None = None) -> str:
+    """Equal keys share a place whatever their control, so that passing both costs no hop."""
+    if key is None:
+        return f"{at or place(control)}{control}"
+    return f"{at or place(key)}{control}{_KEY_MARK}{key}"
+
+
+def control_of(address: str) -> str:
+    """The name of a bucket's control: its kind, a slash, and whose it is."""
+    return address[PLACE:].partition(_KEY_MARK)[0]
+
+
+def kind_of(address: str) -> str:
+    return address[PLACE : address.index("/")]
+
+
+def key_of(address: str) -> str | None:
+    _, mark, key = address.partition(_KEY_MARK)
+    return key if mark else None
+
+
+def claim_bucket(workflow: str, value: str) -> str:
+    return bucket(f"idempotency_key/{workflow}", value)
+
+
+def event_bucket(event: str, key: str | None) -> str:
+    return bucket(f"event/{event}", key)
+
+
+def workflow_address(workflow: str) -> str:
+    """Where a workflow's schedule and pauses are decided."""
+    return place(workflow) + workflow
+
+
+def placed_id(home: str, unique: str) -> str:
+    """A start id that names its own home, which spares the claim on another partition."""
+    return f"st-{home}-{unique}"
+
+
+def identity(workflow: str, start_id: str) -> str:
+    """The one address at which a start id is either held or pointed to."""
+    digest = blake2b(f"{workflow}\x00{start_id}".encode(), digest_size=12).hexdigest()
+    placed = _PLACED_ID.match(start_id)
+    return (placed[1] if placed else digest[:PLACE]) + digest
+
+
+def is_run_id(text: str) -> bool:
+    return _RUN_ID.fullmatch(text) is not None
+
+
+def is_sealed_run(run_id: str) -> bool:
+    return run_id.endswith("x")

@@ -1,0 +1,52 @@
+"""The bound on everything that is written, so that no record can outgrow its topic."""
+
+import re
+from itertools import accumulate
+
+from tidegate.schemas.errors import InvalidInput
+
+KIB = 1024
+MIB = 1024 * KIB
+
+PAYLOAD_BYTES = 512 * KIB
+CONTEXT_BYTES = 16 * KIB
+DEPTH = 64
+KEY_BYTES = KIB
+BATCH_ITEMS = 10_000
+BATCH_BYTES = 4 * MIB
+JOURNAL_STEPS = 10_000
+JOURNAL_BYTES = 32 * MIB
+MESSAGE_CHARACTERS = 1024
+INBOX_MESSAGES = 10_000
+INPUT_BYTES = 2 * MIB  # a whole input record; also the most that a dead letter keeps
+RECORD_BYTES = 8 * MIB  # max.message.bytes of Tidegate's topics
+LATEST_MS = 253_402_300_799_999  # the end of the year 9999; also fits a timer's 12 hex digits
+
+_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"')
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_CONTROL = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+
+
+def cut(message: str) -> str:
+    """An error message that is short enough, and valid UTF-8."""
+    return message[:MESSAGE_CHARACTERS].encode(errors="replace").decode()
+
+
+def check_json(what: str, text: bytes, most: int = PAYLOAD_BYTES) -> None:
+    if len(text) > most:
+        raise InvalidInput(f"{what} is {len(text):,} bytes, over the limit of {most // KIB} KiB")
+    if len(text) > 2 * DEPTH and text.count(b"[") + text.count(b"{") > DEPTH:
+        brackets = _STRING.sub(b"", text).translate(None, _NOT_BRACKETS)
+        if max(accumulate(1 if each in b"[{" else -1 for each in brackets), default=0) > DEPTH:
+            raise InvalidInput(f"{what} is nested deeper than the limit of {DEPTH}")
+
+
+def check_name(what: str, text: object) -> str:
+    """Ids, tenants and names become parts of row keys, which control characters separate."""
+    if not isinstance(text, str) or not text:
+        raise InvalidInput(f"{what} must be text that is not empty")
+    if not text.isprintable() and _CONTROL.search(text):
+        raise InvalidInput(f"{what} holds a control character")
+    if len(text) > KEY_BYTES // 4 and len(text.encode()) > KEY_BYTES:
+        raise InvalidInput(f"{what} is over the limit of 1 KiB")
+    return text

@@ -1,0 +1,82 @@
+"""An app's declarations as data: all that the processors know of it. It holds no user code."""
+
+from typing import Literal
+
+from msgspec import field
+
+from tidegate.schemas.stored import Stored
+
+Overlap = Literal["skip", "buffer", "cancel_other"]
+Backfill = Literal["skip", "latest", "all"]
+SingletonMode = Literal["skip", "cancel"]
+
+
+class LimitRule(Stored):
+    """A concurrency limit, throttle or rate limit. Permits are taken in rising `order`."""
+
+    limit: int
+    period_ms: int = 0
+    order: int = 0
+
+
+class DebounceRule(Stored):
+    period_ms: int
+    timeout_ms: int | None = None
+
+    def due_ms(self, first_ms: int, last_ms: int) -> int:
+        quiet_ms = last_ms + self.period_ms
+        return quiet_ms if self.timeout_ms is None else min(quiet_ms, first_ms + self.timeout_ms)
+
+
+class BatchRule(Stored):
+    max_size: int
+    timeout_ms: int
+    quiet_ms: int | None = None
+
+    def due_ms(self, first_ms: int, last_ms: int) -> int:
+        latest_ms = first_ms + self.timeout_ms
+        return latest_ms if self.quiet_ms is None else min(latest_ms, last_ms + self.quiet_ms)
+
+
+class ScheduleRule(Stored):
+    cron: str
+    timezone: str
+    overlap: Overlap
+    backfill: Backfill
+    max_runtime_ms: int
+
+
+class Rules(Stored):
+    """One workflow. `shape` changes with its payload type; `limits` names rows of the plan."""
+
+    shape: str
+    external: bool
+    encrypt: bool
+    debounce: DebounceRule | None
+    batch: BatchRule | None
+    singleton: SingletonMode | None
+    limits: list[str]
+    start_timeout_ms: int | None
+    finish_timeout_ms: int | None
+    cancel_grace_ms: int
+    heartbeat_timeout_ms: int | None
+    schedule: ScheduleRule | None
+    version: str
+    patches: list[str]
+    gone_ms: int | None = None  # since when the app no longer declares it
+
+
+class Plan(Stored):
+    workflows: dict[str, Rules] = field(default_factory=dict)
+    limits: dict[str, LimitRule] = field(default_factory=dict)
+    keep_runs_ms: int | None = None
+    abandon_after_ms: int = 0
+    max_crashes: int = 3
+    stall_after_ms: int = 0
+    record_steps: bool = True
+    calls_on_stall: bool = False
+    stamp_ms: int = -1  # the plan with the latest stamp governs
+    heirs: dict[str, str] = field(default_factory=dict)  # a limit whose key changed: its successor
+
+    def limit(self, control: str) -> LimitRule | None:
+        return self.limits.get(control) or self.limits.get(self.heirs.get(control, ""))

@@ -1,0 +1,176 @@
+"""The records of the public topics. Times are epoch milliseconds.
+
+Free-form fields are `msgspec.Raw` JSON text on their way to Kafka, so that a payload is never
+parsed twice, and plain values in records that were read back.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Raw, Struct
+
+ReceiptStatus = Literal[
+    "admitted",
+    "superseded",
+    "duplicate",
+    "skipped",
+    "dropped",
+    "cancelled",
+    "expired",
+    "abandoned",
+    "rejected",
+]
+OutcomeStatus = Literal["succeeded", "failed", "cancelled"]
+ReplyStatus = Literal["confirmed", "already_terminal", "not_found", "rejected"]
+
+NULL = Raw(b"null")
+
+
+class ErrorInfo(Struct, frozen=True, gc=False):
+    type: str = "Error"
+    message: str = ""
+
+
+class StartRecord(Struct, omit_defaults=True, gc=False):
+    workflow: str
+    payload: Raw = NULL
+    id: str | None = None
+    at: int | float | str | None = None
+    delay: int | float | str | None = None  # seconds, or text like "15m"
+    tenant: str | None = None
+    context: Raw = NULL
+
+
+class EventRecord(Struct, omit_defaults=True, gc=False):
+    name: str
+    payload: Raw = NULL
+    id: str | None = None
+
+
+class ControlRecord(Struct, omit_defaults=True, gc=False):
+    op: str
+    id: str | None = None
+    reason: str | None = None
+    by: str | None = None
+    tenant: str | None = None
+    # The target.
+    run_id: str | None = None
+    workflow: str | None = None
+    start_id: str | None = None
+    idempotency_key: Raw = NULL  # a value, or an array of parts
+    generation: int | None = None
+    # The ops' own fields.
+    status: str | None = None
+    output: Raw = NULL
+    error: ErrorInfo | None = None
+    executor: str | None = None
+    name: str | None = None
+    payload: Raw = NULL
+    from_step: str | None = None
+    budget: str | None = None
+    kind: str | None = None
+    limit: int | None = None
+    cursor: str | None = None
+
+
+class Receipt(Struct, kw_only=True, gc=False):
+    start_id: str
+    workflow: str
+    status: ReceiptStatus
+    run_id: str | None = None
+    instead: str | None = None
+    retry_after_ms: int | None = None
+    reason: str
+    at: int
+
+
+class Admission(Struct, kw_only=True, gc=False):
+    run_id: str
+    generation: int
+    workflow: str
+    payload: Any
+    start_id: str
+    collapsed: int
+    waited_ms: int
+    reason: str
+    tenant: str | None = None
+    context: Any = None
+    at: int
+
+
+class Outcome(Struct, kw_only=True, gc=False):
+    key: str
+    run_id: str
+    generation: int
+    workflow: str
+    status: OutcomeStatus
+    output: Any = None
+    error: ErrorInfo | None = None
+    reason: str | None = None
+    start_id: str
+    tenant: str | None = None
+    context: Any = None
+    admitted_at: int
+    at: int
+
+
+class Cancellation(Struct, kw_only=True, gc=False):
+    run_id: str
+    generation: int
+    reason: str
+    at: int
+
+
+class Reply(Struct, kw_only=True, gc=False):
+    request_id: str
+    status: ReplyStatus
+    result: Any = None
+    reason: str | None = None
+    at: int
+
+
+class LedgerEntry(Struct, kw_only=True, gc=False):
+    subject: str
+    type: str
+    workflow: str | None = None
+    detail: Any
+    at: int
+
+
+class DeadLetter(Struct, kw_only=True, gc=False):
+    id: str
+    topic: str
+    partition: int
+    offset: int
+    value: bytes | None
+    reason: str
+    at: int
+
+
+Input = StartRecord | EventRecord | ControlRecord
+Output = Receipt | Admission | Outcome | Cancellation | Reply | LedgerEntry | DeadLetter
+
+INPUTS: dict[str, type[Input]] = {
+    "starts": StartRecord,
+    "events": EventRecord,
+    "controls": ControlRecord,
+}
+OUTPUTS: dict[str, type[Output]] = {
+    "receipts": Receipt,
+    "admissions": Admission,
+    "outcomes": Outcome,
+    "cancellations": Cancellation,
+    "replies": Reply,
+    "ledger": LedgerEntry,
+    "dead-letters": DeadLetter,
+}
+TOPIC_OF: dict[type, str] = {kind: topic for topic, kind in {**INPUTS, **OUTPUTS}.items()}
+
+
+def kafka_key(record: Output | EventRecord) -> str:
+    """A record's first field."""
+    key: str = getattr(record, record.__struct_fields__[0])
+    return key
+
+
+def raw(text: bytes | None) -> Raw | None:
+    return None if text is None else Raw(text)

@@ -1,0 +1,85 @@
+"""A start as intake leaves it: validated, with every key evaluated."""
+
+from typing import Literal
+
+from tidegate.schemas.stored import Stored, Tagged
+
+ClosePolicy = Literal["cancel", "terminate", "abandon"]
+
+
+class Route(Stored):
+    """The bucket of each control that the start will meet."""
+
+    key: str | None = None  # of the first keyed control
+    permits: tuple[str, ...] = ()
+    debounce: str | None = None
+    batch: str | None = None
+    claim: str | None = None
+    rates: tuple[str, ...] = ()
+    singleton: str | None = None
+    priority: float = 0.0
+
+    def queues_like(self, other: "Route") -> bool:
+        return (
+            set(self.permits) == set(other.permits)
+            and self.batch == other.batch
+            and self.rates == other.rates
+            and self.singleton == other.singleton
+            and self.priority == other.priority
+        )
+
+
+class Watch(Stored):
+    """One `cancel_on` entry. `match` is the entry's position, if it has a function to ask."""
+
+    event: str
+    key: str | None
+    reason: str
+    within_ms: int | None = None
+    match: int | None = None
+
+
+class ChildOf(Tagged):
+    run_id: str
+    name: str
+    lineage: tuple[str, ...]  # the concurrency buckets that its ancestors hold
+
+
+class SlotOf(Tagged):
+    slot_ms: int
+
+
+class ReportOf(Tagged):
+    """A failure report, which is sent again if its handler's controls drop it."""
+
+    first_id: str
+    attempt: int = 1
+
+
+Origin = ChildOf | SlotOf | ReportOf
+
+
+class Start(Stored):
+    ref: str  # its address; the place is its home
+    id: str
+    workflow: str
+    payload: bytes
+    sent_ms: int
+    shape: str
+    route: Route
+    identity: str | None = None  # where its id is claimed, if not at `ref`
+    due_ms: int | None = None
+    tenant: str | None = None
+    context: bytes | None = None
+    watches: tuple[Watch, ...] = ()
+    on_failure: str | None = None
+    origin: Origin | None = None
+
+
+class Event(Stored):
+    name: str
+    key: str | None
+    payload: bytes
+    sent_ms: int
+    keep_ms: int
+    id: str | None = None

@@ -1,0 +1,73 @@
+"""The base of all that is stored, and the format version that leads its bytes.
+
+Structures are MessagePack arrays. A release may append fields that have defaults; any other change
+needs a new `FORMAT` and a migration. A tag is the class's name, so classes keep their names.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from tidegate.schemas.errors import FormatError
+from tidegate.schemas.limits import KIB
+
+FORMAT = 1
+ENVELOPE_BYTES = 256 * KIB
+_MARK = bytes([FORMAT])
+_encode = msgspec.msgpack.Encoder().encode
+
+T = TypeVar("T")
+
+
+class Stored(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Tagged(Stored, tag=True):
+    pass
+
+
+def dump(value: object) -> bytes:
+    return _MARK + _encode(value)
+
+
+def envelopes(items: Iterable[Tagged]) -> Iterator[bytes]:
+    """Pack messages for one destination into few Kafka records, in order."""
+    parts: list[msgspec.Raw] = []
+    size = 0
+    for item in items:
+        part = _encode(item)
+        if parts and size + len(part) > ENVELOPE_BYTES:
+            yield dump(parts)
+            parts, size = [], 0
+        parts.append(msgspec.Raw(part))
+        size += len(part)
+    if parts:
+        yield dump(parts)
+
+
+class Loader(Generic[T]):
+    """Reads back what `dump` wrote, or with a list type, one envelope."""
+
+    def __init__(self, kind: Any) -> None:
+        self._decode = msgspec.msgpack.Decoder(kind).decode
+
+    def __call__(self, data: bytes) -> T:
+        if data[:1] != _MARK:
+            if data and data[0] > FORMAT:
+                raise NewerFormat(data[0])
+            raise FormatError("stored data is damaged: it starts with no format version")
+        try:
+            value: T = self._decode(data[1:])
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise FormatError(f"stored data is damaged: {error}") from None
+        return value
+
+
+class NewerFormat(FormatError):
+    def __init__(self, version: int) -> None:
+        super().__init__(
+            f"stored data has format {version}, and this release reads up to {FORMAT}; "
+            "upgrade Tidegate"
+        )

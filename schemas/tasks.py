@@ -1,0 +1,159 @@
+"""A run's journal, and what a home tells a worker on the `tasks` topic."""
+
+from typing import Literal
+
+from tidegate.schemas.records import ErrorInfo, OutcomeStatus
+from tidegate.schemas.starts import ClosePolicy
+from tidegate.schemas.stored import Loader, Stored, Tagged
+
+# Separates a call's name from the name of one of its inner parts, such as a back-off.
+PART = "\x1e"
+
+EntryKind = Literal[
+    "step",
+    "raised",
+    "undo",
+    "retry",
+    "sleep",
+    "signal",
+    "update",
+    "event",
+    "budget",
+    "child",
+    "result",
+    "emit",
+    "now",
+]
+
+
+class Entry(Stored):
+    """One recorded result. `note` is the worker's own state of a call that takes several turns."""
+
+    name: str
+    kind: EntryKind
+    value: bytes | None = None
+    seq: int = 0
+    at_ms: int = 0
+    started_ms: int = 0
+    attempts: int = 1
+    error: ErrorInfo | None = None
+    undo: bool = False
+    note: bytes | None = None
+    cursor: str = ""  # which event or update this was
+
+    @property
+    def call(self) -> str:
+        return self.name.partition(PART)[0]
+
+
+class Sleep(Tagged):
+    duration_ms: int
+    until_ms: int | None = None
+    budget: str | None = None  # `release_budget` ends it early
+
+
+class ForMessage(Tagged):
+    name: str
+    until_ms: int
+
+
+class ForEvent(Tagged):
+    event: str
+    key: str | None
+    since_ms: int
+    until_ms: int
+    after: str = ""  # the cursor of the last event that did not match
+
+
+class StepLimit(Stored):
+    bucket: str
+    limit: int
+    period_ms: int
+
+
+class ForPermits(Tagged):
+    limits: tuple[StepLimit, ...]
+
+
+class StartChild(Tagged):
+    workflow: str
+    payload: bytes
+    policy: ClosePolicy
+
+
+class ForChild(Tagged):
+    name: str
+
+
+WaitFor = Sleep | ForMessage | ForEvent | ForPermits | StartChild | ForChild
+
+
+class OpenWait(Stored):
+    name: str
+    note: bytes | None
+    granted: bool
+
+
+class Stopping(Stored):
+    """How a run will end, unless it succeeds first."""
+
+    status: OutcomeStatus
+    reason: str | None
+    error: ErrorInfo | None = None
+
+
+class WorkerInfo(Stored):
+    """`workflows` has the versions of each that the worker accepts. Capacity 0 is draining."""
+
+    id: str
+    capacity: int
+    workflows: dict[str, list[str]]
+
+
+class Notice(Tagged):
+    """`token` fences: it rises each time that the run is given to a worker."""
+
+    run_id: str
+    token: int
+
+
+class Task(Notice):
+    """Run this. It is followed by `entries` times `Appended`: the journal so far."""
+
+    workflow: str
+    payload: bytes
+    start_id: str
+    sent_ms: int
+    generation: int
+    version: str
+    entries: int = 0
+    tenant: str | None = None
+    context: bytes | None = None
+    patches: tuple[str, ...] = ()
+    waits: tuple[OpenWait, ...] = ()
+    stopping: Stopping | None = None
+    suspect: bool = False  # of killing workers: run one such at a time, after `Begin`
+
+
+class Appended(Notice):
+    """An entry is committed. One that the worker recorded itself comes without its value."""
+
+    entry: Entry
+
+
+class Proceed(Notice):
+    """A step has its permits or, with an empty name, a suspect may begin."""
+
+    name: str
+
+
+class Stop(Notice):
+    stopping: Stopping
+
+
+class Revoke(Notice):
+    """The run is no longer this worker's."""
+
+
+AnyNotice = Task | Appended | Proceed | Stop | Revoke
+load_notices: Loader[list[AnyNotice]] = Loader(list[AnyNotice])
