@@ -20,6 +20,10 @@ class BrokerUnavailable(TidegateError):
     """Kafka cannot be reached, or refuses this client."""
 
 
+class RegistryUnavailable(TidegateError):
+    """The Schema Registry gives no answer now. The record is not at fault: try it again later."""
+
+
 class FormatError(TidegateError):
     """Stored bytes are damaged, or were written by a newer Tidegate."""
 

@@ -1,0 +1,170 @@
+"""Public records as Avro.
+
+`avro/<topic>.avsc` is the schema that is written. A single-object record names its schema by a
+fingerprint, so a release that changes one keeps the old file as `avro/<topic>.<number>.avsc`.
+"""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from io import BytesIO
+from typing import Any
+
+import msgspec
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from tidegate.schemas import json_records
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.limits import cut
+from tidegate.schemas.records import INPUTS, OUTPUTS
+
+MARKER = b"\xc3\x01"
+_KINDS: dict[str, Any] = {**INPUTS, **OUTPUTS}
+_FOLDER = files("tidegate.schemas") / "avro"
+_check_json = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def schema_text(topic: str) -> str:
+    return (_FOLDER / f"{topic}.avsc").read_text(encoding="utf-8")
+
+
+def header_of(schema: str) -> bytes:
+    """The ten bytes that lead a single-object record."""
+    canonical = to_parsing_canonical_form(json.loads(schema))
+    return MARKER + bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO"))
+
+
+@cache
+def own_readers(topic: str) -> dict[bytes, "Reader"]:
+    """For every schema that Tidegate ever wrote on this topic, by header."""
+    found = [each for each in _FOLDER.iterdir() if each.name.startswith(f"{topic}.")]
+    schemas = [each.read_text(encoding="utf-8") for each in found]
+    return {header_of(schema): Reader(topic, [schema]) for schema in schemas}
+
+
+def writer(topic: str, header: bytes) -> Callable[[Any], bytes]:
+    schema: Any = parse_schema(json.loads(schema_text(topic)))
+    optional = {each["name"] for each in schema["fields"] if isinstance(each["type"], list)}
+    free_form = [
+        (name, None if name in optional else "null")
+        for name in json_records.FREE_FORM[_KINDS[topic]]
+    ]
+
+    def write(record: Any) -> bytes:
+        fields = msgspec.structs.asdict(record)
+        for name, null in free_form:
+            fields[name] = json_records.text_of(fields[name]) or null
+        if fields.get("error") is not None:
+            fields["error"] = msgspec.structs.asdict(fields["error"])
+        out = BytesIO()
+        schemaless_writer(out, schema, fields)
+        return header + out.getvalue()
+
+    return write
+
+
+class Reader:
+    """Reads what was written with one schema, which may be a user's variant of the topic's.
+
+    `schemas` ends with that schema; those before it define the types that it refers to.
+    """
+
+    def __init__(self, topic: str, schemas: Sequence[str]) -> None:
+        self._topic = topic
+        self._names = _KINDS[topic].__struct_fields__
+        self._free_form = json_records.FREE_FORM[_KINDS[topic]]
+        named: dict[str, Any] = {}
+        try:
+            self._schema: Any = [parse_schema(json.loads(each), named) for each in schemas][-1]
+            if not isinstance(self._schema, dict) or self._schema["type"] != "record":
+                raise ValueError("it is not a record")
+            _takes_bytes(self._schema, named, {})
+        except Exception as error:  # fastavro has no one type for a bad schema
+            raise InvalidInput(cut(f"the record's schema cannot be used: {error}")) from None
+
+    def read(self, body: bytes) -> Any:
+        stream = BytesIO(body)
+        try:
+            found: Any = schemaless_reader(stream, self._schema)
+        except Exception as error:  # nor for bad bytes
+            cause = (
+                "text is not valid UTF-8" if isinstance(error, UnicodeError) else "it is damaged"
+            )
+            reason = f"the Avro record cannot be read with its schema: {cause}"
+            raise InvalidInput(reason, self.salvage(body)) from None
+        try:
+            if stream.read(1):
+                raise InvalidInput("the Avro record has bytes left over after its last field")
+            fields = {
+                name: self._convert(name, found[name])
+                for name in self._names
+                if found.get(name) is not None
+            }
+            # By way of JSON, so that both encodings are judged by the same rules.
+            return json_records.read(self._topic, json_records.encode(fields))
+        except InvalidInput as error:
+            raise InvalidInput(str(error), self._scalars(found)) from None
+
+    def _convert(self, name: str, value: object) -> object:
+        if isinstance(value, float) and not math.isfinite(value):
+            raise InvalidInput(f"the record's field `{name}` is not a finite number")
+        if name in self._free_form and isinstance(value, str | bytes):
+            try:
+                return _check_json(value)
+            except json_records.UNREADABLE as error:
+                what = f"the record's field `{name}`"
+                raise InvalidInput(json_records.explain(what, error)) from None
+        if name == "error" and isinstance(value, dict):
+            return {part: text for part, text in value.items() if text is not None}
+        return value
+
+    def salvage(self, body: bytes) -> dict[str, Any]:
+        """The top-level strings and numbers ahead of the damage."""
+        stream = BytesIO(body)
+        found: dict[str, Any] = {}
+        with suppress(Exception):
+            for field in self._schema["fields"]:
+                alone = {**self._schema, "fields": [field]}
+                found |= schemaless_reader(stream, alone)  # type: ignore[arg-type]
+        return self._scalars(found)
+
+    def _scalars(self, found: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in found.items()
+            if isinstance(value, str | int) and name not in self._free_form
+        }
+
+
+def _takes_bytes(schema: Any, named: dict[str, Any], seen: dict[str, bool | None]) -> bool:
+    """Whether each value takes a byte. Refuses schemas in which few bytes mean endless work."""
+    if isinstance(schema, list):
+        for branch in schema:
+            _takes_bytes(branch, named, seen)
+        return True
+    if isinstance(schema, str):
+        return _takes_bytes(named[schema], named, seen) if schema in named else schema != "null"
+    match schema["type"]:
+        case "record" | "error":
+            name = schema["name"]
+            if name not in seen:
+                seen[name] = None
+                parts = [_takes_bytes(each["type"], named, seen) for each in schema["fields"]]
+                seen[name] = any(parts)
+            if seen[name] is None:
+                raise ValueError(f"{name} contains itself; send such data as JSON text")
+            return bool(seen[name])
+        case "array":
+            if not _takes_bytes(schema["items"], named, seen):
+                raise ValueError("it has an array whose items are always empty")
+        case "map":
+            _takes_bytes(schema["values"], named, seen)
+        case "fixed":
+            return bool(schema["size"] > 0)
+        case other:
+            return _takes_bytes(other, named, seen)
+    return True
