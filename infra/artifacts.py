@@ -53,9 +53,12 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tidegate"
 
 
-def kafka_jars(version: str | None = None, notify: Notify | None = None) -> list[Path]:
-    """Apache Kafka's class path, for `version`, else TIDEGATE_KAFKA_VERSION, else the default."""
-    version = version or os.environ.get("TIDEGATE_KAFKA_VERSION") or DEFAULT_KAFKA_VERSION
+def chosen_kafka_version() -> str:
+    return os.environ.get("TIDEGATE_KAFKA_VERSION") or DEFAULT_KAFKA_VERSION
+
+
+def kafka_jars(version: str, notify: Notify | None = None) -> list[Path]:
+    """Apache Kafka's class path."""
     pinned = {path.stem.removeprefix("kafka-"): path for path in PINS.glob("kafka-*.txt")}
     if version not in pinned:
         raise ConfigError(

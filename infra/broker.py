@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from tidegate.infra import settings
-from tidegate.infra.artifacts import Notify, kafka_jars
+from tidegate.infra.artifacts import Notify, chosen_kafka_version, kafka_jars
 from tidegate.infra.java import find_java
 from tidegate.infra.ports import LOOPBACK, free_port, require_free
 from tidegate.infra.tether import Tethered
@@ -26,6 +26,7 @@ from tidegate.schemas.errors import BrokerUnavailable, ConfigError
 _START_TIMEOUT_S = 120
 _STOP_PATIENCE_S = 15
 _LOCK_PATIENCE_S = 2
+_FENCING_PATIENCE_S = 5
 _POLL_S = 0.02
 
 
@@ -62,7 +63,7 @@ class Broker:
         self._config_path = self.data_dir / "server.properties"
         self._storage = self.data_dir / "kafka"
         self._properties = dict(properties or {})
-        self._version = version
+        self.version = version or chosen_kafka_version()
         self._jvm_flags = jvm_flags
         self._controller_port = controller_port or free_port()
         self._format_args = ["-t", cluster_id or new_cluster_id(), *format_args]
@@ -94,18 +95,12 @@ class Broker:
         with self._lock() as lock:
             require_free(self.port)
             java = [str(find_java()), *settings.LOGGING, "-cp"]
-            java.append(os.pathsep.join(map(str, kafka_jars(self._version, self._notify))))
-            self.log_path.write_bytes(b"")
+            java.append(os.pathsep.join(map(str, kafka_jars(self.version, self._notify))))
             if not (self._storage / "meta.properties").exists():
                 self._format(java, lock)
-            self._configure(self._storage)
-            command = [*java, *self._jvm_flags, "kafka.Kafka", str(self._config_path)]
-            self._jvm = Tethered(command, self.log_path, [lock.fileno()])
-        try:
-            self._wait_until_ready()
-        except BaseException:
-            self.kill()
-            raise
+            elif self._has_former_session():
+                self._end_former_session(java, lock)
+            self._boot(java, lock, self._settings())
 
     def stop(self) -> None:
         """Shut Kafka down cleanly, or kill it if that takes too long."""
@@ -172,10 +167,45 @@ class Broker:
             "stop that one, connect to it with --brokers, or choose another directory"
         )
 
-    def _configure(self, storage: Path) -> None:
-        chosen = settings.single_node(self.port, self._controller_port) | self._properties
+    def _settings(self) -> dict[str, object]:
+        return settings.single_node(self.port, self._controller_port) | self._properties
+
+    def _configure(self, chosen: dict[str, object], storage: Path) -> None:
         text = settings.as_properties(chosen | {"log.dirs": storage})
         self._config_path.write_text(text, encoding="ascii")
+
+    def _boot(self, java: Sequence[str], lock: IO[bytes], chosen: dict[str, object]) -> None:
+        self._configure(chosen, self._storage)
+        self.log_path.write_bytes(b"")
+        command = [*java, *self._jvm_flags, "kafka.Kafka", str(self._config_path)]
+        self._jvm = Tethered(command, self.log_path, [lock.fileno()])
+        try:
+            # An open port proves nothing: it may be a rival's.
+            if not self._logs(settings.READY_LINE, _START_TIMEOUT_S):
+                raise self._failure(f"did not start within {_START_TIMEOUT_S} s")
+        except BaseException:
+            self.kill()
+            raise
+
+    def _has_former_session(self) -> bool:
+        # A cluster's other members end it, and a 3.9 controller does not until a broker calls.
+        if "controller.quorum.voters" in self._properties or self.version.startswith("3."):
+            return False
+        return not (self._storage / ".kafka_cleanshutdown").exists()
+
+    def _end_former_session(self, java: Sequence[str], lock: IO[bytes]) -> None:
+        """Run the controller by itself until it has given up on the broker that crashed.
+
+        Otherwise the new broker takes itself for the leader until that happens, and goes on with
+        transactions that were committing. When their partitions then lose their leader, Kafka 4.4
+        may take them for deleted and skip their markers, which stalls read-committed readers.
+        """
+        self._boot(java, lock, settings.controller_only(self._controller_port))
+        try:
+            # The line never comes if the former broker died before it was let in.
+            self._logs(settings.FENCED_LINE, _FENCING_PATIENCE_S)
+        finally:
+            self.stop()
 
     def _format(self, java: Sequence[str], lock: IO[bytes]) -> None:
         """Format beside the storage and rename, so that an interruption leaves no half of one."""
@@ -186,9 +216,10 @@ class Broker:
             )
         draft = self.data_dir / "kafka.formatting"
         shutil.rmtree(draft, ignore_errors=True)
-        self._configure(draft)
+        self._configure(self._settings(), draft)
         command = [*java, *settings.QUICK_JVM, "kafka.tools.StorageTool", "format"]
         command += ["-c", str(self._config_path), *self._format_args]
+        self.log_path.write_bytes(b"")
         tool = Tethered(command, self.log_path, [lock.fileno()])
         try:
             status = tool.process.wait(_START_TIMEOUT_S)
@@ -200,15 +231,15 @@ class Broker:
             raise self._failure("could not format its data directory")
         draft.replace(self._storage)
 
-    def _wait_until_ready(self) -> None:
-        # An open port proves nothing: it may be a rival's, and Kafka binds before it serves.
-        deadline = time.monotonic() + _START_TIMEOUT_S
-        while settings.READY_LINE not in self.log_path.read_bytes():
+    def _logs(self, line: bytes, within_s: float) -> bool:
+        deadline = time.monotonic() + within_s
+        while line not in self.log_path.read_bytes():
             if not self.running:
                 raise self._failure("ended while it was starting")
             if time.monotonic() > deadline:
-                raise self._failure(f"did not start within {_START_TIMEOUT_S} s")
+                return False
             time.sleep(_POLL_S)
+        return True
 
     def _failure(self, what: str) -> BrokerUnavailable:
         lines = self.log_path.read_text(encoding="utf-8", errors="replace").splitlines()

@@ -4,21 +4,19 @@ from collections.abc import Mapping
 
 from tidegate.infra.ports import LOOPBACK
 
-QUICK_JVM = ("-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
-BROKER_JVM = (
-    "-Xms256m",
-    "-Xmx1g",
-    "-XX:+UseSerialGC",
-    "-XX:TieredStopAtLevel=1",
-    "-XX:-UsePerfData",
-)
+# In a short run on few cores, the optimising compiler costs more CPU than it saves.
+_LEAN = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
+QUICK_JVM = ("-Xmx256m", *_LEAN)
+BROKER_JVM = ("-Xms256m", "-Xmx1g", *_LEAN)
 
 READY_LINE = b"Kafka Server started"
+FENCED_LINE = b"Fencing broker"
 LOGGING = tuple(
     f"-Dorg.slf4j.simpleLogger.{setting}"
     for setting in (
         "defaultLogLevel=warn",
         "log.kafka.server.KafkaRaftServer=info",  # prints READY_LINE
+        "log.org.apache.kafka.controller.ReplicationControlManager=info",  # prints FENCED_LINE
         "showDateTime=true",
         "dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSS",
         "showThreadName=false",
@@ -26,13 +24,29 @@ LOGGING = tuple(
 )
 
 
-def single_node(port: int, controller_port: int) -> dict[str, object]:
-    """One process as broker and controller, reachable from this machine only."""
+def _quorum_of_one(controller_port: int) -> dict[str, object]:
     return {
-        "process.roles": "broker,controller",
         "node.id": 1,
         "controller.quorum.voters": f"1@{LOOPBACK}:{controller_port}",
         "controller.listener.names": "CONTROLLER",
+    }
+
+
+def controller_only(controller_port: int) -> dict[str, object]:
+    """A controller that fences an absent broker at once."""
+    return _quorum_of_one(controller_port) | {
+        "process.roles": "controller",
+        "listeners": f"CONTROLLER://{LOOPBACK}:{controller_port}",
+        "broker.session.timeout.ms": 100,
+        "broker.heartbeat.interval.ms": 10,
+        "controller.quorum.append.linger.ms": 0,
+    }
+
+
+def single_node(port: int, controller_port: int) -> dict[str, object]:
+    """One process as broker and controller, reachable from this machine only."""
+    return _quorum_of_one(controller_port) | {
+        "process.roles": "broker,controller",
         "inter.broker.listener.name": "CLIENT",
         "listeners": f"CLIENT://{LOOPBACK}:{port},CONTROLLER://{LOOPBACK}:{controller_port}",
         "advertised.listeners": f"CLIENT://{LOOPBACK}:{port}",
@@ -49,9 +63,6 @@ def single_node(port: int, controller_port: int) -> dict[str, object]:
         "group.initial.rebalance.delay.ms": 0,
         # A dead node's open transaction stalls readers until this sweep aborts it.
         "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
-        # A killed broker cannot register again until its old session ends, by default after 9 s.
-        "broker.session.timeout.ms": 3000,
-        "broker.heartbeat.interval.ms": 500,
         # The cleaner takes this from the heap at start; the default is 128 MiB.
         "log.cleaner.dedupe.buffer.size": 16 * 2**20,
         # Each open segment maps two index files, 10 MiB each by default, and not every file

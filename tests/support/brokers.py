@@ -46,8 +46,6 @@ class Cluster:
             "transaction.state.log.replication.factor": 3,
             "transaction.state.log.min.isr": 2,
             "transaction.state.log.num.partitions": 3,
-            # Kafka's default, so that a lost broker stalls clients for as long as in production.
-            "broker.session.timeout.ms": 9000,
             **(properties or {}),
         }
         cluster_id = new_cluster_id()
