@@ -1,0 +1,135 @@
+"""The one place that calls users' key, priority and match functions, and survives them."""
+
+import math
+from typing import Any
+
+from tidegate.schemas.declarations.checks import KeyReader
+from tidegate.schemas.declarations.events import EventType
+from tidegate.schemas.declarations.limits import Limit
+from tidegate.schemas.declarations.workflows import Canceller, Workflow
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import bucket, claim_bucket, key_text, place
+from tidegate.schemas.limits import cut
+from tidegate.schemas.starts import Route, Watch
+
+_NO_ROUTE = Route()
+
+
+def read_key(what: str, reader: KeyReader, payload: object) -> str:
+    try:
+        return key_text(reader.read(payload))
+    except InvalidInput as error:
+        raise InvalidInput(cut(f"{what} {reader.label!r} {error}")) from None
+    except (Exception, SystemExit) as error:
+        raise InvalidInput(cut(f"{what} {reader.label!r} raised {error!r}")) from None
+
+
+def event_key(event: EventType[Any], payload: object) -> str | None:
+    return event.key and read_key(f"event {event.name!r}: key", event.key, payload)
+
+
+def limit_bucket(limit: Limit, payload: object) -> str:
+    return bucket(limit.name, limit.key and read_key(f"{limit.kind} key", limit.key, payload))
+
+
+def matches(entry: Canceller, event: object, payload: object) -> bool:
+    try:
+        return entry.match is not None and bool(entry.match(event, payload))
+    except (Exception, SystemExit) as error:
+        raise InvalidInput(cut(f"cancel_on {entry.event!r}: match raised {error!r}")) from None
+
+
+class Router:
+    """Evaluates one workflow's keys on a validated payload."""
+
+    def __init__(self, workflow: Workflow[Any, Any]) -> None:
+        self.workflow = workflow
+        self._collapses = bool(workflow.debounce or workflow.batch)
+        limits = workflow.rates + workflow.permits
+        self.ordered = bool(self._collapses or workflow.singleton or limits)
+        self._plain = not (self.ordered or workflow.idempotency_key or workflow.priority)
+        self._serial = bool(
+            self._collapses or workflow.singleton or any(each.limit == 1 for each in limits)
+        )
+        keys = [
+            ("batch", workflow.batch_key),
+            ("debounce", workflow.debounce_key),
+            *((each.kind, each.key) for each in workflow.rates),
+            ("singleton", workflow.singleton_key),
+            *((each.kind, each.key) for each in workflow.permits),
+        ]
+        if self._collapses:  # a burst or batch has one home, also when it has no key
+            keys = keys[:1] if workflow.batch else keys[1:2]
+        self._home_key = next(((kind, key) for kind, key in keys if key), None)
+
+    def kafka_key(self, payload: object) -> str | None:
+        """The key under which starts keep their order, if that matters to any control."""
+        if self._home_key:
+            return read_key(f"{self._home_key[0]} key", self._home_key[1], payload)
+        return self.workflow.name if self._serial else None
+
+    def route(self, payload: object) -> tuple[Route, str | None]:
+        """The route, and the home if a control decides it."""
+        if self._plain:
+            return _NO_ROUTE, None
+        workflow, name = self.workflow, self.workflow.name
+        route = Route()
+        keys: list[str | None] = []  # in the order that a start meets their controls
+
+        def read(kind: str, reader: KeyReader | None) -> str | None:
+            keys.append(reader and read_key(f"{kind} key", reader, payload))
+            return keys[-1]
+
+        home = self._collapse(route, payload, keys) if self._collapses else None
+        if workflow.idempotency_key:
+            value = read_key("idempotency_key", workflow.idempotency_key, payload)
+            route.claim = claim_bucket(name, value)
+        if workflow.rates:
+            route.rates = tuple(bucket(it.name, read(it.kind, it.key)) for it in workflow.rates)
+        if workflow.singleton:
+            route.singleton = bucket(f"singleton/{name}", read("singleton", workflow.singleton_key))
+        route.permits = tuple([bucket(it.name, read(it.kind, it.key)) for it in workflow.permits])
+        if workflow.priority:
+            route.priority = _priority(workflow.priority, payload)
+        for key in keys:
+            if key is not None:
+                route.key = key
+                return route, home or place(key)
+        return route, home
+
+    def _collapse(self, route: Route, payload: object, keys: list[str | None]) -> str:
+        workflow, name = self.workflow, self.workflow.name
+        burst = workflow.debounce_key and read_key("debounce key", workflow.debounce_key, payload)
+        batch = workflow.batch_key and read_key("batch key", workflow.batch_key, payload)
+        keys += [batch, burst]
+        home_key = batch if workflow.batch else burst
+        home = place(name if home_key is None else home_key)
+        if workflow.batch:
+            route.batch = bucket(f"batch/{name}", batch, home)
+        if workflow.debounce:
+            within = burst if batch is None else f"{len(batch)}:{batch}:{burst or ''}"
+            route.debounce = bucket(f"debounce/{name}", within, home)
+        return home
+
+    def watches(self, payload: object) -> tuple[Watch, ...]:
+        return tuple(
+            Watch(
+                entry.event,
+                entry.key and read_key("cancel_on key", entry.key, payload),
+                entry.reason,
+                entry.within_ms,
+                position if entry.match else None,
+            )
+            for position, entry in enumerate(self.workflow.cancellers)
+        )
+
+
+def _priority(reader: KeyReader, payload: object) -> float:
+    try:
+        value: Any = reader.read(payload)
+        priority = math.nan if isinstance(value, str | bytes | None) else float(value)
+    except (Exception, SystemExit) as error:
+        raise InvalidInput(cut(f"priority {reader.label!r} raised {error!r}")) from None
+    if not math.isfinite(priority):
+        raise InvalidInput(f"priority {reader.label!r} is not a number")
+    return priority

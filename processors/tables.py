@@ -1,0 +1,218 @@
+"""Typed rows over an ordered store, with changes held back until the transaction ends."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Generic, Protocol, TypeVar
+
+from tidegate.schemas.stored import Loader, dump
+
+R = TypeVar("R")
+Change = tuple[bytes, bytes | None]
+
+_UNKNOWN: Any = object()
+_LAST = "\U0010ffff"
+_CACHED_ROW_BYTES = 8192
+_READ_AHEAD = 128
+_LOADERS: dict[Any, Loader[Any]] = {}
+
+
+class Backing(Protocol):
+    """One partition's committed rows."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def scan(
+        self, low: bytes, high: bytes, limit: int, reverse: bool = False
+    ) -> list[tuple[bytes, bytes]]:
+        """Rows with low <= key < high."""
+
+
+class Table(Generic[R]):
+    """A row is a shared object: whoever changes it must `put` it. It is encoded once, on flush."""
+
+    def __init__(self, code: str, kind: Any, backing: Backing, cache_rows: int) -> None:
+        self.code = code
+        self.load: Callable[[bytes], R] = _LOADERS.get(kind) or _LOADERS.setdefault(
+            kind, Loader(kind)
+        )
+        self._backing = backing
+        self._cache_rows = cache_rows
+        self._cache: dict[str, R | None] = {}
+        self._dirty: dict[str, bool] = {}  # whether the backing may have the key
+        self._large: list[str] = []
+
+    def get(self, key: str) -> R | None:
+        row = self._cache.get(key, _UNKNOWN)
+        if row is _UNKNOWN:
+            data = self._backing.get((self.code + key).encode())
+            row = self._cache[key] = None if data is None else self._decode(key, data)
+        return row
+
+    def __getitem__(self, key: str) -> R:
+        row = self.get(key)
+        if row is None:
+            raise KeyError(f"table {self.code!r} has no row {key!r}")
+        return row
+
+    def put(self, key: str, row: R) -> None:
+        if key not in self._dirty:
+            self._dirty[key] = self._cache.get(key, _UNKNOWN) is not None
+        self._cache[key] = row
+
+    def add(self, key: str, row: R) -> None:
+        """Put a key that is known to be new. Deleted in the same turn, it is never written."""
+        self._dirty.setdefault(key, False)
+        self._cache[key] = row
+
+    def delete(self, key: str) -> None:
+        if key not in self._dirty:
+            if self._cache.get(key, _UNKNOWN) is None:
+                return
+            self._dirty[key] = True
+        self._cache[key] = None
+
+    def scan(
+        self, after: str, limit: int, before: str = _LAST, reverse: bool = False
+    ) -> list[tuple[str, R]]:
+        """Rows with after < key < before. Costs as much as the turn's changes, so not per row."""
+        changed = [key for key in self._dirty if after < key < before]
+        return self._merge(after, before, changed, limit, reverse)
+
+    def _merge(
+        self, after: str, before: str, changed: list[str], limit: int, reverse: bool
+    ) -> list[tuple[str, R]]:
+        cache, code = self._cache, self.code
+        hidden = sum(cache[key] is None and self._dirty[key] for key in changed)
+        low, high = f"{code}{after}\x00".encode(), (code + before).encode()
+        stored = {
+            key[1:].decode(): data
+            for key, data in self._backing.scan(low, high, limit + hidden, reverse)
+        }
+        rows = []
+        for key in sorted({*stored, *changed}, reverse=reverse):
+            row = cache.get(key, _UNKNOWN)
+            if row is _UNKNOWN:
+                row = cache[key] = self._decode(key, stored[key])
+            if row is not None:
+                rows.append((key, row))
+                if len(rows) == limit:
+                    break
+        return rows
+
+    def _decode(self, key: str, data: bytes) -> R:
+        if len(data) > _CACHED_ROW_BYTES:
+            self._large.append(key)
+        return self.load(data)
+
+    def flush(self, changes: list[Change]) -> None:
+        cache, code = self._cache, self.code
+        if not cache:
+            return
+        for key, stored in self._dirty.items():
+            row = cache[key]
+            if row is not None:
+                data = dump(row)
+                changes.append(((code + key).encode(), data))
+                if len(data) > _CACHED_ROW_BYTES:
+                    del cache[key]
+            else:
+                del cache[key]
+                if stored:
+                    changes.append(((code + key).encode(), None))
+        self._dirty.clear()
+        for key in self._large:
+            cache.pop(key, None)
+        self._large.clear()
+        if len(cache) > self._cache_rows:
+            keep = self._cache_rows // 2
+            self._cache = dict(islice(cache.items(), len(cache) - keep, None))
+
+
+@dataclass(slots=True)
+class _Front:
+    """A group's lowest keys: all of them up to `bound`, or all that there are if `whole`."""
+
+    keys: list[str]
+    bound: str
+    whole: bool = False
+
+
+class Queues(Generic[R]):
+    """Rows in ordered groups. Taking the first costs the same however long a group is, or was."""
+
+    def __init__(self, code: str, kind: Any, backing: Backing, cache_rows: int) -> None:
+        self.table: Table[R] = Table(code, kind, backing, cache_rows)
+        self._most_fronts = max(cache_rows, 16)
+        self._fronts: dict[str, _Front] = {}
+        self._changed: dict[str, set[str]] = {}
+
+    def get(self, group: str, name: str) -> R | None:
+        return self.table.get(f"{group}\x00{name}")
+
+    def add(self, group: str, name: str, row: R) -> None:
+        """The name must be new to the group."""
+        key = f"{group}\x00{name}"
+        self.table.add(key, row)
+        self._note(group, key)
+        front = self._fronts.get(group)
+        if front is not None and (front.whole or key <= front.bound):
+            insort(front.keys, key)
+            if len(front.keys) > 8 * _READ_AHEAD:
+                del front.keys[4 * _READ_AHEAD :]
+                front.bound, front.whole = front.keys[-1], False
+
+    def update(self, group: str, name: str, row: R) -> None:
+        """The name must be in the group."""
+        self.table.put(f"{group}\x00{name}", row)
+
+    def delete(self, group: str, name: str) -> None:
+        key = f"{group}\x00{name}"
+        self.table.delete(key)
+        self._note(group, key)
+        front = self._fronts.get(group)
+        if front is not None:
+            at = bisect_left(front.keys, key)
+            if at < len(front.keys) and front.keys[at] == key:
+                del front.keys[at]
+
+    def first_name(self, group: str) -> str | None:
+        front = self._fronts.get(group)
+        if front is None:
+            front = self._fronts[group] = _Front([], group)
+        if not front.keys:
+            if front.whole:
+                return None
+            front.keys = [key for key, _ in self._scan(group, front.bound, _READ_AHEAD)]
+            front.whole = len(front.keys) < _READ_AHEAD
+            if not front.keys:
+                return None
+            front.bound = front.keys[-1]
+        return front.keys[0][len(group) + 1 :]
+
+    def first(self, group: str) -> tuple[str, R] | None:
+        name = self.first_name(group)
+        return None if name is None else (name, self.table[f"{group}\x00{name}"])
+
+    def scan(self, group: str, limit: int, after: str = "") -> list[tuple[str, R]]:
+        rows = self._scan(group, f"{group}\x00{after}" if after else group, limit)
+        return [(key[len(group) + 1 :], row) for key, row in rows]
+
+    def _scan(self, group: str, after: str, limit: int) -> list[tuple[str, R]]:
+        dirty = self.table._dirty
+        changed = [key for key in self._changed.get(group, ()) if key > after and key in dirty]
+        return self.table._merge(after, f"{group}\x01", changed, limit, False)
+
+    def _note(self, group: str, key: str) -> None:
+        keys = self._changed.get(group)
+        if keys is None:
+            self._changed[group] = {key}
+        else:
+            keys.add(key)
+
+    def flush(self, changes: list[Change]) -> None:
+        self.table.flush(changes)
+        self._changed.clear()
+        if len(self._fronts) > self._most_fronts:
+            self._fronts.clear()

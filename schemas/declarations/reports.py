@@ -1,0 +1,45 @@
+"""What Tidegate hands to the user's failure handlers and hooks."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+
+class FailureReport(BaseModel):
+    """The payload of an `on_failure` workflow. `run_id` is None if the start never ran."""
+
+    workflow: str
+    payload: Any
+    run_id: str | None = None
+    error_type: str
+    error_message: str
+    reason: str
+    failed_at: datetime
+
+
+@dataclass(frozen=True)
+class Stall:
+    """A run that has made no progress since `since`: `ready` for a worker, or `running` on one."""
+
+    workflow: str
+    run_id: str
+    state: str
+    since: datetime
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    """One attempt of a step."""
+
+    workflow: str
+    run_id: str
+    name: str
+    step_id: str
+    attempt: int
+
+
+# `async def hook(step, proceed): return await proceed()`
+StepHook = Callable[[StepInfo, Callable[[], Awaitable[Any]]], Awaitable[Any]]

@@ -1,0 +1,205 @@
+"""One workflow, with its options checked and its keys compiled."""
+
+import difflib
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from tidegate.schemas import limits
+from tidegate.schemas.declarations.checks import Checker, KeyReader
+from tidegate.schemas.declarations.controls import (
+    Batch,
+    CancelOn,
+    Concurrency,
+    Debounce,
+    RateLimit,
+    Schedule,
+    Singleton,
+    Throttle,
+)
+from tidegate.schemas.declarations.events import event_name
+from tidegate.schemas.declarations.limits import Limit, check_limits
+from tidegate.schemas.declarations.options import BodyOptions, ExternalOptions
+from tidegate.schemas.declarations.schedules import check_schedule
+from tidegate.schemas.declarations.values import ValueType
+from tidegate.schemas.plan import BatchRule, DebounceRule, Rules, SingletonMode
+
+P = TypeVar("P")
+R = TypeVar("R")
+EXTERNAL_FINISH_TIMEOUT_MS = 24 * 3_600_000
+
+
+@dataclass(frozen=True)
+class Canceller:
+    event: str
+    key: KeyReader | None
+    match: Callable[[Any, Any], object] | None
+    within_ms: int | None
+    reason: str
+
+
+class Workflow(Generic[P, R]):
+    """`P` is what a caller sends, and `R` what a run returns. An external one has no `body`."""
+
+    def __init__(
+        self,
+        name: str,
+        payload: Any,
+        output: Any,
+        body: Callable[[Any, Any], Awaitable[Any]] | None,
+        batch: Batch | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._check = check = Checker(f"workflow {name!r}")
+        self.name = check.name("its name", name)
+        self.body = body
+        self._check_option_names(options)
+        self.payload: ValueType[P] = check.value_type("its payload type", payload)
+        self.output: ValueType[R] = check.value_type("its return type", output)
+        self._declare_collapsing(batch, options)
+        self._declare_limits(options)
+        self._declare_triggers(options)
+        self._declare_running(options)
+        self._check_batch_keys()
+
+    def __repr__(self) -> str:
+        return f"<workflow {self.name}>"
+
+    def _check_option_names(self, options: Mapping[str, Any]) -> None:
+        known = (BodyOptions if self.body else ExternalOptions).__optional_keys__
+        for option in options.keys() - known:
+            close = difflib.get_close_matches(option, known, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(sorted(known))}"
+            raise self._check.error(f"{option!r} is not one of its options; {hint}")
+
+    def _key(self, field: str, key: Any) -> KeyReader | None:
+        return self._check.key(field, key, self.payload)
+
+    def _declare_collapsing(self, batch: Batch | None, options: Mapping[str, Any]) -> None:
+        check = self._check
+        self.debounce = self.debounce_key = self.batch = self.batch_key = None
+        if debounce := check.one("debounce", options.get("debounce"), Debounce):
+            self.debounce_key = self._key("debounce key", debounce.key)
+            self.debounce = DebounceRule(
+                check.duration("debounce period", debounce.period),
+                check.optional_duration("debounce timeout", debounce.timeout),
+            )
+        if batch := check.one("batch", batch, Batch):
+            self.batch_key = self._key("batch key", batch.key)
+            self.batch = BatchRule(
+                check.count("batch max_size", batch.max_size, limits.BATCH_ITEMS),
+                check.duration("batch timeout", batch.timeout),
+                check.optional_duration("batch quiet", batch.quiet),
+            )
+        self.idempotency_key = self._key("idempotency_key", options.get("idempotency_key"))
+
+    def _declare_limits(self, options: Mapping[str, Any]) -> None:
+        check = self._check
+
+        def declared(field: str, kind: type[Any]) -> list[Limit]:
+            controls = check.several(field, options.get(field), kind)
+            return check_limits(check, self.name, controls, self.payload)
+
+        self.rates = declared("rate_limit", RateLimit)
+        permits = declared("throttle", Throttle) + declared("concurrency", Concurrency)
+        self.permits = sorted(permits, key=lambda each: each.order)
+        self.singleton: SingletonMode | None = None
+        self.singleton_key = None
+        if singleton := check.one("singleton", options.get("singleton"), Singleton):
+            self.singleton = check.choice("singleton mode", singleton.mode, SingletonMode)
+            self.singleton_key = self._key("singleton key", singleton.key)
+        self.priority = self._key("priority", options.get("priority"))
+        if self.priority and self.priority.fields > 1:
+            raise check.error("priority must be one field path, or a function")
+
+    def _declare_triggers(self, options: Mapping[str, Any]) -> None:
+        check = self._check
+        entries = check.several("cancel_on", options.get("cancel_on"), CancelOn)
+        self.cancellers = [self._canceller(entry) for entry in entries]
+        self.triggers = [check.name("on", event_name(each)) for each in _listed(options.get("on"))]
+        handler = options.get("on_failure")
+        self.on_failure = handler and check.name("on_failure", workflow_name(handler))
+        self.schedule = check.one("schedule", options.get("schedule"), Schedule)
+        self.schedule_rule = self.schedule and check_schedule(check, self.schedule, self.payload)
+
+    def _canceller(self, entry: CancelOn) -> Canceller:
+        check = self._check
+        event = check.name("cancel_on event", event_name(entry.event))
+        if entry.key is None and entry.match is None:
+            raise check.error(f"cancel_on {event!r} needs a key, a match or both")
+        if entry.match is not None and not callable(entry.match):
+            raise check.error(f"cancel_on {event!r}: match must be a function of (event, payload)")
+        return Canceller(
+            event,
+            self._key("cancel_on key", entry.key),
+            entry.match,
+            check.optional_duration("cancel_on within", entry.within),
+            check.name("cancel_on reason", entry.reason) if entry.reason else f"cancel_on:{event}",
+        )
+
+    def _declare_running(self, options: Mapping[str, Any]) -> None:
+        check = self._check
+        self.start_timeout_ms, self.finish_timeout_ms, self.heartbeat_timeout_ms = (
+            check.optional_duration(field, options.get(field))
+            for field in ("start_timeout", "finish_timeout", "heartbeat_timeout")
+        )
+        self.cancel_grace_ms = check.duration("cancel_grace", options.get("cancel_grace", 30), 0)
+        self.signals = self._message_types("signals", options.get("signals"))
+        self.updates = self._message_types("updates", options.get("updates"))
+        self.version = check.name("version", str(options.get("version", 1)))
+        older = [str(each) for each in _listed(options.get("compatible_with"))]
+        self.versions = [self.version, *older]
+        self.patches = [check.name("patches", each) for each in _listed(options.get("patches"))]
+        self.suspend_on_failure = bool(options.get("suspend_on_failure"))
+        self.encrypt = bool(options.get("encrypt"))
+
+    def _message_types(self, field: str, types: object) -> dict[str, ValueType[Any]]:
+        if not isinstance(types, Mapping | None):
+            raise self._check.error(f"{field} must map each name to its payload type")
+        return {
+            self._check.name(field, name): self._check.value_type(f"{field} {name!r}", annotation)
+            for name, annotation in (types or {}).items()
+        }
+
+    def _check_batch_keys(self) -> None:
+        """Later controls read a batch's first item, so all items must agree on their keys."""
+        if not self.batch or (self.batch_key and not self.batch_key.paths):
+            return
+        shared = self.batch_key.paths if self.batch_key else ()
+        keys = [(each.kind, each.key) for each in self.rates + self.permits]
+        for kind, key in [*keys, ("singleton", self.singleton_key)]:
+            for path in key.paths if key else ():
+                if not any(f"{path}.".startswith(f"{each}.") for each in shared):
+                    raise self._check.error(
+                        f"{kind} key {path!r} is not among the batch key's fields "
+                        f"({', '.join(shared)}), so a batch could mix its values; add it there"
+                    )
+
+    def rules(self) -> Rules:
+        default_finish_ms = None if self.body else EXTERNAL_FINISH_TIMEOUT_MS
+        return Rules(
+            shape=self.payload.shape,
+            external=self.body is None,
+            encrypt=self.encrypt,
+            debounce=self.debounce,
+            batch=self.batch,
+            singleton=self.singleton,
+            limits=[each.name for each in self.rates + self.permits],
+            start_timeout_ms=self.start_timeout_ms,
+            finish_timeout_ms=self.finish_timeout_ms or default_finish_ms,
+            cancel_grace_ms=self.cancel_grace_ms,
+            heartbeat_timeout_ms=self.heartbeat_timeout_ms,
+            schedule=self.schedule_rule,
+            version=self.version,
+            patches=self.patches,
+        )
+
+
+def workflow_name(workflow: "Workflow[Any, Any] | str") -> str:
+    return workflow.name if isinstance(workflow, Workflow) else workflow
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple | set | frozenset | range) else [value]
