@@ -1,0 +1,97 @@
+"""Who is alive, by the heartbeats on `members`.
+
+Silence is measured in that topic's own append times, so neither a reader's lag nor its clock can
+make a member look dead.
+"""
+
+from contextlib import suppress
+
+from tidegate.schemas.errors import FormatError
+from tidegate.schemas.stored import Loader, Tagged
+from tidegate.schemas.tasks import WorkerInfo
+
+BEAT_MS = 1500
+LEASE_MS = 5000  # a worker stops its bodies before any node gives their runs away
+SILENCE_MS = 8000
+MEMORY_MS = 60_000  # how far back a new reader starts
+
+
+class WorkerBeat(Tagged):
+    info: WorkerInfo
+    host: str
+
+    @property
+    def id(self) -> str:
+        return self.info.id
+
+
+class NodeBeat(Tagged):
+    id: str
+    host: str
+    sent_ms: int
+    fingerprint: str
+    stamp_ms: int  # of its declarations; 0 until it has chosen one
+    partitions: list[int]
+    restoring: list[int]
+    lag: dict[str, int]  # unread records, by topic
+
+
+class Goodbye(Tagged):
+    id: str
+
+
+Beat = WorkerBeat | NodeBeat | Goodbye
+_load_beat: Loader[Beat] = Loader(Beat)
+
+
+class Roster:
+    def __init__(self) -> None:
+        self.nodes: dict[str, NodeBeat] = {}
+        self.workers: dict[str, WorkerBeat] = {}
+        self.heard_ms: dict[str, int] = {}
+        self.now_ms = 0
+        self.highest_stamp_ms = 0
+        self._crashed: dict[str, bool] = {}  # the workers that are gone, oldest first
+        self._outage_ms = 0
+
+    def read(self, value: bytes | None, at_ms: int) -> Beat | None:
+        self.advance(at_ms)
+        with suppress(FormatError):  # a damaged heartbeat is a missed one
+            beat = _load_beat(value or b"")
+            self._hear(beat)
+            return beat
+        return None
+
+    def advance(self, now_ms: int) -> None:
+        if now_ms - self.now_ms > LEASE_MS:
+            self._outage_ms = now_ms
+        self.now_ms = max(self.now_ms, now_ms)
+        for member, heard_ms in list(self.heard_ms.items()):
+            if self.now_ms - heard_ms > SILENCE_MS:
+                # When nobody at all could be heard, the fault was not that of the worker's runs.
+                self._drop(member, crashed=heard_ms >= self._outage_ms)
+
+    def crashed(self, worker: str) -> bool:
+        return self._crashed.get(worker, False)
+
+    def newest_node(self) -> NodeBeat | None:
+        return max(self.nodes.values(), key=lambda node: (node.stamp_ms, node.id), default=None)
+
+    def _hear(self, beat: Beat) -> None:
+        if isinstance(beat, Goodbye):
+            self._drop(beat.id, crashed=False)
+        elif isinstance(beat, NodeBeat):
+            self.nodes[beat.id] = beat
+            self.heard_ms[beat.id] = self.now_ms
+            self.highest_stamp_ms = max(self.highest_stamp_ms, beat.stamp_ms)
+        elif beat.id not in self._crashed:  # a worker's id never comes back
+            self.workers[beat.id] = beat
+            self.heard_ms[beat.id] = self.now_ms
+
+    def _drop(self, member: str, crashed: bool) -> None:
+        self.heard_ms.pop(member, None)
+        if self.nodes.pop(member, None) is None:
+            self.workers.pop(member, None)
+            self._crashed[member] = crashed
+            if len(self._crashed) > 10_000:
+                del self._crashed[next(iter(self._crashed))]
