@@ -14,12 +14,13 @@ from io import BytesIO
 from typing import Any
 
 import msgspec
-from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro import parse_schema, schemaless_reader
+from fastavro.read import LOGICAL_READERS
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from tidegate.schemas import json_records
+from tidegate.schemas import avro_writing, json_records
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.limits import cut
+from tidegate.schemas.limits import KIB, cut
 from tidegate.schemas.records import INPUTS, OUTPUTS
 
 MARKER = b"\xc3\x01"
@@ -47,24 +48,7 @@ def own_readers(topic: str) -> dict[bytes, "Reader"]:
 
 
 def writer(topic: str, header: bytes) -> Callable[[Any], bytes]:
-    schema: Any = parse_schema(json.loads(schema_text(topic)))
-    optional = {each["name"] for each in schema["fields"] if isinstance(each["type"], list)}
-    free_form = [
-        (name, None if name in optional else "null")
-        for name in json_records.FREE_FORM[_KINDS[topic]]
-    ]
-
-    def write(record: Any) -> bytes:
-        fields = msgspec.structs.asdict(record)
-        for name, null in free_form:
-            fields[name] = json_records.text_of(fields[name]) or null
-        if fields.get("error") is not None:
-            fields["error"] = msgspec.structs.asdict(fields["error"])
-        out = BytesIO()
-        schemaless_writer(out, schema, fields)
-        return header + out.getvalue()
-
-    return write
+    return avro_writing.writer(_KINDS[topic], json.loads(schema_text(topic)), header)
 
 
 class Reader:
@@ -79,7 +63,7 @@ class Reader:
         self._free_form = json_records.FREE_FORM[_KINDS[topic]]
         named: dict[str, Any] = {}
         try:
-            self._schema: Any = [parse_schema(json.loads(each), named) for each in schemas][-1]
+            self._schema: Any = [parse_schema(_load(each), named) for each in schemas][-1]
             if not isinstance(self._schema, dict) or self._schema["type"] != "record":
                 raise ValueError("it is not a record")
             _takes_bytes(self._schema, named, {})
@@ -100,9 +84,7 @@ class Reader:
             if stream.read(1):
                 raise InvalidInput("the Avro record has bytes left over after its last field")
             fields = {
-                name: self._convert(name, found[name])
-                for name in self._names
-                if found.get(name) is not None
+                name: self._convert(name, found[name]) for name in self._names if name in found
             }
             # By way of JSON, so that both encodings are judged by the same rules.
             return json_records.read(self._topic, json_records.encode(fields))
@@ -118,18 +100,21 @@ class Reader:
             except json_records.UNREADABLE as error:
                 what = f"the record's field `{name}`"
                 raise InvalidInput(json_records.explain(what, error)) from None
+        if isinstance(value, bytes) and self._topic in INPUTS:
+            raise InvalidInput(f"the record's field `{name}` is bytes; make it a string")
         if name == "error" and isinstance(value, dict):
             return {part: text for part, text in value.items() if text is not None}
         return value
 
     def salvage(self, body: bytes) -> dict[str, Any]:
-        """The top-level strings and numbers ahead of the damage."""
+        """The top-level strings and numbers that can still be read."""
         stream = BytesIO(body)
         found: dict[str, Any] = {}
         with suppress(Exception):
             for field in self._schema["fields"]:
                 alone = {**self._schema, "fields": [field]}
-                found |= schemaless_reader(stream, alone)  # type: ignore[arg-type]
+                with suppress(UnicodeError):  # its bytes are behind us, so the next can be read
+                    found |= schemaless_reader(stream, alone)  # type: ignore[arg-type]
         return self._scalars(found)
 
     def _scalars(self, found: dict[str, Any]) -> dict[str, Any]:
@@ -138,6 +123,25 @@ class Reader:
             for name, value in found.items()
             if isinstance(value, str | int) and name not in self._free_form
         }
+
+
+def _load(schema: str) -> Any:
+    def guard(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("logicalType") == "decimal" and node.get("type") == "bytes":
+            node["logicalType"] = "tidegate-decimal"
+        return node
+
+    return json.loads(schema, object_hook=guard)
+
+
+def _short_decimal(data: bytes, *schemas: Any) -> Any:
+    """Converting a decimal takes time in the square of its length, which the sender chooses."""
+    if len(data) > KIB:
+        raise ValueError("a decimal is too long")
+    return LOGICAL_READERS["bytes-decimal"](data, *schemas)
+
+
+LOGICAL_READERS["bytes-tidegate-decimal"] = _short_decimal
 
 
 def _takes_bytes(schema: Any, named: dict[str, Any], seen: dict[str, bool | None]) -> bool:

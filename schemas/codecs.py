@@ -115,7 +115,7 @@ class Codec:
             avro = self._avro(topic, value, headers)
         except InvalidInput:
             return {}
-        return avro[0].salvage(avro[1][:INPUT_BYTES]) if avro else json_records.salvage(value)
+        return avro[0].salvage(avro[1]) if avro else json_records.salvage(value)
 
     def _avro(self, topic: str, value: bytes, headers: Headers) -> tuple[Reader, bytes] | None:
         """The record's reader and the bytes to give it, unless the record is JSON."""

@@ -9,7 +9,7 @@ import msgspec
 
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import DEPTH, KIB, cut
-from tidegate.schemas.records import INPUTS, NULL, OUTPUTS
+from tidegate.schemas.records import INPUTS, OUTPUTS
 
 BOM = b"\xef\xbb\xbf"
 UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
@@ -99,11 +99,3 @@ def _scan(text: bytes) -> dict[str, bytes]:
         if depth == 1 and value:
             members[name[1:-1].decode(errors="replace")] = value
     return members
-
-
-def text_of(value: object) -> str | None:
-    """A free-form field as JSON text, or None if it is null."""
-    if value is None or value is NULL:
-        return None
-    text = str(value, "utf-8") if isinstance(value, msgspec.Raw) else encode(value).decode()
-    return None if text == "null" else text

@@ -28,7 +28,8 @@ _USER_INFO = re.compile(r"(?<=//)[^/,\s]*@")
 
 
 class Registry:
-    """`properties` are those of confluent-kafka's client, such as `basic.auth.user.info`.
+    """`properties` are those of confluent-kafka's client, such as `basic.auth.user.info`, with or
+    without the prefix `schema.registry.`.
 
     A look-up blocks for `patience_s` at most, and not at all once the registry is known to be down.
     """
@@ -159,7 +160,8 @@ class Registry:
 def _connect(url: str, properties: Mapping[str, Any]) -> Any:
     from confluent_kafka.schema_registry import SchemaRegistryClient
 
-    config = {"timeout": _TIMEOUT_S, "max.retries": 0, **properties, "url": url}
+    given = {name.removeprefix("schema.registry."): value for name, value in properties.items()}
+    config = {"timeout": _TIMEOUT_S, "max.retries": 0, **given, "url": url}
     config.pop("basic.auth.credentials.source", None)  # Java's clients need it; this one refuses it
     try:
         config |= {name: float(config[name]) for name in _NUMBERS if name in config}

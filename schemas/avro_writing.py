@@ -1,0 +1,101 @@
+"""Writes Tidegate's own Avro schemas, which are flat and use few types.
+
+A node writes three records per run, and fastavro spends most of its time on each in validating
+the branches of unions. Tests compare these bytes with those of Apache's `avro` package.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from struct import Struct
+from typing import Any
+
+from msgspec.structs import astuple
+
+from tidegate.schemas.json_records import FREE_FORM, encode
+from tidegate.schemas.records import ErrorInfo
+
+Put = Callable[[Any], bytes]
+_NULL = b"\x00"  # the first branch of every union
+_SHORT = 64
+_LENGTHS = [bytes([2 * size]) for size in range(_SHORT)]
+_double = Struct("<d").pack
+
+
+@lru_cache(maxsize=1024)  # the records of one transaction share their times
+def _long(number: int) -> bytes:
+    if not -(2**63) <= number < 2**63:
+        raise ValueError("a number does not fit 64 bits")
+    rest = (number << 1) ^ (number >> 63)
+    out = bytearray()
+    while rest > 0x7F:
+        out.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    out.append(rest)
+    return bytes(out)
+
+
+def _bytes(data: bytes) -> bytes:
+    return _long(len(data)) + data
+
+
+def _string(text: str) -> bytes:
+    data = str.encode(text)
+    size = len(data)
+    return (_LENGTHS[size] if size < _SHORT else _long(size)) + data
+
+
+def _json(value: object) -> bytes:
+    return _bytes(encode(value))
+
+
+def _optional_json(value: object) -> bytes:
+    text = encode(value)
+    return _NULL if text == b"null" else b"\x02" + _bytes(text)
+
+
+def _error(error: ErrorInfo) -> bytes:
+    return _string(error.type) + _string(error.message)
+
+
+_PRIMITIVES: dict[str, tuple[type, Put]] = {
+    "string": (str, _string),
+    "long": (int, _long),
+    "double": (float, _double),
+    "bytes": (bytes, _bytes),
+}
+
+
+def _union(branches: list[Any]) -> Put:
+    options = [
+        (*(_PRIMITIVES[each] if isinstance(each, str) else (ErrorInfo, _error)), _long(index))
+        for index, each in enumerate(branches[1:], 1)
+    ]
+
+    def put(value: object) -> bytes:
+        for kind, put_branch, mark in options:
+            if isinstance(value, kind):
+                return mark + put_branch(value)
+        raise TypeError(f"a field cannot hold a value of type {type(value).__name__}")
+
+    return put
+
+
+def writer(kind: type, schema: dict[str, Any], header: bytes) -> Put:
+    """`schema` has the fields of the struct `kind`, in the same order."""
+    puts: list[Put] = []
+    nulls: list[bytes | None] = []
+    for field in schema["fields"]:
+        optional = isinstance(field["type"], list)
+        nulls.append(_NULL if optional else None)
+        if field["name"] in FREE_FORM[kind]:
+            puts.append(_optional_json if optional else _json)
+        else:
+            puts.append(_union(field["type"]) if optional else _PRIMITIVES[field["type"]][1])
+
+    def write(record: Any) -> bytes:
+        parts = [header]
+        for value, put, null in zip(astuple(record), puts, nulls, strict=True):
+            parts.append(null if value is None and null else put(value))
+        return b"".join(parts)
+
+    return write

@@ -1,0 +1,149 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from uuid import uuid4
+
+import pytest
+from confluent_kafka.schema_registry import (
+    Schema,
+    SchemaReference,
+    SchemaRegistryClient,
+    header_schema_id_serializer,
+)
+from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext
+
+from tests.support import registry as apicurio
+from tests.support.records import SAMPLES, apache_avro
+from tests.support.waiting import wait_until
+from tidegate.schemas.avro_records import schema_text
+from tidegate.schemas.codecs import Codec, read_back, to_plain
+from tidegate.schemas.errors import ConfigError, InvalidInput, RegistryUnavailable
+from tidegate.schemas.records import OUTPUTS, TOPIC_OF
+from tidegate.topology.registry import Registry
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with apicurio.Registry(tmp_path_factory.mktemp("registry")) as running:
+        yield running
+
+
+def context(topic):
+    return SerializationContext(topic, MessageField.VALUE, [])
+
+
+def patiently(action):
+    def attempt():
+        try:
+            return action()
+        except RegistryUnavailable:
+            return None
+
+    return wait_until(attempt, 60, "the registry")
+
+
+def test_confluents_deserializer_and_ours_read_every_output(server):
+    codec = Codec("outputs", registry=Registry(server.url))
+    client = SchemaRegistryClient({"url": server.url})
+    patiently(lambda: codec.prepare() or True)
+    assert {f"outputs.{topic}-value" for topic in OUTPUTS} <= set(client.get_subjects())
+    for record in SAMPLES:
+        if (topic := TOPIC_OF[type(record)]) in OUTPUTS:
+            value = codec.write(record)
+            assert AvroDeserializer(client)(value, context(f"outputs.{topic}"))["at"] == record.at
+            assert patiently(lambda t=topic, v=value: codec.read_output(t, v)) == read_back(record)
+
+
+def test_a_guid_in_a_header_names_the_schema():
+    # Apicurio has no GUIDs; the client's own mock registry does.
+    registry = Registry("mock://guids")
+    config = {"schema.id.serializer": header_schema_id_serializer}
+    sent = context("app.starts")
+    value = AvroSerializer(registry._client, schema_text("starts"), conf=config)(
+        {"workflow": "w", "payload": "7"}, sent
+    )
+    found = Codec("app", registry=registry).read_input("starts", value, sent.headers)
+    assert to_plain(found) == {"workflow": "w", "payload": 7}
+
+
+def test_a_schema_may_refer_to_other_subjects():
+    registry = Registry("mock://references")
+    order = {"type": "record", "name": "Order", "fields": [{"name": "n", "type": "int"}]}
+    fields = [{"name": "workflow", "type": "string"}, {"name": "payload", "type": "Order"}]
+    start = json.dumps({"type": "record", "name": "Start", "fields": fields})
+    registry.register("order", json.dumps(order))
+    referring = Schema(start, "AVRO", [SchemaReference("Order", "order", 1)])
+    schema_id = registry._client.register_schema("app.starts-value", referring)
+    value = b"\x00" + schema_id.to_bytes(4) + b"\x02w" + apache_avro(order, {"n": 3})
+    found = Codec("app", registry=registry).read_input("starts", value)
+    assert to_plain(found) == {"workflow": "w", "payload": {"n": 3}}
+
+
+@pytest.mark.parametrize("schema_id", [0, 987_654, 2**31 - 1, 2**32 - 1, uuid4()], ids=type)
+def test_an_id_that_does_not_exist_is_the_records_fault(server, schema_id):
+    registry = Registry(server.url)
+    with pytest.raises(InvalidInput, match=f"schema {schema_id}"):
+        patiently(lambda: registry.schemas(schema_id))
+
+
+def test_a_wrong_path_is_not_the_records_fault(server):
+    registry = Registry(f"http://me:secret@127.0.0.1:{server.port}/apis/none", patience_s=30)
+    with pytest.raises(RegistryUnavailable, match="no registry at that path") as refusal:
+        registry.schemas(1)
+    assert "secret" not in str(refusal.value)
+
+
+def test_what_is_cached_outlasts_an_outage_and_the_rest_follows_it(server):
+    writer, reader = Registry(server.url), Registry(server.url, patience_s=0.1)
+    known, later = (
+        patiently(lambda topic=topic: writer.register(f"outage.{topic}", schema_text(topic)))
+        for topic in ("starts", "events")
+    )
+    schemas = patiently(lambda: reader.schemas(known))
+    server.freeze()
+    try:
+        with pytest.raises(RegistryUnavailable, match="does not answer"):
+            reader.schemas(later)
+        assert reader.schemas(known) == schemas
+    finally:
+        server.thaw()
+    assert '"Event"' in patiently(lambda: reader.schemas(later))[0]
+
+
+@pytest.fixture
+def failing():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            http.requests += 1
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_error(http.status)
+
+        do_POST = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
+        http.requests, http.url = 0, f"http://127.0.0.1:{http.server_port}"
+        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
+        yield http
+        http.shutdown()
+
+
+@pytest.mark.parametrize("status", [401, 403, 429, 500, 503])
+def test_a_failing_registry_is_not_hammered_and_blames_no_record(failing, status):
+    failing.status = status
+    registry = Registry(failing.url)
+    for schema_id in range(1000):
+        with pytest.raises(RegistryUnavailable):
+            registry.schemas(schema_id)
+    assert 1 <= failing.requests < 10
+
+
+def test_an_incompatible_subject_is_a_matter_of_configuration(failing):
+    failing.status = 409
+    with pytest.raises(ConfigError, match=r"app\.receipts-value"):
+        Codec("app", registry=Registry(failing.url)).prepare()
+
+
+def test_a_url_without_a_scheme_is_refused():
+    with pytest.raises(ConfigError, match="http://host:8081"):
+        Registry("127.0.0.1:8081")
