@@ -84,7 +84,9 @@ class Reader:
             if stream.read(1):
                 raise InvalidInput("the Avro record has bytes left over after its last field")
             fields = {
-                name: self._convert(name, found[name]) for name in self._names if name in found
+                name: self._convert(name, found[name])
+                for name in self._names
+                if name in found and (found[name] is not None or self._topic in OUTPUTS)
             }
             # By way of JSON, so that both encodings are judged by the same rules.
             return json_records.read(self._topic, json_records.encode(fields))
