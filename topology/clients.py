@@ -14,7 +14,7 @@ from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
-from tidegate.schemas.limits import MIB, RECORD_BYTES
+from tidegate.schemas.limits import RECORD_BYTES
 from tidegate.topology.settings import Settings
 
 CONNECT_SECONDS = 10.0
@@ -54,7 +54,6 @@ _CONSUMER = {
     "queued.min.messages": 20_000,
     "queued.max.messages.kbytes": 8 * 1024,
     "fetch.max.bytes": RECORD_BYTES,
-    "max.partition.fetch.bytes": MIB // 4,
 }
 _NEEDS_ACL = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "a topic",

@@ -28,6 +28,7 @@ from tidegate.schemas.limits import RECORD_BYTES
 from tidegate.schemas.records import INPUTS, OUTPUTS
 from tidegate.schemas.stored import FORMAT, NewerFormat, dump
 from tidegate.topology import clients
+from tidegate.topology.ports import Interrupted
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import (
     META_KEY,
@@ -47,7 +48,7 @@ T = TypeVar("T")
 log = logging.getLogger("tidegate.topics")
 
 
-class NoAnswer(BrokerUnavailable):
+class NoAnswer(BrokerUnavailable, Interrupted):
     """Kafka failed a request that may succeed later."""
 
 
@@ -239,6 +240,11 @@ def check_topics(admin: AdminClient, specs: list[TopicSpec]) -> dict[str, Any]:
             )
         _check_config(spec, configs[spec.name])
     return {spec.short: found[spec.name] for spec in specs}
+
+
+def origin_of(changelog: Any) -> str:
+    """A topic's id is random, so it differs in another cluster and after the topic is made anew."""
+    return f"{changelog.name}/{changelog.topic_id}"
 
 
 def _way_back(spec: TopicSpec, count: int) -> str:

@@ -1,0 +1,95 @@
+"""A worker: the executor of bodies, linked to Kafka."""
+
+import asyncio
+import gc
+import logging
+import secrets
+import threading
+
+from confluent_kafka.admin import AdminClient
+
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.topology import clients, provision
+from tidegate.topology.kafka_reader import KafkaReader
+from tidegate.topology.settings import Settings
+from tidegate.topology.topics import Layout, topic_name
+from tidegate.worker.term import Term
+
+log = logging.getLogger("tidegate.worker")
+
+_NEEDS = {"tasks": ["READ"], "members": ["WRITE"], "commands": ["WRITE"]}
+
+
+class Worker:
+    def __init__(self, catalog: Catalog, settings: Settings, capacity: int = 1000) -> None:
+        self._catalog, self._settings, self._capacity = catalog, settings, capacity
+        self._term: Term | None = None
+        self.ready = threading.Event()  # set once Kafka has its first heartbeat
+
+    @property
+    def problem(self) -> str | None:
+        """None while it is healthy. It may be read from any thread."""
+        if (term := self._term) is None:
+            return "not connected to Kafka, or the app's topics do not exist yet"
+        return None if term.lease.alive() else term.lease.why_lost
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Work until `stop`, then drain. After a lost lease it goes on under a new id."""
+        self._catalog.check()
+        admin = await asyncio.to_thread(clients.connect, self._settings)
+        gc.set_threshold(20_000, 20, 20)  # a thousand bodies at once outlive the default's nursery
+        predecessor = None
+        while term := await self._begin_term(admin, stop):
+            self._term = term
+            greeting = asyncio.create_task(self._greet(term))
+            try:
+                await term.serve(stop, predecessor)
+            finally:
+                greeting.cancel()
+            if term.failure is not None:
+                raise term.failure
+            if not stop.is_set():
+                log.warning("%s stopped its bodies: %s", term.id, term.lease.why_lost)
+            predecessor = term.id
+
+    async def _greet(self, term: Term) -> None:
+        await term.heard.wait()
+        log.info("%s of app %r takes up to %d runs", term.id, self._catalog.name, self._capacity)
+        self.ready.set()
+
+    async def _begin_term(self, admin: AdminClient, stop: asyncio.Event) -> Term | None:
+        if stop.is_set():
+            return None
+        worker_id, give_up = f"worker-{secrets.token_hex(6)}", threading.Event()
+        stopping = asyncio.create_task(stop.wait())
+        stopping.add_done_callback(lambda _: give_up.set())
+        try:
+            opened = await asyncio.to_thread(
+                provision.persist,
+                lambda: self._open(admin, worker_id),
+                give_up,
+                f"a node to lay out the topics of {self._catalog.name!r}",
+            )
+        finally:
+            stopping.cancel()
+        if opened is None:
+            return None
+        return Term(worker_id, self._catalog, self._capacity, *opened, self._settings)
+
+    def _open(self, admin: AdminClient, worker_id: str) -> tuple[Layout, KafkaReader] | None:
+        name = self._catalog.name
+        layout = provision.read_layout(admin, name, self._settings)
+        if layout is None or layout.moving_to is not None:
+            return None
+        needs = {topic_name(name, short, layout.epoch): each for short, each in _NEEDS.items()}
+        if provision.require(admin, needs) is None:
+            return None
+        reader = KafkaReader(admin, name, layout.epoch, self._settings)
+        try:
+            tasks, meta = ("tasks", layout.lane_of(worker_id)), ("meta", 0)
+            ends = reader.ends([tasks, meta], stable=True)
+            reader.read({tasks: ends[tasks], meta: ends[meta] - 1})
+        except BaseException:
+            reader.close()
+            raise
+        return layout, reader

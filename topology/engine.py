@@ -1,0 +1,252 @@
+"""A node's loop, one step at a time. It has no thread, and reaches the world through ports."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tidegate.schemas.codecs import Codec
+from tidegate.schemas.commands import Declare
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.errors import ConfigError, RegistryUnavailable
+from tidegate.schemas.keys import EVERYWHERE
+from tidegate.schemas.limits import MIB
+from tidegate.topology.deadlines import Deadlines
+from tidegate.topology.holdings import RETRY_MS, Holdings
+from tidegate.topology.observer import Observer, Vitals
+from tidegate.topology.ports import (
+    Assignment,
+    Checkpoint,
+    Clock,
+    Group,
+    Interrupted,
+    Log,
+    Store,
+    StoreDamaged,
+)
+from tidegate.topology.presence import MEMBERS, Identity, Presence
+from tidegate.topology.topics import INTAKE, Layout
+from tidegate.topology.transaction import Transaction
+from tidegate.topology.work import REGISTRY_RETRY_MS, Work
+
+IDLE_MS = 200
+BUFFER_BYTES = 4 * MIB
+_COMMANDS_MARKERS_MS = 3000
+_PROGRESS_MS = 3000
+_REBUILD_MS = 600_000
+
+log = logging.getLogger("tidegate.node")
+
+
+@dataclass(frozen=True)
+class Ports:
+    log: Log
+    group: Group
+    store: Store
+    clock: Clock
+    remember: Callable[[Identity], None]
+
+
+class Engine:
+    def __init__(
+        self,
+        catalog: Catalog,
+        codec: Codec,
+        layout: Layout,
+        identity: Identity,
+        ports: Ports,
+        *,
+        host: str = "",
+        accept_lost_input: bool = False,
+        observer: Observer | None = None,
+    ) -> None:
+        self._catalog, self._codec, self._layout, self._observer = catalog, codec, layout, observer
+        self._log, self._group, self._store = ports.log, ports.group, ports.store
+        self._clock = clock = ports.clock
+        self.presence = Presence(
+            identity, ports.remember, host, catalog.fingerprint, ports.log, clock
+        )
+        self.holdings = Holdings(
+            catalog.name, layout.partitions, ports.log, ports.store, clock, accept_lost_input
+        )
+        self.vitals = Vitals()
+        self.trouble: str | None = None  # why it last started over, until it works again
+        self._work = Work(catalog, codec, self.holdings, clock)
+        self._deadlines = Deadlines(self.holdings, ports.log, clock)
+        self._assignment: Assignment | None = None
+        self._topics: tuple[str, ...] = ()
+        self._connected = self._declared = self._has_news = self._was_ready = False
+        self._failures = 0
+        self._resume_ticks_ms = clock.ticks_ms()
+        self._last_ticks_ms: dict[str, int] = {}
+
+    @property
+    def ready(self) -> bool:
+        return self._declared and self._assignment is not None and self.holdings.whole
+
+    def step(self) -> None:
+        """Wait for work, at most `IDLE_MS`, and do one transaction of it."""
+        try:
+            self._connect()
+            self._follow_group()
+            self.holdings.advance()
+            self._report()
+            self._receive()
+            if self._assignment is not None and self.presence.clock_is_checked:
+                self._transact(self._assignment)
+        except (Interrupted, RegistryUnavailable) as error:
+            self._start_over(str(error))
+        except StoreDamaged as error:
+            if not self._every("rebuild", _REBUILD_MS):
+                raise ConfigError(
+                    f"the store is damaged again just after it was rebuilt ({error}); "
+                    "check the disk, or choose another --state-dir"
+                ) from None
+            self._start_over(f"the store is damaged, and will be rebuilt: {error}")
+            self._store.destroy()
+
+    def finish(self) -> None:
+        """Before a clean stop: leave no offset behind markers that retention will delete."""
+        if self._assignment is not None:
+            transaction = Transaction(self._layout.partitions)
+            self._work.pass_markers(transaction, commands_too=True)
+            if transaction:
+                self._commit(transaction, self._assignment)
+
+    def _commit(self, transaction: Transaction, assignment: Assignment) -> None:
+        """Kafka first and the store after, so that a disk can lag the log but never lead it."""
+        records = transaction.outgoing(self._codec, self._layout)
+        self._log.begin()
+        self._log.write(records)
+        self._log.write_rows(transaction.rows)
+        self._log.send_offsets(transaction.offsets, assignment.membership)
+        ends = self._log.commit()
+        now_ms = self._clock.now_ms()
+        self._store.write(transaction.rows, {n: Checkpoint(end, now_ms) for n, end in ends.items()})
+        for shard, offset in transaction.offsets.items():
+            self.holdings.feeds[shard].committed = offset
+
+    def _transact(self, assignment: Assignment) -> None:
+        began_ms = self._clock.ticks_ms()
+        transaction = self._fill()
+        if transaction:
+            self._commit(transaction, assignment)
+            self._declared, self._failures, self.trouble = True, 0, None
+            if self._observer is not None:
+                seconds = (self._clock.ticks_ms() - began_ms) / 1000
+                self._observer.committed(transaction.effects, seconds, transaction.late_ms)
+        for feed in self._work.blocked:
+            self.holdings.put_off(feed, REGISTRY_RETRY_MS)
+
+    def _fill(self) -> Transaction:
+        transaction, work = Transaction(self._layout.partitions), self._work
+        if not self._declared:
+            plan = self._catalog.plan(self.presence.stamp_ms)
+            transaction.effects.broadcast(Declare(EVERYWHERE, plan))
+        if self._has_news:
+            self._has_news = False
+            work.tell_of_workers(self.presence.roster, transaction)
+        work.note_gaps(transaction)
+        work.take_inputs(transaction)
+        work.take_turns(transaction)
+        self._deadlines.advance(transaction)
+        if self._every("markers", IDLE_MS):
+            work.pass_markers(transaction, self._every("commands", _COMMANDS_MARKERS_MS))
+        return transaction
+
+    def _start_over(self, reason: str) -> None:
+        """Whether or not the last transaction committed, the log will tell."""
+        if reason != self.trouble:
+            log.warning("starting over from what is committed: %s", reason)
+        if self._observer is not None:
+            self._observer.aborted(reason)
+        self.trouble, self._connected, self._assignment = reason, False, None
+        self._resume_ticks_ms = self._clock.ticks_ms() + min(RETRY_MS * self._failures, 1000)
+        self._failures += 1
+        self.holdings.take(())
+
+    def _connect(self) -> None:
+        if not self._connected and self._clock.ticks_ms() >= self._resume_ticks_ms:
+            self._log.reset()
+            self.presence.listen()
+            self._connected = True
+
+    def _follow_group(self) -> None:
+        topics = ("commands",) if self.presence.outdated else (*INTAKE, "commands")
+        if self.presence.stamp_ms and topics != self._topics:
+            if self.presence.outdated:
+                log.info("a node with newer declarations is live, and takes over intake")
+            self._group.join(topics)
+            self._topics = topics
+        assignment = self._group.assignment()
+        if not (self._connected and self.presence.clock_is_checked):
+            assignment = None
+        if assignment is not self._assignment:
+            shards = assignment.shards if assignment else frozenset()
+            if any(t == "commands" and n >= self._layout.partitions for t, n in shards):
+                raise Interrupted("the partition count of the commands topic has changed")
+            self._assignment, self._was_ready = assignment, False
+            self.holdings.take(shards)
+
+    def _receive(self) -> None:
+        buffered = sum([feed.size for feed in self.holdings.feeds.values()])
+        if buffered < BUFFER_BYTES:
+            for shard, batch in self._log.poll(0 if buffered else self._patience_ms()).items():
+                if shard == MEMBERS:
+                    self.presence.hear(batch)
+                    self._has_news = True
+                else:
+                    self.holdings.receive(shard, batch)
+
+    def _patience_ms(self) -> int:
+        now_ms = self._clock.now_ms()
+        waits = [home.due_ms - now_ms for home in self.holdings.homes if home.due_ms is not None]
+        if (deadline_ms := self._deadlines.wait_ms()) is not None:
+            waits.append(deadline_ms)
+        return max(0, min([IDLE_MS if self.ready else IDLE_MS // 4, *waits]))
+
+    def _report(self) -> None:
+        became_ready = self.ready and not self._was_ready
+        if self._connected and (self.presence.beat_is_due or became_ready):
+            self.vitals = vitals = self._measure()
+            self.presence.beat(vitals.partitions, vitals.restoring, vitals.lag)
+            if self._observer is not None:
+                self._observer.measured(vitals)
+        if became_ready:
+            self._was_ready, self.trouble = True, None
+            log.info("working on %d partitions: %s", len(self.vitals.partitions), self._held())
+        restores = self.holdings.restores.values()
+        left = sum(restore.end - restore.position for restore in restores)
+        if left > 1000 and self._every("progress", _PROGRESS_MS):
+            share = 1 - left / sum(restore.end - restore.first for restore in restores)
+            log.info(
+                "restoring %d partitions: %d%%, %d offsets left", len(restores), share * 100, left
+            )
+
+    def _held(self) -> str:
+        return ", ".join(map(str, self.vitals.partitions)) or "standing by"
+
+    def _measure(self) -> Vitals:
+        holdings = self.holdings
+        lag: Counter[str] = Counter()
+        for shard, feed in holdings.feeds.items():
+            lag[shard[0]] += max(0, self._log.last_seen_end(shard) - feed.position)
+        for restore in holdings.restores.values():
+            lag["changelog"] += max(0, restore.end - restore.position)
+        tallies: Counter[str] = Counter()
+        for home in holdings.homes:
+            tallies.update(home.partition.counts)
+        return Vitals(
+            sorted(home.number for home in holdings.homes),
+            sorted(holdings.restores),
+            dict(lag),
+            dict(tallies),
+            len(self.presence.roster.workers),
+        )
+
+    def _every(self, chore: str, period_ms: int) -> bool:
+        ticks_ms = self._clock.ticks_ms()
+        if chore in self._last_ticks_ms and ticks_ms - self._last_ticks_ms[chore] < period_ms:
+            return False
+        self._last_ticks_ms[chore] = ticks_ms
+        return True

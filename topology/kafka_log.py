@@ -1,0 +1,174 @@
+"""The engine's log, on Kafka."""
+
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from tidegate.processors.tables import Change
+from tidegate.schemas.errors import ConfigError
+from tidegate.topology import clients, provision
+from tidegate.topology.kafka_reader import KafkaReader
+from tidegate.topology.ports import Batch, Outgoing, Shard
+from tidegate.topology.provision import REQUEST_SECONDS, asking
+from tidegate.topology.roster import LEASE_MS
+from tidegate.topology.settings import Settings
+from tidegate.topology.topics import META_KEY, Layout, node_group, topic_specs
+
+META = ("meta", 0)
+_CHECK_SECONDS = 30
+_COMMIT = "commit a transaction"
+# A dead node's open transaction stalls every reader of what it wrote, for this long.
+_TRANSACTION = {"transaction.timeout.ms": 10_000}
+
+
+class KafkaLog(KafkaReader):
+    def __init__(
+        self, admin: AdminClient, app_name: str, layout: Layout, node_id: str, settings: Settings
+    ) -> None:
+        super().__init__(admin, app_name, layout.epoch, settings)
+        self._layout, self._settings = layout, settings
+        self._specs = topic_specs(app_name, settings, layout)
+        self._group, self._transactional_id = node_group(app_name), f"{app_name}.{node_id}"
+        self._producer: Producer | None = None
+        self._is_open = False
+        self._row_ends: dict[int, int] = {}
+        lossy = {"enable.idempotence": False, "message.timeout.ms": LEASE_MS}
+        self._announcer = clients.producer(settings, lossy)
+        self.origin = ""
+        self._check()
+
+    def close(self) -> None:
+        self._announcer.flush(1)
+        self._announcer.purge()
+        self._drop_producer()
+        super().close()
+
+    def reset(self) -> None:
+        self._abort()
+        self._check()
+        if self._producer is None:
+            fixed = {"transactional.id": self._transactional_id, "queue.buffering.max.messages": 0}
+            producer = clients.producer(self._settings, fixed, tuning=_TRANSACTION)
+            with asking(f"use the transactional id {self._transactional_id}"):
+                producer.init_transactions(REQUEST_SECONDS)
+            self._producer = producer
+        self.stop_reading([META])
+        self.read({META: max(0, self.ends([META], stable=False)[META] - 1)})
+
+    def shards(self, topics: Iterable[str]) -> list[Shard]:
+        return [(topic, number) for topic in topics for number in range(self._counts[topic])]
+
+    def committed(self, shards: Collection[Shard]) -> dict[Shard, int]:
+        if not shards:
+            return {}
+        # A consumer's own `committed` would wait for all of them while one is in a transaction.
+        wanted = ConsumerGroupTopicPartitions(
+            self._group, [self.locate(shard, -1001) for shard in shards]
+        )
+        with asking(f"read the offsets of the group {self._group}"):
+            futures = self._admin.list_consumer_group_offsets(
+                [wanted], require_stable=True, request_timeout=REQUEST_SECONDS
+            )
+            found = futures[self._group].result().topic_partitions
+            for each in found:
+                if each.error and each.error.code() != KafkaError.UNSTABLE_OFFSET_COMMIT:
+                    raise KafkaException(each.error)
+        return {self.shard_of(each): max(0, each.offset) for each in found if not each.error}
+
+    def poll(self, timeout_ms: int) -> dict[Shard, Batch]:
+        if time.monotonic() > self._check_at:
+            self._check()
+        batches = super().poll(timeout_ms)
+        for record in batches.pop(META, Batch()).records:
+            if record.key == META_KEY and record.value:
+                refuse_moved(provision.parse_layout(record.value, self.names["meta"]), self._layout)
+        return batches
+
+    def announce(self, value: bytes) -> None:
+        with suppress(KafkaException, BufferError):
+            self._announcer.produce(self.names["members"], value, None, 0)
+        self._announcer.poll(0)
+
+    def begin(self) -> None:
+        self._row_ends, self._is_open = {}, True
+        with asking(_COMMIT):
+            self._transactional().begin_transaction()
+
+    def write(self, records: Iterable[Outgoing]) -> None:
+        produce, names = self._transactional().produce, self.names
+        with asking(_COMMIT):
+            for topic, partition, key, value in records:
+                produce(names[topic], value, key, partition)
+
+    def write_rows(self, rows: Mapping[int, Sequence[Change]]) -> None:
+        produce, changelog = self._transactional().produce, self.names["changelog"]
+        with asking(_COMMIT):
+            for partition, changes in rows.items():
+                for key, value in changes[:-1]:
+                    produce(changelog, value, key, partition)
+                for key, value in changes[-1:]:
+                    produce(changelog, value, key, partition, on_delivery=self._note_row_end)
+
+    def send_offsets(self, offsets: Mapping[Shard, int], membership: object) -> None:
+        if offsets:
+            located = [self.locate(shard, offset) for shard, offset in offsets.items()]
+            with asking(_COMMIT):
+                self._transactional().send_offsets_to_transaction(
+                    located, membership, REQUEST_SECONDS
+                )
+
+    def commit(self) -> dict[int, int]:
+        with asking(_COMMIT):
+            self._transactional().commit_transaction(REQUEST_SECONDS)
+        self._is_open = False
+        return self._row_ends
+
+    def _note_row_end(self, error: KafkaError | None, message: Any) -> None:
+        # A retried batch can be acknowledged without an offset. The older checkpoint then stays,
+        # which is safe: a restore writes the same rows again.
+        if error is None and message.offset() is not None and message.offset() >= 0:
+            self._row_ends[message.partition()] = message.offset() + 1
+
+    def _transactional(self) -> Producer:
+        assert self._producer is not None, "reset() comes first"
+        return self._producer
+
+    def _abort(self) -> None:
+        """A fatal error does not prove a rival: a broker's death causes one too. So go on."""
+        if self._producer is not None and self._is_open:
+            try:
+                self._producer.abort_transaction(3)
+            except KafkaException:
+                self._drop_producer()
+        self._is_open = False
+
+    def _drop_producer(self) -> None:
+        if self._producer is not None:
+            self._producer.purge(blocking=False)
+        self._producer = None
+
+    def _check(self) -> None:
+        self._check_at = time.monotonic() + _CHECK_SECONDS
+        found = provision.check_topics(self._admin, self._specs)
+        self._counts = {short: len(each.partitions) for short, each in found.items()}
+        changelog = self.names["changelog"]
+        config = provision.read_configs(self._admin, [changelog])[changelog]
+        self.delete_retention_ms = int(config["delete.retention.ms"])
+        origin = provision.origin_of(found["changelog"])
+        if self.origin not in ("", origin):
+            raise ConfigError(f"topic {changelog} was made anew; start the node again")
+        self.origin = origin
+
+
+def refuse_moved(current: Layout, expected: Layout) -> None:
+    if current.moving_to is not None:
+        raise ConfigError(
+            "the app is being repartitioned; start the node when that has ended, "
+            "or run `tidegate repartition` again if it was interrupted"
+        )
+    if current != expected:
+        raise ConfigError("the app was repartitioned; start the node again")

@@ -1,0 +1,106 @@
+"""Reads an app's topics from explicit offsets, outside any group, so no rebalance disturbs it."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from confluent_kafka import IsolationLevel, KafkaError, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from tidegate.schemas.records import INPUTS
+from tidegate.topology import clients
+from tidegate.topology.ports import Batch, Fetched, Interrupted, Shard
+from tidegate.topology.provision import REQUEST_SECONDS, asking
+from tidegate.topology.settings import Settings
+from tidegate.topology.topics import ALL, reader_group, topic_name
+
+POLL_RECORDS = 5000
+
+
+class KafkaReader:
+    def __init__(self, admin: AdminClient, app_name: str, epoch: int, settings: Settings) -> None:
+        self.names = {short: topic_name(app_name, short, epoch) for short in ALL}
+        self._shorts = {name: short for short, name in self.names.items()}
+        self._admin = admin
+        # The end-of-partition event is what carries a position past markers and gaps.
+        strict = {"enable.partition.eof": True, "auto.offset.reset": "error"}
+        self._consumer = clients.consumer(settings, reader_group(app_name), strict)
+        self._reading: set[Shard] = set()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def starts(self, shards: Collection[Shard]) -> dict[Shard, int]:
+        return self._offsets(shards, OffsetSpec.earliest())
+
+    def ends(self, shards: Collection[Shard], stable: bool) -> dict[Shard, int]:
+        return self._offsets(shards, OffsetSpec.latest(), stable)
+
+    def offset_at(self, shard: Shard, at_ms: int) -> int:
+        end = self.ends([shard], stable=False)[shard]
+        found = self._offsets([shard], OffsetSpec.for_timestamp(at_ms))[shard]
+        return found if found >= 0 else end
+
+    def read(self, positions: Mapping[Shard, int]) -> None:
+        if positions:
+            self._consumer.incremental_assign([self.locate(*each) for each in positions.items()])
+            self._reading.update(positions)
+
+    def stop_reading(self, shards: Collection[Shard]) -> None:
+        if known := self._reading.intersection(shards):
+            self._consumer.incremental_unassign([self.locate(shard) for shard in known])
+            self._reading -= known
+
+    def last_seen_end(self, shard: Shard) -> int:
+        return self._consumer.get_watermark_offsets(self.locate(shard), cached=True)[1]
+
+    def poll(self, timeout_ms: int) -> dict[Shard, Batch]:
+        # `consume` would wait out its timeout for a full batch.
+        first = self._consumer.poll(timeout_ms / 1000)
+        if first is None:
+            return {}
+        messages: list[Any] = [first, *self._consumer.consume(POLL_RECORDS, 0)]
+        batches: dict[Shard, Batch] = {}
+        topic = partition = None
+        for message in messages:
+            error = message.error()
+            if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                self._fail(error, message.topic())
+                continue
+            if message.partition() != partition or message.topic() != topic:
+                topic, partition = message.topic(), message.partition()
+                batch = batches.setdefault((self._shorts[topic], partition), Batch())
+                is_input = self._shorts[topic] in INPUTS
+            batch.position = offset = message.offset()
+            if error is None:
+                at_ms, headers = message.timestamp()[1], message.headers() if is_input else None
+                batch.records.append(
+                    Fetched(offset, message.key(), message.value(), at_ms, headers)
+                )
+                batch.position += 1
+        return batches
+
+    def locate(self, shard: Shard, offset: int = 0) -> TopicPartition:
+        return TopicPartition(self.names[shard[0]], shard[1], offset)
+
+    def shard_of(self, located: TopicPartition) -> Shard:
+        return self._shorts[located.topic], located.partition
+
+    def _fail(self, error: KafkaError, topic: str | None) -> None:
+        if topic is None and not error.fatal():
+            return  # about the group, which this consumer never uses, or a connection
+        what = f"read {topic}"
+        raise clients.refusal(error, what) or Interrupted(f"could not {what}: {error.str()}")
+
+    def _offsets(
+        self, shards: Collection[Shard], spec: Any, stable: bool = False
+    ) -> dict[Shard, int]:
+        if not shards:
+            return {}
+        level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+        with asking("look up offsets"):
+            futures = self._admin.list_offsets(
+                {self.locate(shard): spec for shard in shards},
+                isolation_level=level,
+                request_timeout=REQUEST_SECONDS,
+            )
+            return {self.shard_of(where): each.result().offset for where, each in futures.items()}

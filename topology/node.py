@@ -1,0 +1,115 @@
+"""A node: the engine on Kafka, RocksDB and the machine's clock."""
+
+import gc
+import logging
+import socket
+import threading
+import time
+from contextlib import ExitStack, closing, suppress
+
+from confluent_kafka.admin import AdminClient
+
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.errors import RegistryUnavailable
+from tidegate.schemas.stored import dump
+from tidegate.topology import clients, provision
+from tidegate.topology.engine import Engine, Ports
+from tidegate.topology.kafka_group import KafkaGroup
+from tidegate.topology.kafka_log import KafkaLog, refuse_moved
+from tidegate.topology.observer import Observer, Vitals
+from tidegate.topology.ports import Interrupted
+from tidegate.topology.roster import SILENCE_MS, Goodbye
+from tidegate.topology.settings import Settings
+from tidegate.topology.state_dir import StateDir
+from tidegate.topology.store import RocksStore
+from tidegate.topology.topics import Layout
+
+log = logging.getLogger("tidegate.node")
+
+
+class SystemClock:
+    def now_ms(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    def ticks_ms(self) -> int:
+        return time.monotonic_ns() // 1_000_000
+
+
+class Node:
+    """`ready`, `vitals` and `problem` may be read from any thread."""
+
+    def __init__(
+        self, catalog: Catalog, settings: Settings, observer: Observer | None = None
+    ) -> None:
+        self._catalog, self._settings, self._observer = catalog, settings, observer
+        self._clock = SystemClock()
+        self._engine: Engine | None = None
+        self.ready = threading.Event()  # set once it has first restored its whole share
+
+    @property
+    def vitals(self) -> Vitals:
+        return self._engine.vitals if self._engine else Vitals()
+
+    @property
+    def problem(self) -> str | None:
+        """None while it is healthy, which it also is during a restore."""
+        if (engine := self._engine) is None:
+            return "not connected to Kafka"
+        if self._clock.ticks_ms() - engine.presence.heard_ticks_ms > 2 * SILENCE_MS:
+            return engine.trouble or "its heartbeats do not come back from Kafka"
+        return None
+
+    def run(self, stop: threading.Event) -> None:
+        """Work until `stop`. Outlasts Kafka's outages; raises what only an operator can mend."""
+        self._catalog.check()
+        with StateDir(self._settings.state_dir) as folder, ExitStack() as cleanup:
+            admin = clients.connect(self._settings)
+            engine = provision.persist(lambda: self._boot(admin, folder, cleanup), stop, "Kafka")
+            if engine is None:
+                return
+            _tune_gc()
+            self._engine = engine
+            cleanup.callback(setattr, self, "_engine", None)
+            while not stop.is_set():
+                engine.step()
+                if engine.ready and not self.ready.is_set():
+                    self.ready.set()
+            with suppress(Interrupted, RegistryUnavailable):
+                engine.finish()
+
+    def _boot(self, admin: AdminClient, folder: StateDir, cleanup: ExitStack) -> Engine:
+        name, settings, identity = self._catalog.name, self._settings, folder.identity()
+        codec = clients.codec(name, settings)
+        layout = self._lay_out(admin)
+        kafka = cleanup.enter_context(closing(KafkaLog(admin, name, layout, identity.id, settings)))
+        cleanup.callback(kafka.announce, dump(Goodbye(identity.id)))
+        store = cleanup.enter_context(closing(RocksStore(folder.store_path, kafka.origin)))
+        group = KafkaGroup(name, layout.epoch, identity.id, settings)
+        cleanup.callback(group.leave)
+        log.info("%s of app %r, with its state in %s", identity.id, name, folder.path)
+        return Engine(
+            self._catalog,
+            codec,
+            layout,
+            identity,
+            Ports(kafka, group, store, self._clock, folder.remember),
+            host=socket.gethostname(),
+            accept_lost_input=settings.accept_lost_input,
+            observer=self._observer,
+        )
+
+    def _lay_out(self, admin: AdminClient) -> Layout:
+        layout = provision.ensure_topics(admin, self._catalog.name, self._settings)
+        refuse_moved(layout, layout)
+        if self._settings.partitions not in (layout.partitions, Settings.partitions):
+            log.warning(
+                "the app keeps its %d partitions; `tidegate repartition` changes that",
+                layout.partitions,
+            )
+        return layout
+
+
+def _tune_gc() -> None:
+    """A transaction makes many objects and next to no cycles, so looking for them is waste."""
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)

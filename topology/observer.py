@@ -1,0 +1,26 @@
+"""What a node tells whoever watches it, on the node's own thread."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from tidegate.schemas.effects import Effects
+
+
+@dataclass(frozen=True)
+class Vitals:
+    partitions: list[int] = field(default_factory=list)
+    restoring: list[int] = field(default_factory=list)
+    lag: dict[str, int] = field(default_factory=dict)  # unread offsets, by topic
+    tallies: dict[str, int] = field(default_factory=dict)  # summed over its partitions
+    workers: int = 0
+
+
+class Observer(Protocol):
+    def committed(self, effects: Effects, seconds: float, late_ms: Sequence[int]) -> None:
+        """`late_ms` has the lateness of each timer that fired."""
+
+    def aborted(self, reason: str) -> None: ...
+
+    def measured(self, vitals: Vitals) -> None:
+        """With every heartbeat."""

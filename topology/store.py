@@ -1,0 +1,203 @@
+"""One RocksDB for all of a node's partitions.
+
+It has no write-ahead log, because the changelog is one: a crash loses whole batches, checkpoints
+included, and the next restore fetches them again.
+"""
+
+import logging
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from struct import Struct
+
+from rocksdict import (
+    BlockBasedOptions,
+    Cache,
+    DBCompressionType,
+    Options,
+    Rdict,
+    ReadOptions,
+    WriteBatch,
+    WriteOptions,
+)
+
+from tidegate.processors.tables import Change
+from tidegate.schemas.errors import ConfigError
+from tidegate.schemas.limits import MIB
+from tidegate.topology.ports import Checkpoint, StoreDamaged
+
+_ORIGIN = b"origin"
+_CHECKPOINT = Struct(">qq")
+_FENCE = b""  # no row is empty
+_DISK_FAULTS = ("No space left", "quota", "File too large", "Read-only", "Permission", "Too many")
+
+log = logging.getLogger("tidegate.node")
+
+
+class RocksStore:
+    def __init__(self, path: Path, origin: str) -> None:
+        """`origin` names the changelog. A store that was filled from another is emptied."""
+        self._path, self._origin = path, origin.encode()
+        self._unlogged = WriteOptions()
+        self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+        try:
+            self._open()
+        except StoreDamaged as error:
+            log.warning("rebuilding the store in %s: %s", path, error)
+            self.destroy()
+
+    def backing(self, partition: int) -> "RocksBacking":
+        return RocksBacking(self, _prefix(partition))
+
+    def checkpoint(self, partition: int) -> Checkpoint | None:
+        with self.guarded():
+            data = self.db.get(b"checkpoint%d" % partition)
+        return None if data is None else Checkpoint(*_CHECKPOINT.unpack(data))
+
+    def write(
+        self, rows: Mapping[int, Sequence[Change]], checkpoints: Mapping[int, Checkpoint]
+    ) -> None:
+        if not rows and not checkpoints:
+            return
+        batch = WriteBatch(raw_mode=True)
+        put, delete = batch.put, batch.delete
+        for partition, changes in rows.items():
+            prefix = _prefix(partition)
+            for key, value in changes:
+                if value is None:
+                    delete(prefix + key)
+                else:
+                    put(prefix + key, value)
+        for partition, checkpoint in checkpoints.items():
+            put(b"checkpoint%d" % partition, _CHECKPOINT.pack(*checkpoint))
+        with self.guarded():
+            self.db.write(batch, self._unlogged)
+
+    def wipe(self, partition: int) -> None:
+        batch = WriteBatch(raw_mode=True)
+        batch.delete_range(_prefix(partition), _prefix(partition + 1))
+        batch.delete(b"checkpoint%d" % partition)
+        with self.guarded():
+            self.db.write(batch, self._unlogged)
+
+    def destroy(self) -> None:
+        with suppress(Exception):  # it may never have opened, and is about to go
+            self.db.close()
+        shutil.rmtree(self._path, ignore_errors=True)
+        try:
+            self._open()
+        except StoreDamaged as error:
+            raise self._unusable(error) from None
+
+    def close(self) -> None:
+        with self.guarded():
+            self.db.close()
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # rocksdict raises no narrower type
+            raise self.fault(error) from None
+
+    def fault(self, error: Exception) -> Exception:
+        if any(cause in str(error) for cause in _DISK_FAULTS):
+            return self._unusable(error)
+        return StoreDamaged(str(error))
+
+    def _unusable(self, error: Exception) -> ConfigError:
+        return ConfigError(
+            f"the store in {self._path} cannot be written ({error}); free some disk space or "
+            "choose another --state-dir, then start the node again. Kafka has all of its state"
+        )
+
+    def _open(self) -> None:
+        with self.guarded():
+            self.db = Rdict(str(self._path), _options())
+            self.db.set_write_options(self._unlogged)
+            origin = self.db.get(_ORIGIN)
+            if origin is None and next(self.db.keys(), None) is None:
+                self.db[_ORIGIN] = origin = self._origin
+                self.db.flush()
+        if origin != self._origin:
+            raise StoreDamaged("it belongs to another cluster, app or changelog")
+
+
+class RocksBacking:
+    def __init__(self, store: RocksStore, prefix: bytes) -> None:
+        self._store, self._prefix = store, prefix
+        self._impatient = ReadOptions()
+        self._impatient.set_max_skippable_internal_keys(128)
+
+    def get(self, key: bytes) -> bytes | None:
+        try:
+            return self._store.db.get(self._prefix + key) or None
+        except Exception as error:
+            raise self._store.fault(error) from None
+
+    def scan(
+        self, low: bytes, high: bytes, limit: int, reverse: bool = False
+    ) -> list[tuple[bytes, bytes]]:
+        """An iterator stops only at a live key, so it could wade through deletes past the range.
+
+        rocksdict's iterator bounds would prevent that, but in raw mode they give wrong rows. So a
+        scan that meets many deletes gives up, and runs again with a key planted at its end.
+        """
+        low, high = self._prefix + low, self._prefix + high
+        if low >= high or limit < 1:
+            return []
+        with self._store.guarded():
+            with suppress(Exception):  # a real fault shows again below
+                return self._walk(low, high, limit, reverse, self._impatient)
+            with self._fence(low if reverse else high):
+                return self._walk(low, high, limit, reverse, ReadOptions())
+
+    @contextmanager
+    def _fence(self, key: bytes) -> Iterator[None]:
+        db = self._store.db
+        if planted := db.get(key) is None:
+            db[key] = _FENCE
+        yield
+        if planted:
+            del db[key]
+
+    def _walk(
+        self, low: bytes, high: bytes, limit: int, reverse: bool, options: ReadOptions
+    ) -> list[tuple[bytes, bytes]]:
+        cursor, skip = self._store.db.iter(options), len(self._prefix)
+        seek, move = (cursor.seek_for_prev, cursor.prev) if reverse else (cursor.seek, cursor.next)
+        seek(high if reverse else low)
+        if reverse and cursor.key() == high:
+            move()
+        rows = []
+        while (key := cursor.key()) is not None and low <= key < high:
+            if (value := cursor.value()) != _FENCE:
+                rows.append((key[skip:], value))
+            if len(rows) == limit or (reverse and key == low):
+                break
+            move()
+        cursor.status()
+        return rows
+
+
+def _prefix(partition: int) -> bytes:
+    return partition.to_bytes(3)
+
+
+def _options() -> Options:
+    table = BlockBasedOptions()
+    table.set_block_cache(Cache(48 * MIB))
+    table.set_bloom_filter(10, False)  # most reads ask for a start that is new
+    options = Options(raw_mode=True)
+    options.set_block_based_table_factory(table)
+    options.set_write_buffer_size(24 * MIB)
+    options.set_max_write_buffer_number(3)
+    options.set_memtable_prefix_bloom_ratio(0.05)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_compression_type(DBCompressionType.lz4())
+    options.add_compact_on_deletion_collector_factory(20_000, 15_000, 0)
+    options.set_max_open_files(512)
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(MIB)
+    return options

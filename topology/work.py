@@ -1,0 +1,168 @@
+"""Fills a transaction from what a node holds. Nothing here reaches Kafka or changes the store."""
+
+import logging
+
+from msgspec import Raw, json
+
+from tidegate.processors.intake import Intake, Source
+from tidegate.schemas.asks import load_asks
+from tidegate.schemas.codecs import Codec
+from tidegate.schemas.commands import FireDeadlines, WorkerGone, WorkerUp
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.effects import Effects, load_commands
+from tidegate.schemas.errors import InvalidInput, RegistryUnavailable
+from tidegate.schemas.keys import EVERYWHERE
+from tidegate.schemas.limits import INPUT_BYTES
+from tidegate.schemas.records import DeadLetter, LedgerEntry
+from tidegate.topology.holdings import Feed, Holdings, Home
+from tidegate.topology.ports import Clock, Fetched, Shard
+from tidegate.topology.roster import Roster
+from tidegate.topology.transaction import Transaction, TurnLog, open_envelope
+
+# Under a backlog these size a transaction: large enough to repay its fixed cost, and short enough
+# for timers. Whoever was served last time goes to the back.
+INTAKE_MS = 80
+TURNS_MS = 200
+REGISTRY_RETRY_MS = 2000
+_INPUTS_AT_ONCE = 64
+
+log = logging.getLogger("tidegate.node")
+
+
+class Work:
+    def __init__(self, catalog: Catalog, codec: Codec, holdings: Holdings, clock: Clock) -> None:
+        self._intake = Intake(catalog)
+        self._codec, self._holdings, self._clock = codec, holdings, clock
+        self.blocked: list[Feed] = []  # inputs whose next record needs a registry that is down
+
+    def note_gaps(self, transaction: Transaction) -> None:
+        for (topic, partition), feed in self._holdings.feeds.items():
+            if feed.gap:
+                first, start = feed.gap
+                detail = {"topic": topic, "partition": partition, "from": first, "to": start - 1}
+                entry = LedgerEntry(
+                    subject=f"{topic}-{partition}",
+                    type="input_lost",
+                    detail=Raw(json.encode(detail)),
+                    at=self._clock.now_ms(),
+                )
+                transaction.effects.records.append(entry)
+                transaction.offsets[feed.shard] = feed.position
+                feed.gap = None
+
+    def take_inputs(self, transaction: Transaction) -> None:
+        inputs, until_ms = self._holdings.inputs, self._clock.ticks_ms() + INTAKE_MS
+        self.blocked = []
+        for _ in range(len(inputs)):
+            feed = inputs[0]
+            inputs.rotate(-1)
+            if not feed.records:
+                continue
+            before = feed.position
+            try:
+                while feed.records and self._clock.ticks_ms() < until_ms:
+                    self._take_some(feed, transaction.effects)
+            except RegistryUnavailable as error:
+                log.warning("%s partition %d waits: %s", *feed.shard, error)
+                self.blocked.append(feed)
+            if feed.position != before:
+                transaction.offsets[feed.shard] = feed.position
+            if self._clock.ticks_ms() >= until_ms:
+                return
+
+    def _take_some(self, feed: Feed, effects: Effects) -> None:
+        topic, partition = feed.shard
+        if topic == "asks":
+            self._answer(feed.shard, feed.pop(), effects)
+            return
+        read, intake, records = self._codec.read_input, self._intake, feed.records
+        for _ in range(min(_INPUTS_AT_ONCE, len(records))):
+            record = records[0]
+            source = Source(topic, partition, record.offset, record.key, record.value, record.at_ms)
+            try:
+                understood = read(topic, record.value, record.headers)
+            except InvalidInput as error:
+                intake.refuse(error, source, effects)
+            else:
+                intake.take(understood, source, effects)
+            feed.pop()
+
+    def _answer(self, shard: Shard, record: Fetched, effects: Effects) -> None:
+        asks = open_envelope(load_asks, record.value)
+        if asks is None:
+            effects.records.append(_damaged(shard, record))
+        now_ms = max(self._clock.now_ms(), record.at_ms)
+        for ask in asks or ():
+            self._intake.answer(ask, now_ms, effects)
+
+    def take_turns(self, transaction: Transaction) -> None:
+        homes, clock = self._holdings.homes, self._clock
+        now_ms, until_ms = clock.now_ms(), clock.ticks_ms() + TURNS_MS
+        for _ in range(len(homes)):
+            home = homes[0]
+            homes.rotate(-1)
+            if home.feed.records or (home.due_ms is not None and home.due_ms <= now_ms):
+                self._turn(home, transaction, until_ms)
+                if clock.ticks_ms() >= until_ms:
+                    return
+
+    def _turn(self, home: Home, transaction: Transaction, until_ms: int) -> None:
+        partition, feed, effects = home.partition, home.feed, transaction.effects
+        now_ms = max(self._clock.now_ms(), feed.records[-1].at_ms if feed.records else 0)
+        first, apply = partition.offset, partition.apply
+        partition.begin(now_ms, effects)
+        while feed.records and not partition.spent:
+            record = feed.pop()
+            commands = open_envelope(load_commands, record.value)
+            if commands is None:
+                effects.records.append(_damaged(feed.shard, record))
+                continue
+            for command in commands:
+                apply(command)
+            if home.firing and any(type(command) is FireDeadlines for command in commands):
+                home.firing = False
+            if self._clock.ticks_ms() >= until_ms:
+                break
+        transaction.rows[home.number] = partition.end(feed.position)
+        transaction.turns[home.number] = TurnLog(now_ms, first, feed.position)
+        # Also when only timers fired: a transaction without offsets is fenced by nothing.
+        transaction.offsets[feed.shard] = feed.position
+        transaction.late_ms += partition.late_ms
+        home.note_timers()
+
+    def tell_of_workers(self, roster: Roster, transaction: Transaction) -> None:
+        """Append a command wherever a partition's view differs, and none is on its way."""
+        live = {worker: beat.info for worker, beat in roster.workers.items()}
+        for home in self._holdings.homes:
+            known = home.partition.workers()
+            differing = {
+                worker: live.get(worker)
+                for worker in sorted({*live, *known})
+                if live.get(worker) != known.get(worker)
+            }
+            for worker, info in differing.items():
+                if worker not in home.told or home.told[worker] != info:
+                    gone = WorkerGone(EVERYWHERE, worker, roster.crashed(worker))
+                    news = WorkerUp(EVERYWHERE, info) if info else gone
+                    transaction.effects.commands[home.number].append(news)
+                    transaction.offsets[home.feed.shard] = home.feed.position
+            home.told = differing
+
+    def pass_markers(self, transaction: Transaction, commands_too: bool) -> None:
+        """Else deadlines would wait on markers for ever, and their expiry would look like loss."""
+        for shard, feed in self._holdings.feeds.items():
+            if feed.position > feed.committed and (commands_too or shard[0] != "commands"):
+                transaction.offsets[shard] = feed.position
+
+
+def _damaged(shard: Shard, record: Fetched) -> DeadLetter:
+    log.error("offset %d of %s partition %d is damaged: see dead-letters", record.offset, *shard)
+    return DeadLetter(
+        id=f"{shard[0]}-{shard[1]}-{record.offset}",
+        topic=shard[0],
+        partition=shard[1],
+        offset=record.offset,
+        value=record.value and record.value[:INPUT_BYTES],
+        reason="this record on an internal topic is damaged, or was not written by Tidegate",
+        at=record.at_ms,
+    )
