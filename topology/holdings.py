@@ -14,7 +14,7 @@ from tidegate.schemas.errors import TidegateError
 from tidegate.schemas.tasks import WorkerInfo
 from tidegate.topology.ports import Batch, Clock, Fetched, Log, Shard, Store
 from tidegate.topology.restore import Restore
-from tidegate.topology.transaction import TURN_KEY
+from tidegate.topology.transaction import NOT_COMMANDS
 
 RETRY_MS = 100
 _RECORD_OVERHEAD = 128
@@ -44,7 +44,7 @@ class Feed:
     def add(self, batch: Batch) -> None:
         records = batch.records
         if self.shard[0] == "commands":
-            records = [record for record in records if record.key != TURN_KEY]
+            records = [record for record in records if record.key not in NOT_COMMANDS]
         self.records.extend(records)
         self.size += sum([len(record.value or b"") + _RECORD_OVERHEAD for record in records])
         self.fetched = max(self.fetched, batch.position)

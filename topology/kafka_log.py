@@ -1,11 +1,11 @@
 """The engine's log, on Kafka."""
 
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from tidegate.processors.tables import Change
@@ -16,7 +16,7 @@ from tidegate.topology.ports import Batch, Outgoing, Shard
 from tidegate.topology.provision import REQUEST_SECONDS, asking
 from tidegate.topology.roster import LEASE_MS
 from tidegate.topology.settings import Settings
-from tidegate.topology.topics import META_KEY, Layout, node_group, topic_specs
+from tidegate.topology.topics import META_KEY, Layout, topic_specs
 
 META = ("meta", 0)
 _CHECK_SECONDS = 30
@@ -32,7 +32,7 @@ class KafkaLog(KafkaReader):
         super().__init__(admin, app_name, layout.epoch, settings)
         self._layout, self._settings = layout, settings
         self._specs = topic_specs(app_name, settings, layout)
-        self._group, self._transactional_id = node_group(app_name), f"{app_name}.{node_id}"
+        self._transactional_id = f"{app_name}.{node_id}"
         self._producer: Producer | None = None
         self._is_open = False
         self._row_ends: dict[int, int] = {}
@@ -61,23 +61,6 @@ class KafkaLog(KafkaReader):
 
     def shards(self, topics: Iterable[str]) -> list[Shard]:
         return [(topic, number) for topic in topics for number in range(self._counts[topic])]
-
-    def committed(self, shards: Collection[Shard]) -> dict[Shard, int]:
-        if not shards:
-            return {}
-        # A consumer's own `committed` would wait for all of them while one is in a transaction.
-        wanted = ConsumerGroupTopicPartitions(
-            self._group, [self.locate(shard, -1001) for shard in shards]
-        )
-        with asking(f"read the offsets of the group {self._group}"):
-            futures = self._admin.list_consumer_group_offsets(
-                [wanted], require_stable=True, request_timeout=REQUEST_SECONDS
-            )
-            found = futures[self._group].result().topic_partitions
-            for each in found:
-                if each.error and each.error.code() != KafkaError.UNSTABLE_OFFSET_COMMIT:
-                    raise KafkaException(each.error)
-        return {self.shard_of(each): max(0, each.offset) for each in found if not each.error}
 
     def poll(self, timeout_ms: int) -> dict[Shard, Batch]:
         if time.monotonic() > self._check_at:

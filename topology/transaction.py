@@ -12,24 +12,32 @@ from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.keys import partition_of
 from tidegate.schemas.records import TOPIC_OF, kafka_key
-from tidegate.schemas.stored import FORMAT, Loader, NewerFormat, Stored, dump, envelopes
+from tidegate.schemas.stored import FORMAT, Loader, NewerFormat, Stored, Tagged, dump, envelopes
 from tidegate.topology.ports import BY_KEY, Outgoing, Shard
 from tidegate.topology.topics import Layout
 
+# Commands have no key. These two kinds of record lie among them, for replay only.
 TURN_KEY = b"turn"
+BASE_KEY = b"base"  # rows that a repartition brought, which the changelog may since have compacted
+NOT_COMMANDS = (TURN_KEY, BASE_KEY)
 
 T = TypeVar("T")
 
 
 class TurnLog(Stored):
-    """All that a replay needs to repeat a turn. It lies among the commands, which nodes skip."""
+    """All that a replay needs to repeat a turn."""
 
     now_ms: int
-    first: int  # the partition's offset before the turn
-    offset: int
+    offset: int  # it applied the commands before this one
+
+
+class BaseRow(Tagged):
+    key: bytes
+    value: bytes
 
 
 load_turn: Loader[TurnLog] = Loader(TurnLog)
+load_base: Loader[list[BaseRow]] = Loader(list[BaseRow])
 
 
 class Transaction:

@@ -109,7 +109,7 @@ class Work:
     def _turn(self, home: Home, transaction: Transaction, until_ms: int) -> None:
         partition, feed, effects = home.partition, home.feed, transaction.effects
         now_ms = max(self._clock.now_ms(), feed.records[-1].at_ms if feed.records else 0)
-        first, apply = partition.offset, partition.apply
+        apply = partition.apply
         partition.begin(now_ms, effects)
         while feed.records and not partition.spent:
             record = feed.pop()
@@ -124,7 +124,7 @@ class Work:
             if self._clock.ticks_ms() >= until_ms:
                 break
         transaction.rows[home.number] = partition.end(feed.position)
-        transaction.turns[home.number] = TurnLog(now_ms, first, feed.position)
+        transaction.turns[home.number] = TurnLog(now_ms, feed.position)
         # Also when only timers fired: a transaction without offsets is fenced by nothing.
         transaction.offsets[feed.shard] = feed.position
         transaction.late_ms += partition.late_ms

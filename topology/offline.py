@@ -1,0 +1,121 @@
+"""Reads an app's logs to their ends outside a node, for replay and repartition."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from confluent_kafka.admin import AdminClient
+
+from tidegate.schemas.errors import BrokerUnavailable, ConfigError
+from tidegate.topology import clients, provision
+from tidegate.topology.kafka_reader import KafkaReader
+from tidegate.topology.ports import Batch, Interrupted, Shard
+from tidegate.topology.restore import Restore
+from tidegate.topology.settings import Settings
+from tidegate.topology.state_dir import StateDir
+from tidegate.topology.store import RocksStore
+from tidegate.topology.topics import Layout
+
+Progress = Callable[[str, int, int], None]  # what is being read, offsets done, offsets in all
+
+PATIENCE_SECONDS = 90  # longer than a dead producer's transaction stays open by default
+
+log = logging.getLogger("tidegate.replay")
+
+
+class LoggedProgress:
+    def __init__(self) -> None:
+        self._next_at = time.monotonic() + 2
+
+    def __call__(self, topic: str, done: int, total: int) -> None:
+        if time.monotonic() >= self._next_at:
+            self._next_at = time.monotonic() + 2
+            log.info("reading %s: %d%% of %d offsets", topic, 100 * done // max(total, 1), total)
+
+
+@dataclass
+class Offline:
+    admin: AdminClient
+    layout: Layout
+    reader: KafkaReader
+    folder: StateDir
+    store: RocksStore
+    progress: Progress
+
+    def shards(self, topic: str) -> list[Shard]:
+        return [(topic, number) for number in range(self.layout.partitions)]
+
+    def settled_ends(self, topic: str) -> dict[Shard, int]:
+        """Ends that lie between transactions, and after all that has been committed by now."""
+        shards, deadline = self.shards(topic), time.monotonic() + PATIENCE_SECONDS
+        highest = self.reader.ends(shards, stable=False)
+        while True:
+            ends = self.reader.ends(shards, stable=True)
+            if all(ends[shard] >= highest[shard] for shard in shards):
+                return ends
+            if time.monotonic() > deadline:
+                raise Interrupted(f"a transaction on {self.reader.names[topic]} does not end")
+            time.sleep(0.1)
+
+    def read(
+        self, topic: str, starts: Mapping[Shard, int], ends: Mapping[Shard, int]
+    ) -> Iterator[tuple[int, Batch]]:
+        positions = {shard: start for shard, start in starts.items() if start < ends[shard]}
+        total = sum(ends[shard] - start for shard, start in positions.items())
+        self.reader.read(positions)
+        while positions:
+            for shard, batch in self._poll(topic).items():
+                end = ends[shard]
+                if batch.position >= end:
+                    batch = Batch([each for each in batch.records if each.offset < end], end)
+                    self.reader.stop_reading([shard])
+                    del positions[shard]
+                else:
+                    positions[shard] = batch.position
+                yield shard[1], batch
+            left = sum(ends[shard] - position for shard, position in positions.items())
+            self.progress(topic, total - left, total)
+
+    def restore(self) -> None:
+        """Bring the store up to the changelog's end, as a node would."""
+        name = self.reader.names["changelog"]
+        kept_ms = int(provision.read_configs(self.admin, [name])[name]["delete.retention.ms"])
+        ends = self.settled_ends("changelog")
+        starts, now_ms = self.reader.starts(ends), int(time.time() * 1000)
+        restores = {
+            shard: Restore(self.store, shard[1], starts[shard], end, now_ms, kept_ms)
+            for shard, end in ends.items()
+        }
+        positions = {shard: restore.position for shard, restore in restores.items()}
+        for number, batch in self.read("changelog", positions, ends):
+            restores["changelog", number].take(batch)
+
+    def _poll(self, topic: str) -> dict[Shard, Batch]:
+        if batches := self.reader.poll(PATIENCE_SECONDS * 1000):
+            return batches
+        raise Interrupted(f"could not read {self.reader.names[topic]}: no answer")
+
+
+@contextmanager
+def open_offline(app_name: str, settings: Settings, progress: Progress | None) -> Iterator[Offline]:
+    try:
+        with StateDir(settings.state_dir) as folder, ExitStack() as cleanup:
+            admin = clients.connect(settings)
+            layout = provision.read_layout(admin, app_name, settings)
+            if layout is None:
+                raise ConfigError(
+                    f"app {app_name!r} has no topics at {settings.bootstrap}; "
+                    "check --brokers, or start a node first"
+                )
+            reader = KafkaReader(admin, app_name, layout.epoch, settings)
+            cleanup.callback(reader.close)
+            name = reader.names["changelog"]
+            if not (found := provision.describe(admin, [name])):
+                raise ConfigError(f"topic {name} was deleted; restore it from a backup")
+            store = RocksStore(folder.store_path, provision.origin_of(found[name]))
+            cleanup.enter_context(closing(store))
+            yield Offline(admin, layout, reader, folder, store, progress or LoggedProgress())
+    except Interrupted as error:
+        raise BrokerUnavailable(f"{error}; nothing is lost, so run the command again") from None

@@ -1,0 +1,134 @@
+"""Rebuilds an app's state from its topics. It publishes nothing, and calls no code of the app."""
+
+import shutil
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Literal
+
+from tidegate.processors.partition import Partition
+from tidegate.processors.tables import Backing
+from tidegate.schemas.effects import Effects, load_commands
+from tidegate.schemas.errors import ConfigError, TidegateError
+from tidegate.topology.offline import Offline, Progress, open_offline
+from tidegate.topology.ports import Fetched, Store
+from tidegate.topology.settings import Settings
+from tidegate.topology.store import RocksStore
+from tidegate.topology.transaction import (
+    BASE_KEY,
+    TURN_KEY,
+    TurnLog,
+    load_base,
+    load_turn,
+    open_envelope,
+)
+
+_PAGE_ROWS = 2000
+
+
+class DigestsDiffer(TidegateError):
+    """The processors, run over the commands, did not arrive at the changelog's state."""
+
+
+@dataclass(frozen=True)
+class Replayed:
+    digest: str
+    rows: int
+    partitions: int
+
+
+def replay(
+    app_name: str,
+    settings: Settings,
+    source: Literal["changelog", "commands"] = "changelog",
+    progress: Progress | None = None,
+) -> Replayed:
+    """Fill `settings.state_dir` afresh, ready for a node. Other nodes may run meanwhile."""
+    with open_offline(app_name, settings, progress) as app:
+        if source == "commands":
+            _require_whole_log(app)
+        app.store.destroy()
+        app.restore()
+        restored = summarise(app.store, app.layout.partitions)
+        if source == "commands" and (rerun := _rerun(app)) != restored:
+            raise DigestsDiffer(
+                f"the commands give digest {rerun.digest} ({rerun.rows:,} rows), and the changelog "
+                f"{restored.digest} ({restored.rows:,} rows); if another release of Tidegate ran "
+                "those commands, replay with that one. The state directory holds the changelog's"
+            )
+        return restored
+
+
+def rows_of(backing: Backing) -> Iterator[tuple[bytes, bytes]]:
+    low = b""
+    while rows := backing.scan(low, b"\xff", _PAGE_ROWS):
+        yield from rows
+        low = rows[-1][0] + b"\x00"
+
+
+def summarise(store: Store, partitions: int) -> Replayed:
+    digest, count = blake2b(digest_size=16), 0
+    for number in range(partitions):
+        for key, value in rows_of(store.backing(number)):
+            digest.update(b"%d %d %d %b%b" % (number, len(key), len(value), key, value))
+            count += 1
+    return Replayed(digest.hexdigest(), count, partitions)
+
+
+class Rerun:
+    """Repeats one partition's turns, each with the clock and the commands that it had."""
+
+    def __init__(self, number: int, partitions: int, store: Store, goal: Partition) -> None:
+        self._number, self._partitions, self._store, self._goal = number, partitions, store, goal
+        self._partition: Partition | None = None  # not before the base rows are there
+        self._waiting: deque[Fetched] = deque()
+
+    def take(self, record: Fetched) -> None:
+        if record.key == BASE_KEY:
+            rows = [(row.key, row.value) for row in load_base(record.value or b"")]
+            self._store.write({self._number: rows}, {})
+        elif record.key != TURN_KEY:
+            self._waiting.append(record)
+        else:
+            turn = load_turn(record.value or b"")
+            # A running node may have gone on since the changelog was read.
+            if turn.offset <= self._goal.offset and turn.now_ms <= self._goal.clock_ms:
+                self._repeat(turn)
+
+    def _repeat(self, turn: TurnLog) -> None:
+        if self._partition is None:
+            backing = self._store.backing(self._number)
+            self._partition = Partition(self._number, self._partitions, backing)
+        self._partition.begin(turn.now_ms, Effects(self._partitions))
+        while self._waiting and self._waiting[0].offset < turn.offset:
+            for command in open_envelope(load_commands, self._waiting.popleft().value) or ():
+                self._partition.apply(command)
+        self._store.write({self._number: self._partition.end(turn.offset)}, {})
+
+
+def _rerun(app: Offline) -> Replayed:
+    count, path = app.layout.partitions, app.folder.path / "rerun"
+    shutil.rmtree(path, ignore_errors=True)
+    scratch = RocksStore(path, "rerun")
+    try:
+        goals = [Partition(number, count, app.store.backing(number)) for number in range(count)]
+        reruns = [Rerun(number, count, scratch, goal) for number, goal in enumerate(goals)]
+        ends = app.settled_ends("commands")
+        for number, batch in app.read("commands", dict.fromkeys(ends, 0), ends):
+            for record in batch.records:
+                reruns[number].take(record)
+        return summarise(scratch, count)
+    finally:
+        scratch.close()
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _require_whole_log(app: Offline) -> None:
+    for (_, number), start in sorted(app.reader.starts(app.shards("commands")).items()):
+        if start > 0:
+            raise ConfigError(
+                f"the start of {app.reader.names['commands']} is gone: partition {number} begins "
+                f"at offset {start}; replay from the changelog instead. With --retention "
+                "commands=forever, a new app or a repartitioned one keeps its whole log"
+            )
