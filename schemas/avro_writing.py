@@ -66,7 +66,7 @@ _PRIMITIVES: dict[str, tuple[type, Put]] = {
 
 
 def _union(branches: list[Any]) -> Put:
-    options = [
+    options: list[tuple[type, Put, bytes]] = [
         (*(_PRIMITIVES[each] if isinstance(each, str) else (ErrorInfo, _error)), _long(index))
         for index, each in enumerate(branches[1:], 1)
     ]

@@ -1,0 +1,124 @@
+"""The `sources` process: a reader for each source, whose offsets follow what Kafka acknowledged.
+
+A record may be read twice, after a kill or a rebalance. What it yields then has the same ids.
+"""
+
+import asyncio
+import logging
+import signal
+import threading
+from collections import Counter
+from contextlib import suppress
+
+from tidegate.faust_edge import Message, Reader
+from tidegate.schemas.codecs import Codec
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.declarations.sources import SourceDeclaration
+from tidegate.schemas.errors import ConfigError
+from tidegate.sources.converting import Converter
+from tidegate.sources.outbox import Outbox
+from tidegate.sources.positions import group_of, prepare
+from tidegate.topology import clients
+from tidegate.topology.settings import Settings
+
+CHECKPOINT_SECONDS = 0.5
+LAST_CHECKPOINT_SECONDS = 5.0
+
+log = logging.getLogger("tidegate.sources")
+
+Tally = Counter[tuple[str, str]]
+
+
+def run_sources(catalog: Catalog, settings: Settings, tally: Tally | None = None) -> None:
+    """Blocks the main thread until SIGTERM or SIGINT.
+
+    `tally` counts by source name and by "records", "starts", "events" or "dead-letters".
+    """
+    catalog.check()
+    if not catalog.sources:
+        raise ConfigError(
+            f"app {catalog.name!r} has no source; declare one with @app.source(TOPIC)"
+        )
+    asyncio.run(_serve(catalog, settings, Counter() if tally is None else tally))
+
+
+async def _serve(catalog: Catalog, settings: Settings, tally: Tally) -> None:
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    codec = clients.codec(catalog.name, settings)
+    pipes = [_Pipe(catalog, source, settings, codec, tally) for source in catalog.sources]
+    await asyncio.to_thread(clients.connect, settings)
+    running = [asyncio.create_task(pipe.run(stop)) for pipe in pipes]
+    await asyncio.wait(running, return_when=asyncio.FIRST_EXCEPTION)
+    stop.set()
+    await asyncio.wait(running)
+    for error in [task.exception() for task in running]:
+        if error is not None:
+            raise error
+
+
+class _Pipe:
+    def __init__(
+        self,
+        catalog: Catalog,
+        source: SourceDeclaration,
+        settings: Settings,
+        codec: Codec,
+        tally: Tally,
+    ) -> None:
+        self._app_name = catalog.name
+        self._source = source
+        self._settings = settings
+        self._tally = tally
+        self._converter = Converter(catalog, source)
+        self._outbox = Outbox(catalog.name, settings, codec)
+        self._reader = Reader(settings, [source.topic], self._take, group_of(catalog.name, source))
+        self._offsets: dict[tuple[str, int], int] = {}
+        self._sending = asyncio.Lock()
+
+    async def run(self, stop: threading.Event) -> None:
+        if not await prepare(self._app_name, self._source, self._settings, stop):
+            return
+        log.info("source %r reads %s", self._source.name, self._source.topic)
+        tasks = [asyncio.create_task(each) for each in (self._reader.run(), self._checkpoints())]
+        try:
+            while not stop.is_set():
+                done, _ = await asyncio.wait(
+                    tasks, timeout=0.1, return_when=asyncio.FIRST_COMPLETED
+                )
+                for task in done:
+                    task.result()
+            with suppress(TimeoutError):  # what is not committed is read again
+                await asyncio.wait_for(self._last_checkpoint(), LAST_CHECKPOINT_SECONDS)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self._outbox.discard()
+
+    async def _take(self, message: Message) -> None:
+        outgoing = await self._converter.convert(message)
+        async with self._sending:
+            for each in outgoing:
+                await self._outbox.send(each)
+                self._tally[self._source.name, each.topic] += 1
+            self._tally[self._source.name, "records"] += 1
+            self._offsets[message.topic, message.partition] = message.offset + 1
+            if self._outbox.full:
+                await self._checkpoint()
+
+    async def _checkpoints(self) -> None:
+        while True:
+            await asyncio.sleep(CHECKPOINT_SECONDS)
+            async with self._sending:
+                await self._checkpoint()
+
+    async def _last_checkpoint(self) -> None:
+        await self._sending.acquire()  # for good: nothing is sent behind the last commit
+        await self._checkpoint()
+
+    async def _checkpoint(self) -> None:
+        await self._outbox.flush()
+        if self._offsets and await self._reader.commit(self._offsets):
+            self._offsets.clear()
