@@ -66,10 +66,10 @@ _PRIMITIVES: dict[str, tuple[type, Put]] = {
 
 
 def _union(branches: list[Any]) -> Put:
-    options: list[tuple[type, Put, bytes]] = [
-        (*(_PRIMITIVES[each] if isinstance(each, str) else (ErrorInfo, _error)), _long(index))
-        for index, each in enumerate(branches[1:], 1)
-    ]
+    options = []
+    for index, branch in enumerate(branches[1:], 1):
+        kind, put_branch = _PRIMITIVES[branch] if isinstance(branch, str) else (ErrorInfo, _error)
+        options.append((kind, put_branch, _long(index)))
 
     def put(value: object) -> bytes:
         for kind, put_branch, mark in options:
