@@ -80,6 +80,8 @@ class Node:
     def _boot(self, admin: AdminClient, folder: StateDir, cleanup: ExitStack) -> Engine:
         name, settings, identity = self._catalog.name, self._settings, folder.identity()
         codec = clients.codec(name, settings)
+        with suppress(RegistryUnavailable):  # then each schema is registered when it is needed
+            codec.prepare()
         layout = self._lay_out(admin)
         kafka = cleanup.enter_context(closing(KafkaLog(admin, name, layout, identity.id, settings)))
         cleanup.callback(kafka.announce, dump(Goodbye(identity.id)))

@@ -71,6 +71,7 @@ class Registry:
             now = time.monotonic()
             if not isinstance(error, TidegateError):
                 self._answers.pop(question, None)
+                self._begin(question, request)  # so that the next call may find an answer
                 raise self._unavailable()
             if self._unknown_until.setdefault(question, now + _UNKNOWN_S) > now:
                 raise type(error)(str(error))
