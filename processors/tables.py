@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
 
+from tidegate.schemas.keys import PLACE
 from tidegate.schemas.stored import Loader, dump
 
 R = TypeVar("R")
@@ -42,6 +43,7 @@ class Table(Generic[R]):
         self._cache: dict[str, R | None] = {}
         self._dirty: dict[str, bool] = {}  # whether the backing may have the key
         self._large: list[str] = []
+        self.scanned_bytes = 0
 
     def get(self, key: str) -> R | None:
         row = self._cache.get(key, _UNKNOWN)
@@ -90,6 +92,7 @@ class Table(Generic[R]):
             key[1:].decode(): data
             for key, data in self._backing.scan(low, high, limit + hidden, reverse)
         }
+        self.scanned_bytes += sum(map(len, stored.values()))
         rows = []
         for key in sorted({*stored, *changed}, reverse=reverse):
             row = cache.get(key, _UNKNOWN)
@@ -199,6 +202,10 @@ class Queues(Generic[R]):
         rows = self._scan(group, f"{group}\x00{after}" if after else group, limit)
         return [(key[len(group) + 1 :], row) for key, row in rows]
 
+    def all(self, group: str) -> list[tuple[str, R]]:
+        """For groups whose size has a limit of its own, such as a journal."""
+        return self.scan(group, 2**31)
+
     def _scan(self, group: str, after: str, limit: int) -> list[tuple[str, R]]:
         dirty = self.table._dirty
         changed = [key for key in self._changed.get(group, ()) if key > after and key in dirty]
@@ -215,4 +222,22 @@ class Queues(Generic[R]):
         self.table.flush(changes)
         self._changed.clear()
         if len(self._fronts) > self._most_fronts:
-            self._fronts.clear()
+            # Long groups keep theirs: finding it again means seeking past all that has left.
+            long = {group: front for group, front in self._fronts.items() if not front.whole}
+            self._fronts = long if len(long) < self._most_fronts // 2 else {}
+
+
+class ByTime(Table[R]):
+    """Rows by run id, stored oldest first: the id's place moves to the end of the key."""
+
+    def find(self, run_id: str) -> R | None:
+        return self.get(run_id[PLACE:] + run_id[:PLACE])
+
+    def insert(self, run_id: str, row: R) -> None:
+        self.add(run_id[PLACE:] + run_id[:PLACE], row)
+
+    def save(self, run_id: str, row: R) -> None:
+        self.put(run_id[PLACE:] + run_id[:PLACE], row)
+
+    def remove(self, run_id: str) -> None:
+        self.delete(run_id[PLACE:] + run_id[:PLACE])

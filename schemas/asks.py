@@ -39,6 +39,7 @@ class ReportFailure(Ask):
 
 
 class Match(Ask):
+    start_id: str
     payload: bytes
     event: Event
     watches: list[Watch]

@@ -57,6 +57,7 @@ class NoteRejection(Command):
     workflow: str
     start_id: str
     reason: str
+    tenant: str | None = None
 
 
 class ClaimId(Command):
@@ -66,6 +67,7 @@ class ClaimId(Command):
 class IdClaimed(Command):
     owner: str
     fresh: bool
+    requests: list[Request] | None = None  # that came before the start
 
 
 class ReleaseId(Command):
@@ -129,7 +131,7 @@ class RefundRate(Command):
 
 
 class PruneRate(Command):
-    pass
+    due_ms: int
 
 
 class Holder(Stored):
@@ -168,8 +170,10 @@ class RenameHolder(Command):
 
 
 class AskPermit(Command):
-    holder: Holder
+    ticket: str
+    workflow: str
     rank: str
+    tenant: str | None = None
     limit: int | None = None  # steps bring their own numbers; those of runs are in the plan
     period_ms: int = 0
 
@@ -208,11 +212,13 @@ class Subscriber(Stored):
     since_ms: int
     until_ms: int | None = None
     wait: str | None = None
+    reads: bool = True  # whether it needs the event's payload
 
 
 class Subscribe(Command):
     subscriber: Subscriber
     after: str = ""
+    resumed: bool = False
 
 
 class Subscribed(Command):
@@ -267,6 +273,8 @@ class Request(Command):
     cursor: str = ""
     checked: bool = False  # its payload is valid
     waited: bool = False  # it has given its target time to arrive
+    item_only: bool = False  # a cancel that spares the rest of the start's batch
+    subject: str | None = None  # the target, as the sender named it
 
 
 class Open(Command):
@@ -297,17 +305,15 @@ class DescribeBucket(Command):
 
 class Gather(Command):
     gathering: str
-    round: int
     request: Request
 
 
 class Gathered(Command):
-    round: int
     part: bytes
 
 
 class Regather(Command):
-    pass
+    """Ask again, because the partitions have changed."""
 
 
 # Runs. Reports come from the worker that holds `token`.
@@ -330,6 +336,7 @@ class Await(Report):
     what: WaitFor
     note: bytes | None = None
     replaces: int | None = None  # the entry of the same call's previous turn
+    error: ErrorInfo | None = None  # of the attempt that this back-off follows
 
 
 class Begin(Report):

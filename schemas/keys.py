@@ -98,6 +98,11 @@ def event_bucket(event: str, key: str | None) -> str:
     return bucket(f"event/{event}", key)
 
 
+def event_buckets(event: str, key: str | None) -> list[str]:
+    """An event's path: to its name, which sees all of its kind, and then to its key."""
+    return [event_bucket(event, each) for each in dict.fromkeys([None, key])]
+
+
 def workflow_address(workflow: str) -> str:
     """Where a workflow's schedule and pauses are decided."""
     return place(workflow) + workflow

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import field
 
+from tidegate.schemas.keys import control_of
 from tidegate.schemas.stored import Stored
 
 Overlap = Literal["skip", "buffer", "cancel_other"]
@@ -80,3 +81,7 @@ class Plan(Stored):
 
     def limit(self, control: str) -> LimitRule | None:
         return self.limits.get(control) or self.limits.get(self.heirs.get(control, ""))
+
+    def order_of(self, bucket: str) -> int:
+        rule = self.limit(control_of(bucket))
+        return rule.order if rule else -1

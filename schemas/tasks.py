@@ -8,6 +8,10 @@ from tidegate.schemas.stored import Loader, Stored, Tagged
 
 # Separates a call's name from the name of one of its inner parts, such as a back-off.
 PART = "\x1e"
+UNDO = f"{PART}undo"
+PERMITS = f"{PART}permits"
+RESULT = f"{PART}result"
+AGAIN = f"{PART}again"  # the latest turn of a call that repeats, such as a back-off
 
 EntryKind = Literal[
     "step",

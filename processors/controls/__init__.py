@@ -1,0 +1,1 @@
+"""One module per control: its rows and its rule."""

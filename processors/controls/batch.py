@@ -1,0 +1,52 @@
+"""A batch is a job that collects items until it is full, timed out, quiet or too large."""
+
+from tidegate.processors.rows import Job, Waiting
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import BatchDue
+from tidegate.schemas.limits import BATCH_BYTES
+
+_OPENING, _CLOSING = b'{"items":[', b"]}"
+
+
+def payload(items: list[Waiting]) -> bytes:
+    return b"".join([_OPENING, b",".join([each.start.payload for each in items]), _CLOSING])
+
+
+def size_of(row: Waiting) -> int:
+    return len(row.start.payload) + 1
+
+
+def fits(size: int) -> bool:
+    return size + len(_OPENING) + len(_CLOSING) <= BATCH_BYTES
+
+
+def collecting(turn: Turn, address: str) -> Job | None:
+    job_id = turn.batches.get(address)
+    return None if job_id is None else turn.jobs.find(job_id)
+
+
+def open_batch(turn: Turn, address: str, job: Job) -> None:
+    job.opened_ms = job.last_ms = turn.now_ms
+    turn.batches.put(address, job.id)
+    arm(turn, job)
+
+
+def due_ms(turn: Turn, job: Job) -> int:
+    rule = turn.plan.workflows[job.workflow].batch
+    if rule is None or len(job.items) >= rule.max_size:
+        return turn.now_ms
+    return rule.due_ms(job.opened_ms, job.last_ms)
+
+
+def arm(turn: Turn, job: Job) -> None:
+    """Later items leave the timer be: when it fires early, it is set again."""
+    turn.cancel_timer(job.timer)
+    job.timer = turn.set_timer(BatchDue(job.id), max(turn.now_ms, due_ms(turn, job)))
+    turn.jobs.save(job.id, job)
+
+
+def close(turn: Turn, job: Job) -> None:
+    assert job.route.batch is not None
+    turn.cancel_timer(job.timer)
+    job.timer = None
+    turn.batches.delete(job.route.batch)

@@ -1,0 +1,83 @@
+"""Debounce: a burst is due at min(last + period, first + timeout), and its latest start wins."""
+
+from tidegate.processors.rows import Burst, Waiting
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import BurstDue
+from tidegate.schemas.keys import key_of
+
+
+def join(turn: Turn, address: str, row: Waiting) -> Waiting | None:
+    """Make a start the latest of its burst, and return the one that it replaces."""
+    burst = turn.bursts.get(address) or Burst()
+    previous = turn.starts[burst.latest] if burst.latest else None
+    burst.latest, burst.last_ms = row.start.ref, turn.now_ms
+    if previous is None:
+        burst.first_ms = turn.now_ms
+        arm(turn, address, burst, row.start.workflow)
+        turn.note(
+            row.start.id, "waiting", row.start.workflow, control="debounce", key=key_of(address)
+        )
+    else:
+        row.first_ms = previous.first_ms
+        row.collapsed += previous.collapsed
+    turn.bursts.put(address, burst)
+    return previous
+
+
+def due_ms(turn: Turn, burst: Burst, workflow: str) -> int:
+    rule = turn.plan.workflows[workflow].debounce
+    return turn.now_ms if rule is None else rule.due_ms(burst.first_ms, burst.last_ms)
+
+
+def arm(turn: Turn, address: str, burst: Burst, workflow: str) -> None:
+    """Later starts leave the timer be: when it fires early, it is set again."""
+    turn.cancel_timer(burst.timer)
+    at_ms = max(turn.now_ms, due_ms(turn, burst, workflow))
+    burst.timer = turn.set_timer(BurstDue(address, workflow), at_ms)
+    turn.bursts.put(address, burst)
+
+
+def winner(turn: Turn, due: BurstDue) -> Waiting | None:
+    """End the burst, if it really is due."""
+    burst = turn.bursts[due.to]
+    burst.timer = None
+    if due_ms(turn, burst, due.workflow) > turn.now_ms:
+        arm(turn, due.to, burst, due.workflow)
+        return None
+    assert burst.latest is not None
+    row = turn.starts[burst.latest]
+    burst.latest = None
+    _save(turn, due.to, burst)
+    return row
+
+
+def earlier(turn: Turn, address: str) -> Waiting | None:
+    """The winner of an earlier burst, if it still waits."""
+    burst = turn.bursts.get(address)
+    return turn.starts[burst.earlier] if burst and burst.earlier else None
+
+
+def remember(turn: Turn, address: str, row: Waiting) -> None:
+    burst = turn.bursts.get(address) or Burst()
+    burst.earlier = row.start.ref
+    turn.bursts.put(address, burst)
+
+
+def leave(turn: Turn, address: str, ref: str) -> None:
+    burst = turn.bursts.get(address)
+    if burst is None:
+        return
+    if burst.latest == ref:
+        turn.cancel_timer(burst.timer)
+        burst.latest = burst.timer = None
+        _save(turn, address, burst)
+    elif burst.earlier == ref:
+        burst.earlier = None
+        _save(turn, address, burst)
+
+
+def _save(turn: Turn, address: str, burst: Burst) -> None:
+    if burst.latest or burst.earlier:
+        turn.bursts.put(address, burst)
+    else:
+        turn.bursts.delete(address)

@@ -1,0 +1,75 @@
+"""Start ids and idempotency keys: each is claimed at one address, and the first claim wins."""
+
+from msgspec.structs import replace
+
+from tidegate.processors.rows import Claimant, Fate
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import (
+    Claim,
+    Claimed,
+    ClaimId,
+    IdClaimed,
+    NoteRejection,
+    ReleaseClaim,
+    ReleaseId,
+    Request,
+)
+
+UNCLAIMED = ("expected", "rejected")
+
+
+def early_requests(fate: Fate | None) -> list[Request]:
+    """The requests that came before their start."""
+    if fate is None:
+        return []
+    return [*([fate.cancel] if fate.cancel else []), *(fate.requests or [])]
+
+
+def on_claim_id(turn: Turn, claim: ClaimId) -> None:
+    fate = turn.fates.get(claim.to)
+    if fate is not None and fate.status == "elsewhere":
+        turn.send(IdClaimed(claim.ref, fate.ref or "", fresh=False))
+    elif (fate is not None and fate.status not in UNCLAIMED) or turn.starts.get(claim.to):
+        turn.send(IdClaimed(claim.ref, claim.to, fresh=False))
+    else:
+        turn.fates.put(claim.to, Fate("elsewhere", ref=claim.ref))
+        early = [replace(each, to=claim.ref, via="start") for each in early_requests(fate)]
+        turn.send(IdClaimed(claim.ref, claim.ref, fresh=True, requests=early))
+
+
+def on_release_id(turn: Turn, release: ReleaseId) -> None:
+    fate = turn.fates.get(release.to)
+    if fate is not None and fate.status == "elsewhere" and fate.ref == release.ref:
+        turn.fates.delete(release.to)
+
+
+def on_rejection(turn: Turn, note: NoteRejection) -> None:
+    """Remembered for whoever asks about it. The id stays free."""
+    fate = turn.fates.get(note.to) or Fate("expected")
+    if fate.status in UNCLAIMED and turn.starts.get(note.to) is None:
+        fate.status, fate.reason, fate.at_ms = "rejected", note.reason, turn.now_ms
+        fate.workflow, fate.start_id, fate.tenant = note.workflow, note.start_id, note.tenant
+        keep(turn, note.to, fate, turn.plan.keep_runs_ms)
+
+
+def keep(turn: Turn, address: str, fate: Fate, for_ms: int | None) -> None:
+    fate.expires_ms = None if for_ms is None else turn.now_ms + for_ms
+    turn.fates.put(address, fate)
+    if fate.expires_ms is not None:
+        turn.forget("fates", address, fate.expires_ms)
+
+
+def on_claim(turn: Turn, claim: Claim) -> None:
+    holder = turn.claims.get(claim.to)
+    if holder is None or holder.ref == claim.heir_of:
+        turn.claims.put(claim.to, Claimant(claim.ref, claim.start_id))
+        if claim.heir_of is None:
+            turn.send(Claimed(claim.ref))
+    elif claim.heir_of is None:
+        turn.send(Claimed(claim.ref, holder.start_id, holder.ref))
+
+
+def on_release_claim(turn: Turn, release: ReleaseClaim) -> None:
+    holder = turn.claims.get(release.to)
+    if holder is not None and holder.ref == release.ref:
+        turn.claims.delete(release.to)

@@ -1,0 +1,94 @@
+"""Pause: jobs are held at their home, after the rate limit and before they can evict or block.
+
+A workflow that is no longer declared is held in the same way. A pause's *group* is its workflow
+and its tenant, if it has one.
+"""
+
+from tidegate.processors import tally
+from tidegate.processors.rows import Job, Pause
+from tidegate.processors.store import ONLY
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import DrainHeld, Request, Sweep
+from tidegate.schemas.keys import EVERYWHERE
+
+_MARK = "\x1f"
+
+
+def group_of(workflow: str, tenant: str | None) -> str:
+    return f"{workflow}{_MARK}{tenant or ''}"
+
+
+def parts(group: str) -> tuple[str, str | None]:
+    workflow, _, tenant = group.partition(_MARK)
+    return workflow, tenant or None
+
+
+def _blocks(turn: Turn, group: str) -> bool:
+    return group in turn.pauses or turn.plan.workflows[parts(group)[0]].gone_ms is not None
+
+
+def holding(turn: Turn, workflow: str, tenant: str | None, *, newcomer: bool) -> str | None:
+    """The group that a job must join. A newcomer also stays behind a group that is draining."""
+    if not (turn.pauses or turn.meta.held or turn.plan.workflows[workflow].gone_ms is not None):
+        return None
+    groups = [group_of(workflow, None), group_of(workflow, tenant)]
+    for group in groups:
+        if _blocks(turn, group):
+            return group
+    return next((group for group in groups if newcomer and group in turn.meta.held), None)
+
+
+def hold(turn: Turn, job: Job, group: str) -> None:
+    job.held = group
+    turn.held.add(group, job.rank + job.id, job.id)
+    tally.add(turn.meta.held, group, 1)
+
+
+def let_go(turn: Turn, job: Job) -> None:
+    assert job.held is not None
+    turn.held.delete(job.held, job.rank + job.id)
+    tally.add(turn.meta.held, job.held, -1)
+    job.held = None
+
+
+def next_out(turn: Turn, group: str) -> Job | None:
+    first = None if _blocks(turn, group) else turn.held.first(group)
+    if first is None:
+        return None
+    job = turn.jobs.find(first[1])
+    assert job is not None
+    let_go(turn, job)
+    _drain(turn, group)
+    return job
+
+
+def _drain(turn: Turn, group: str) -> None:
+    """One job per timer, ordered by rank, so that groups which drain together merge in order."""
+    if (name := turn.held.first_name(group)) is not None:
+        turn.set_timer(DrainHeld(EVERYWHERE, group), turn.now_ms, order=name)
+
+
+def release(turn: Turn, workflow: str) -> None:
+    for group in sorted(turn.meta.held):
+        if parts(group)[0] == workflow:
+            _drain(turn, group)
+
+
+def apply(turn: Turn, request: Request) -> None:
+    """An unpause with no tenant lifts every pause of the workflow."""
+    workflow = request.workflow or ""
+    if workflow not in turn.plan.workflows:
+        return
+    group = group_of(workflow, request.tenant)
+    if request.op == "pause":
+        turn.pauses.setdefault(group, Pause(turn.now_ms, request.by, request.reason))
+        turn.later(Sweep(EVERYWHERE, "paused", [workflow]))
+    else:
+        for each in list(turn.pauses):
+            if each == group or (request.tenant is None and parts(each)[0] == workflow):
+                del turn.pauses[each]
+        release(turn, workflow)
+    if turn.pauses:
+        turn.pause_sets.put(ONLY, turn.pauses)
+    else:
+        turn.pause_sets.delete(ONLY)

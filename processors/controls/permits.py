@@ -1,0 +1,123 @@
+"""Concurrency and throttle: a key has `limit` permits, and the rest queue by rank.
+
+A concurrency permit comes back when its run ends. A throttle's is spent at admission and comes
+back `period` later, or at once if it was not used.
+"""
+
+import math
+
+from tidegate.processors.rows import Bucket, Ticket
+from tidegate.processors.turn import CHUNK, Turn, due_of
+from tidegate.schemas.commands import AskPermit, PermitGranted, ReturnPermit, ServeBucket
+from tidegate.schemas.keys import control_of, key_of, kind_of
+
+
+def terms(turn: Turn, address: str, bucket: Bucket) -> tuple[float, int]:
+    """The limit and period of today. A control that was removed has no limit."""
+    if bucket.limit is not None:
+        return bucket.limit, bucket.period_ms
+    rule = turn.plan.limit(control_of(address))
+    return (math.inf, 0) if rule is None else (rule.limit, rule.period_ms)
+
+
+def on_ask(turn: Turn, ask: AskPermit) -> None:
+    address = ask.to
+    bucket = turn.buckets.get(address) or Bucket()
+    bucket.limit, bucket.period_ms = ask.limit, ask.period_ms
+    ticket = Ticket(ask.ticket, ask.workflow, ask.tenant)
+    limit, _ = terms(turn, address, bucket)
+    if not bucket.waiting and bucket.held + bucket.spent < limit:
+        _grant(turn, address, bucket, ticket)
+        turn.buckets.put(address, bucket)
+        return
+    if not bucket.waiting:
+        turn.crowded.put(address, True)
+    bucket.waiting += 1
+    turn.queue.add(address, ask.rank + ask.ticket, ticket)
+    _serve(turn, address, bucket)
+    if turn.queue.get(address, ask.rank + ask.ticket) is not None:
+        run_id = ask.ticket.partition(".")[0]
+        control, key = kind_of(address), key_of(address)
+        turn.note(run_id, "waiting", ask.workflow, control=control, key=key, limit=limit)
+
+
+def on_return(turn: Turn, command: ReturnPermit) -> None:
+    address, ticket = command.to, command.ticket
+    bucket = turn.buckets.get(address)
+    if bucket is None:
+        return
+    if turn.holders.get(address, ticket) is not None:
+        turn.holders.delete(address, ticket)
+        bucket.held -= 1
+        if command.used_ms is None:
+            turn.count("permits", control_of(address), "", -1)
+        else:
+            turn.spent.add(address, f"{command.used_ms:012x}{ticket}", command.used_ms)
+            bucket.spent += 1
+            bucket.last_spent_ms = max(bucket.last_spent_ms, command.used_ms)
+    elif turn.queue.get(address, command.rank + ticket) is not None:
+        _dequeue(turn, address, bucket, command.rank + ticket)
+    _serve(turn, address, bucket)
+
+
+def on_serve(turn: Turn, command: ServeBucket) -> None:
+    if bucket := turn.buckets.get(command.to):
+        turn.cancel_timer(bucket.timer)
+        bucket.timer = None
+        _serve(turn, command.to, bucket)
+
+
+def _grant(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
+    bucket.held += 1
+    turn.holders.add(address, ticket.id, ticket)
+    turn.count("permits", control_of(address), "", 1)
+    turn.send(PermitGranted(ticket.id))
+
+
+def _dequeue(turn: Turn, address: str, bucket: Bucket, name: str) -> None:
+    turn.queue.delete(address, name)
+    bucket.waiting -= 1
+    if not bucket.waiting:
+        turn.crowded.delete(address)
+
+
+def _serve(turn: Turn, address: str, bucket: Bucket) -> None:
+    limit, period_ms = terms(turn, address, bucket)
+    wake_ms = _expire(turn, address, bucket, period_ms) if bucket.spent else None
+    granted = 0
+    while bucket.waiting and bucket.held + bucket.spent < limit:
+        if granted == CHUNK:
+            wake_ms = turn.now_ms
+            break
+        first = turn.queue.first(address)
+        assert first is not None
+        _dequeue(turn, address, bucket, first[0])
+        _grant(turn, address, bucket, first[1])
+        granted += 1
+    if wake_ms is not None and not bucket.waiting and wake_ms > turn.now_ms:
+        wake_ms = bucket.last_spent_ms + period_ms  # only to tidy up
+    if wake_ms is not None and (bucket.timer is None or wake_ms < due_of(bucket.timer)):
+        turn.cancel_timer(bucket.timer)
+        bucket.timer = turn.set_timer(ServeBucket(address), wake_ms)
+    if bucket.held or bucket.waiting or bucket.spent:
+        turn.buckets.put(address, bucket)
+    else:
+        turn.cancel_timer(bucket.timer)
+        turn.buckets.delete(address)
+
+
+def _expire(turn: Turn, address: str, bucket: Bucket, period_ms: int) -> int | None:
+    """Take back the permits whose period is over, and say when the next one's is."""
+    for _ in range(CHUNK):
+        first = turn.spent.first(address)
+        assert first is not None
+        name, used_ms = first
+        if used_ms + period_ms > turn.now_ms:
+            return used_ms + period_ms
+        turn.spent.delete(address, name)
+        turn.count("permits", control_of(address), "", -1)
+        turn.charge()
+        bucket.spent -= 1
+        if not bucket.spent:
+            return None
+    return turn.now_ms

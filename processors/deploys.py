@@ -1,0 +1,159 @@
+"""The newest declarations govern, and apply to what is already waiting."""
+
+from collections.abc import Callable
+from itertools import zip_longest
+from typing import Any
+
+from msgspec.structs import replace
+
+from tidegate.processors import schedules
+from tidegate.processors.controls import batch, debounce, pause, singleton
+from tidegate.processors.rows import Job, Slot, Waiting
+from tidegate.processors.starts import jobs, stopping
+from tidegate.processors.store import ONLY
+from tidegate.processors.tables import Table
+from tidegate.processors.turn import CHUNK, Turn
+from tidegate.schemas.commands import Declare, ServeBucket, Sweep
+from tidegate.schemas.keys import EVERYWHERE
+from tidegate.schemas.plan import Plan, Rules
+
+_AT_PERMITS = ("concurrency", "throttle")
+
+
+def on_declare(turn: Turn, command: Declare) -> None:
+    old = turn.plan
+    if command.plan.stamp_ms <= old.stamp_ms:
+        # A node with older code may know a workflow that this partition has never heard of.
+        if command.plan.workflows.keys() <= old.workflows.keys():
+            return
+        new = _carry_over(turn, command.plan, old)
+    else:
+        new = _carry_over(turn, old, command.plan)
+    turn.plan = new
+    turn.plans.put(ONLY, new)
+    for name, rules in new.workflows.items():
+        schedules.declare(turn, name)
+        _apply(turn, name, old, old.workflows.get(name, rules), rules)
+    if old.limits and old.limits != new.limits:
+        turn.later(Sweep(EVERYWHERE, "buckets", []))
+
+
+def _carry_over(turn: Turn, old: Plan, declared: Plan) -> Plan:
+    """Starts that are waiting may need a workflow or a limit that is no longer declared."""
+    new = replace(
+        declared,
+        workflows=dict(declared.workflows),
+        limits=dict(declared.limits),
+        heirs=dict(declared.heirs),
+    )
+    for name, rules in old.workflows.items():
+        if name not in declared.workflows:
+            gone_ms = turn.now_ms if rules.gone_ms is None else rules.gone_ms
+            new.workflows[name] = replace(rules, gone_ms=gone_ms)
+            new.limits = {each: old.limits[each] for each in rules.limits} | new.limits
+        else:
+            new.heirs |= _heirs(rules, declared.workflows[name])
+    inherited = {was: new.heirs.get(heir, heir) for was, heir in old.heirs.items()}
+    new.heirs = {
+        was: heir
+        for was, heir in (inherited | new.heirs).items()
+        if was not in new.limits and heir in new.limits
+    }
+    return new
+
+
+def _heirs(old: Rules, new: Rules) -> dict[str, str]:
+    """A limit that goes while another of its kind comes has had its key changed."""
+    heirs = {}
+    for kind in (*_AT_PERMITS, "rate_limit"):
+        gone = [each for each in old.limits if each.startswith(kind) and each not in new.limits]
+        come = [each for each in new.limits if each.startswith(kind) and each not in old.limits]
+        heirs |= {was: heir for was, heir in zip_longest(gone, come) if was and heir}
+    return heirs
+
+
+def _apply(turn: Turn, name: str, plan: Plan, old: Rules, new: Rules) -> None:
+    def sweep(table: str) -> None:
+        turn.later(Sweep(EVERYWHERE, table, [name]))
+
+    if new.gone_ms is not None:
+        if old.gone_ms is None:
+            sweep("paused")
+        at_ms = max(turn.now_ms, new.gone_ms + turn.plan.abandon_after_ms)
+        if old.gone_ms is None or plan.abandon_after_ms != turn.plan.abandon_after_ms:
+            turn.set_timer(Sweep(EVERYWHERE, "gone", [name]), at_ms)
+    elif old.gone_ms is not None:
+        pause.release(turn, name)
+    if _of_starts(old) != _of_starts(new):
+        sweep("starts")
+    if old.batch != new.batch or (old.limits != new.limits and len(old.limits) > 1):
+        sweep("jobs")
+    if old.singleton and not new.singleton:
+        sweep("slots")
+
+
+def _of_starts(rules: Rules) -> tuple[object, ...]:
+    return rules.shape, rules.debounce, rules.start_timeout_ms
+
+
+def on_sweep(turn: Turn, sweep: Sweep) -> None:
+    table, workflow_of, visit = _SWEEPS[sweep.table]
+    rows = table(turn).scan(sweep.cursor, CHUNK)
+    for key, _ in rows:
+        turn.charge()
+        row = table(turn).get(key)  # an earlier visit may have removed it
+        if row is not None and (not sweep.workflows or workflow_of(row) in sweep.workflows):
+            visit(turn, key, row)
+    if len(rows) == CHUNK:
+        turn.later(replace(sweep, cursor=rows[-1][0]))
+
+
+def _visit_start(turn: Turn, ref: str, row: Waiting) -> None:
+    if row.stage == "id":  # it may be a repeat, which must get no receipt
+        return
+    start = row.start
+    jobs.recheck(turn, row)
+    if row.stage == "debounce" and start.route.debounce:
+        debounce.arm(turn, start.route.debounce, turn.bursts[start.route.debounce], start.workflow)
+    if row.stage not in ("cancel_on", "delay"):
+        stopping.arm_expiry(turn, row)
+        turn.starts.put(ref, row)
+
+
+def _visit_gone(turn: Turn, _ref: str, row: Waiting) -> None:
+    if row.stage != "id" and stopping.is_abandoned(turn, row.start.workflow):
+        stopping.abandon_gone(turn, row)
+
+
+def _visit_job(turn: Turn, _key: str, job: Job) -> None:
+    if job.stage == "batch":
+        batch.arm(turn, job)
+    elif job.stage in _AT_PERMITS and jobs.in_order(turn, job.route.permits) != job.route.permits:
+        jobs.return_permits(turn, job)
+        jobs.advance(turn, job)
+
+
+def _visit_paused(turn: Turn, _key: str, job: Job) -> None:
+    if job.stage in _AT_PERMITS and pause.holding(turn, job.workflow, job.tenant, newcomer=False):
+        jobs.advance(turn, job)
+
+
+def _visit_bucket(turn: Turn, address: str, _crowded: bool) -> None:
+    turn.send(ServeBucket(address))
+
+
+def _visit_slot(turn: Turn, address: str, slot: Slot) -> None:
+    if turn.plan.workflows[slot.holder.workflow].singleton is None:
+        singleton.dissolve(turn, address, slot)
+
+
+_SWEEPS: dict[
+    str, tuple[Callable[[Turn], Table[Any]], Callable[[Any], str], Callable[[Turn, str, Any], None]]
+] = {
+    "starts": (lambda turn: turn.starts, lambda row: row.start.workflow, _visit_start),
+    "gone": (lambda turn: turn.starts, lambda row: row.start.workflow, _visit_gone),
+    "jobs": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_job),
+    "paused": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_paused),
+    "buckets": (lambda turn: turn.crowded, str, _visit_bucket),
+    "slots": (lambda turn: turn.slots, lambda slot: slot.holder.workflow, _visit_slot),
+}

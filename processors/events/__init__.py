@@ -1,0 +1,1 @@
+"""Events, and the join that brings them to the starts and runs that care."""

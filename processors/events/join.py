@@ -1,0 +1,110 @@
+"""The join: a new subscriber looks at the kept events, and a new event at the subscribers.
+
+So they meet whichever comes first. A start's subscription lasts until it is withdrawn; a wait's
+takes one event.
+"""
+
+from msgspec.structs import replace
+
+from tidegate.processors.turn import CHUNK, Turn
+from tidegate.schemas.commands import (
+    FanOut,
+    Offer,
+    Publish,
+    Subscribe,
+    Subscribed,
+    Subscriber,
+    Unsubscribe,
+)
+from tidegate.schemas.keys import event_bucket, key_of
+from tidegate.schemas.starts import Event, Start
+
+
+def on_publish(turn: Turn, command: Publish) -> None:
+    address, event = command.to, command.event
+    expires_ms = turn.now_ms + event.keep_ms
+    if key_of(address) is None:
+        if event.id is not None:
+            seen = f"{address}\x00{event.id}"
+            if turn.event_ids.get(seen):
+                return
+            turn.event_ids.put(seen, True)
+            turn.forget("event_ids", seen, expires_ms)
+        if event.key is not None:
+            turn.send(Publish(event_bucket(event.name, event.key), event))
+    cursor = f"{max(turn.now_ms, event.sent_ms):012x}{turn.serial():012x}"
+    turn.events.add(address, cursor, event)
+    turn.forget("events", f"{address}\x00{cursor}", expires_ms)
+    on_fan_out(turn, FanOut(address, cursor, ""))
+
+
+def on_fan_out(turn: Turn, command: FanOut) -> None:
+    event = turn.events.get(command.to, command.cursor)
+    if event is None:
+        return
+    subscribers = turn.subscribers.scan(command.to, CHUNK, command.after)
+    for _, subscriber in subscribers:
+        _offer(turn, command.to, subscriber, command.cursor, event)
+    if len(subscribers) == CHUNK:
+        turn.send(FanOut(command.to, command.cursor, subscribers[-1][0]))
+
+
+def on_subscribe(turn: Turn, command: Subscribe) -> None:
+    address, subscriber = command.to, command.subscriber
+    if turn.subscribers.get(address, _name(subscriber)) is None:
+        if command.resumed:
+            return
+        turn.subscribers.add(address, _name(subscriber), subscriber)
+    # No event is kept under a time earlier than it was sent.
+    kept = turn.events.scan(address, CHUNK, max(command.after, f"{subscriber.since_ms:012x}"))
+    for cursor, event in kept:
+        if _offer(turn, address, subscriber, cursor, event) and subscriber.wait is not None:
+            return
+    if len(kept) == CHUNK:
+        turn.send(Subscribe(address, subscriber, kept[-1][0], resumed=True))
+    elif subscriber.wait is None:
+        turn.send(Subscribed(subscriber.address))
+
+
+def on_unsubscribe(turn: Turn, command: Unsubscribe) -> None:
+    turn.subscribers.delete(command.to, _name(command.subscriber))
+
+
+def _name(subscriber: Subscriber) -> str:
+    return f"{subscriber.address}\x1f{subscriber.wait or ''}"
+
+
+def _offer(turn: Turn, address: str, subscriber: Subscriber, cursor: str, event: Event) -> bool:
+    if event.sent_ms < subscriber.since_ms:
+        return False
+    if subscriber.until_ms is not None and event.sent_ms > subscriber.until_ms:
+        return False
+    if not subscriber.reads:
+        event = replace(event, payload=b"")
+    turn.charge(len(event.payload))
+    turn.send(Offer(subscriber.address, event, cursor, subscriber.wait))
+    if subscriber.wait is not None:
+        turn.subscribers.delete(address, _name(subscriber))
+    return True
+
+
+def _buckets(start: Start) -> list[str]:
+    return list(dict.fromkeys(event_bucket(each.event, each.key) for each in start.watches))
+
+
+def needs_payloads(start: Start) -> bool:
+    return any(watch.match is not None for watch in start.watches)
+
+
+def watch(turn: Turn, start: Start, since_ms: int) -> int:
+    """Subscribe a start to its `cancel_on` events. Returns how many confirmations will come."""
+    subscriber = Subscriber(start.ref, since_ms, reads=needs_payloads(start))
+    buckets = _buckets(start)
+    for address in buckets:
+        turn.send(Subscribe(address, subscriber))
+    return len(buckets)
+
+
+def unwatch(turn: Turn, start: Start) -> None:
+    for address in _buckets(start):
+        turn.send(Unsubscribe(address, Subscriber(start.ref, 0)))

@@ -1,0 +1,116 @@
+"""Which processor handles which command."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tidegate.processors import deploys, failures, housekeeping, schedules
+from tidegate.processors.controls import identity, permits, rate_limit, singleton
+from tidegate.processors.events import cancel_on, join
+from tidegate.processors.requests import describe, gather, replies, targets
+from tidegate.processors.runs import dispatch, repairs, reports, step_permits, waits, workers
+from tidegate.processors.starts import jobs, route, stopping
+from tidegate.processors.turn import CHUNK, Turn
+from tidegate.schemas import commands as c
+
+
+def _on_fire_deadlines(turn: Turn, fire: c.FireDeadlines) -> None:
+    for _ in range(CHUNK):
+        if (command := housekeeping.take_deadline(turn, fire)) is None:
+            return
+        turn.charge()
+        if turn.owns(command.to):  # at once, or a heartbeat could slip in and be overruled
+            HANDLERS[type(command)](turn, command)
+        else:
+            turn.send(command)
+    turn.later(fire)
+
+
+def _on_permit_granted(turn: Turn, grant: c.PermitGranted) -> None:
+    if step_permits.is_step_ticket(grant.to):
+        step_permits.on_granted(turn, grant)
+    else:
+        jobs.on_permit_granted(turn, grant)
+
+
+def _on_offer(turn: Turn, offer: c.Offer) -> None:
+    (cancel_on.on_offer if offer.wait is None else waits.on_offer)(turn, offer)
+
+
+HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
+    c.Declare: deploys.on_declare,
+    c.Sweep: deploys.on_sweep,
+    c.FireDeadlines: _on_fire_deadlines,
+    c.Forget: housekeeping.on_forget,
+    c.Relay: housekeeping.on_relay,
+    # Starts.
+    c.Arrive: route.on_arrive,
+    c.NoteRejection: identity.on_rejection,
+    c.ClaimId: identity.on_claim_id,
+    c.IdClaimed: route.on_id_claimed,
+    c.ReleaseId: identity.on_release_id,
+    c.OpenGate: route.on_open_gate,
+    c.DelayOver: route.on_delay_over,
+    c.StartExpired: stopping.on_expired,
+    c.Revalidated: stopping.on_revalidated,
+    # Controls.
+    c.BurstDue: route.on_burst_due,
+    c.BatchDue: route.on_batch_due,
+    c.Claim: identity.on_claim,
+    c.Claimed: route.on_claimed,
+    c.ReleaseClaim: identity.on_release_claim,
+    c.CheckRate: rate_limit.on_check,
+    c.RateChecked: jobs.on_rate_checked,
+    c.RefundRate: rate_limit.on_refund,
+    c.PruneRate: rate_limit.on_prune,
+    c.TakeSingleton: singleton.on_take,
+    c.SingletonTaken: jobs.on_singleton_taken,
+    c.SingletonRefused: jobs.on_singleton_refused,
+    c.Evict: stopping.on_evict,
+    c.ReleaseSingleton: singleton.on_release,
+    c.RenameHolder: singleton.on_rename,
+    c.AskPermit: permits.on_ask,
+    c.PermitGranted: _on_permit_granted,
+    c.ReturnPermit: permits.on_return,
+    c.ServeBucket: permits.on_serve,
+    c.DrainHeld: jobs.on_drain_held,
+    # Events.
+    c.Publish: join.on_publish,
+    c.Subscribe: join.on_subscribe,
+    c.Subscribed: route.on_answered,
+    c.Unsubscribe: join.on_unsubscribe,
+    c.FanOut: join.on_fan_out,
+    c.Offer: _on_offer,
+    c.Matched: cancel_on.on_matched,
+    # Requests.
+    c.Request: targets.on_request,
+    c.Open: targets.on_open,
+    c.Answer: replies.on_answer,
+    c.GiveUpOnStart: targets.on_give_up,
+    c.MessageChecked: targets.on_message_checked,
+    c.DescribeBucket: describe.on_describe_bucket,
+    c.Gather: gather.on_gather,
+    c.Gathered: gather.on_gathered,
+    c.Regather: gather.on_regather,
+    # Runs.
+    c.Record: reports.on_record,
+    c.Await: reports.on_await,
+    c.Begin: reports.on_begin,
+    c.Suspend: reports.on_suspend,
+    c.Release: reports.on_release,
+    c.Undoing: reports.on_undoing,
+    c.Finish: reports.on_finish,
+    c.Diverged: reports.on_diverged,
+    c.WorkerUp: workers.on_up,
+    c.WorkerGone: workers.on_gone,
+    c.HasRoom: workers.on_room,
+    c.Dispatch: dispatch.serve,
+    c.FindStalls: workers.on_find_stalls,
+    c.RunDeadline: repairs.on_deadline,
+    c.WaitOver: waits.on_wait_over,
+    c.ChildRouted: waits.on_child_routed,
+    c.ChildEnded: waits.on_child_ended,
+    # Schedules and failure reports.
+    c.SlotDue: schedules.on_due,
+    c.SlotEnded: schedules.on_slot_ended,
+    c.Resend: failures.on_resend,
+}

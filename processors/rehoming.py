@@ -1,0 +1,136 @@
+"""Every row and unread command of an app, dealt out to a new number of partitions."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from tidegate.processors import rows, tally
+from tidegate.processors.store import ONLY
+from tidegate.processors.tables import Backing
+from tidegate.processors.turn import Turn
+from tidegate.schemas import commands as c
+from tidegate.schemas.effects import load_command
+from tidegate.schemas.keys import EVERYWHERE, PLACE, control_of, partition_of
+from tidegate.schemas.stored import dump
+
+Placed = tuple[int, tuple[bytes, bytes] | c.Command]
+_SCAN_ROWS = 256
+# What was about the old partitions themselves. `_Dealer.finish` asks again where that is needed.
+_OBSOLETE = (c.Gather, c.Gathered, c.Regather, c.FireDeadlines, c.FindStalls, c.HasRoom, c.Dispatch)
+
+
+def rehome(
+    backings: list[Backing], unread: list[list[c.Command]], partitions: int
+) -> Iterator[Placed]:
+    """Rows in any order; commands in the order in which they must be appended."""
+    turns = [Turn(number, len(backings), each, 0) for number, each in enumerate(backings)]
+    dealer = _Dealer(turns, partitions)
+    for turn, backing in zip(turns, backings, strict=True):
+        low = b""
+        while found := backing.scan(low, b"\xff", _SCAN_ROWS):
+            low = found[-1][0] + b"\x00"
+            for key, value in found:
+                yield from dealer.row(turn, key, value)
+    yield from dealer.finish(unread)
+
+
+class _Dealer:
+    def __init__(self, turns: list[Turn], partitions: int) -> None:
+        self._turns, self._partitions = turns, partitions
+        self._tables = turns[0].tables()
+        clock_ms = max(turn.meta.clock_ms for turn in turns)
+        serial = max(turn.meta.serial for turn in turns)
+        self._metas = [rows.Meta(0, clock_ms, serial) for _ in range(partitions)]
+        self._spilled: list[c.Command] = []
+        self._regather: list[c.Command] = []
+
+    def _at(self, address: str) -> int:
+        return partition_of(address, self._partitions)
+
+    def row(self, turn: Turn, key: bytes, value: bytes) -> Iterator[Placed]:
+        table, name = self._tables[key[:1].decode()], key[1:].decode()
+        code, row = table.code, table.load(value)
+        if code in (turn.metas.code, turn.plans.code, turn.pause_sets.code, turn.rosters.code):
+            return
+        if code == turn.spill.table.code:
+            self._spilled.append(row)
+        elif code in (turn.timers.table.code, turn.deadlines.table.code):
+            yield from self._timer(turn, key, row)
+        else:
+            by_row = (turn.held, turn.ready, turn.assigned, turn.budgets)
+            if code in [each.table.code for each in by_row]:
+                address = row
+            else:
+                address = row.id if isinstance(row, rows.Job | rows.Run) else name
+            self._count(turn, self._metas[self._at(address)], code, name, row)
+            yield self._at(address), (key, value)
+
+    def _timer(self, turn: Turn, key: bytes, command: c.Command) -> Iterator[Placed]:
+        # Timers with no address have no handle either, so the old number can keep keys apart.
+        apart = key + f"{turn.number:x}.".encode()
+        if isinstance(command, c.Forget):
+            shares = defaultdict(list)
+            for each in command.keys:
+                shares[self._at(each)].append(each)
+            for number, keys in shares.items():
+                yield number, (apart, dump(c.Forget(EVERYWHERE, command.table, keys)))
+        elif command.to == EVERYWHERE:
+            if not isinstance(command, _OBSOLETE):
+                yield from ((number, (apart, dump(command))) for number in range(self._partitions))
+        elif isinstance(command, c.Relay):  # it belongs to the run at the end of its path
+            yield self._at(load_command(command.command).to), (key, dump(command))
+        else:
+            yield self._at(command.to), (key, dump(command))
+
+    def _count(self, turn: Turn, meta: rows.Meta, code: str, name: str, row: Any) -> None:
+        def count(kind: str, owner: str, detail: str, change: int) -> None:
+            tally.add(meta.counts, tally.name(kind, owner, detail), change)
+
+        groups = {turn.held.table.code: meta.held, turn.ready.table.code: meta.lanes}
+        groups[turn.assigned.table.code] = meta.loads
+        if code in groups:
+            tally.add(groups[code], name.partition("\x00")[0], 1)
+        elif isinstance(row, rows.Waiting) and row.stage != "job":
+            count("waiting", row.start.workflow, row.stage, 1)
+        elif isinstance(row, rows.Job):
+            count("waiting", row.workflow, row.stage, row.counted)
+        elif isinstance(row, rows.Run) and row.state != "ended":
+            count("runs", row.workflow, row.state, 1)
+        elif isinstance(row, rows.Bucket):
+            count("permits", control_of(name), "", row.held + row.spent)
+        elif isinstance(row, rows.Gathering):
+            self._regather.append(c.Regather(name))
+
+    def finish(self, unread: list[list[c.Command]]) -> Iterator[Placed]:
+        """Each partition's own rows, then the commands.
+
+        The old partitions may differ in how far they had come with a deploy. So the new ones
+        begin with the oldest plan, and meet the unread declarations again.
+        """
+        first = self._turns[0]
+        plan = min((turn.plan for turn in self._turns), key=lambda each: each.stamp_ms)
+        workers = {name: each for turn in self._turns for name, each in turn.workers.items()}
+        for turn in self._turns:
+            for name in turn.meta.loads.keys() - workers.keys():
+                self._spilled.append(c.WorkerGone(EVERYWHERE, name, crashed=False))
+        own = {first.plans: plan, first.pause_sets: first.pauses, first.rosters: workers}
+        for number, meta in enumerate(self._metas):
+            for table, row in {**own, first.metas: meta}.items():
+                if row:
+                    yield number, ((table.code + ONLY).encode(), dump(row))
+        commands = [*self._spilled, *(each for log in unread for each in log)]
+        commands = [each for each in commands if not isinstance(each, _OBSOLETE)]
+        # A claim's answer must not overtake its start, which may now share its partition.
+        commands.sort(key=lambda each: (each.to != EVERYWHERE, isinstance(each, c.ClaimId)))
+        commands += sorted(self._regather, key=lambda each: each.to[PLACE:])
+        commands += [c.Dispatch(EVERYWHERE), c.FindStalls(EVERYWHERE)]
+        yield from self._commands(commands)
+
+    def _commands(self, commands: list[c.Command]) -> Iterator[Placed]:
+        seen = set()
+        for command in commands:
+            if command.to != EVERYWHERE:
+                yield self._at(command.to), command
+            elif (data := dump(command)) not in seen:
+                seen.add(data)
+                yield from ((number, command) for number in range(self._partitions))

@@ -1,0 +1,1 @@
+"""Control requests: finding the target, acting once, and replying."""

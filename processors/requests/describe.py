@@ -1,0 +1,191 @@
+"""`describe`: a start's or run's state, and what it waits for."""
+
+import math
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from tidegate.processors.controls import batch, debounce, pause, permits
+from tidegate.processors.requests.replies import answer
+from tidegate.processors.rows import Bucket, Fate, Job, Run, Wait, Waiting
+from tidegate.processors.runs import journal, lifecycle
+from tidegate.processors.runs.states import input_of
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import DescribeBucket, Request
+from tidegate.schemas.keys import control_of, key_of, kind_of
+from tidegate.schemas.limits import KIB, PAYLOAD_BYTES
+from tidegate.schemas.records import raw
+from tidegate.schemas.tasks import PART, Entry, ForPermits
+
+Json = dict[str, Any]
+_MOST_STEPS = 500  # the latest; with the next two, this keeps a reply within a record
+_MOST_HOLDERS = 100
+_STEP_VALUE_BYTES = KIB
+
+
+def start_summary(turn: Turn, row: Waiting) -> Json:
+    start = row.start
+    job = turn.jobs.find(row.job) if row.job else None
+    return {
+        "state": "waiting",
+        "workflow": start.workflow,
+        "start_id": start.id,
+        "tenant": start.tenant,
+        "sent_at": start.sent_ms,
+        "collapsed": row.collapsed,
+        "waiting_for": _job_wait(turn, job) if job else _start_wait(turn, row),
+    }
+
+
+def waiting(turn: Turn, row: Waiting, request: Request) -> None:
+    description = start_summary(turn, row) | {"payload": Raw(row.start.payload)}
+    _answer(turn, turn.jobs.find(row.job) if row.job else None, request, description)
+
+
+def _start_wait(turn: Turn, row: Waiting) -> Json:
+    start = row.start
+    if row.stage == "debounce" and start.route.debounce:
+        until_ms = debounce.due_ms(turn, turn.bursts[start.route.debounce], start.workflow)
+        return {"control": "debounce", "key": key_of(start.route.debounce), "until": until_ms}
+    return {"control": row.stage, "key": None, "until": start.due_ms}
+
+
+def _bucket_of(job: Job) -> str | None:
+    if job.stage == "singleton":
+        return job.route.singleton
+    return job.route.permits[job.permits] if job.stage in ("concurrency", "throttle") else None
+
+
+def _job_wait(turn: Turn, job: Job) -> Json:
+    if job.stage == "batch" and job.route.batch:
+        key, until_ms = key_of(job.route.batch), batch.due_ms(turn, job)
+        return {"control": "batch", "key": key, "until": until_ms, "items": len(job.items)}
+    if job.held is not None:
+        held = turn.pauses.get(job.held)
+        gone = turn.plan.workflows[job.workflow].gone_ms is not None
+        reason = held.reason if held else "the workflow is not declared" if gone else None
+        tenant = pause.parts(job.held)[1]
+        return {"control": "pause", "key": tenant, "by": held and held.by, "reason": reason}
+    address = _bucket_of(job)
+    return {"control": job.stage, "key": address and key_of(address)}
+
+
+def _answer(turn: Turn, job: Job | None, request: Request, description: Json) -> None:
+    """The bucket that a job waits at knows its holders, so it finishes the answer."""
+    address = job and _bucket_of(job)
+    if address:
+        turn.send(DescribeBucket(address, request, msgspec.json.encode(description)))
+    else:
+        answer(turn, request.caller, "confirmed", description)
+
+
+def on_describe_bucket(turn: Turn, command: DescribeBucket) -> None:
+    address, tenant = command.to, command.request.tenant
+    description: Json = msgspec.json.decode(command.description, type=dict[str, Raw])
+    if kind_of(address) == "singleton":
+        slot = turn.slots.get(address)
+        holders = [(slot.holder.ticket, slot.holder.workflow, slot.holder.tenant)] if slot else []
+        wait = {"control": "singleton", "key": key_of(address), "limit": 1}
+    else:
+        tickets = turn.holders.scan(address, _MOST_HOLDERS)
+        holders = [(each.id, each.workflow, each.tenant) for _, each in tickets]
+        wait = bucket_summary(turn, address, turn.buckets.get(address) or Bucket())
+    wait["holders"] = [
+        {"run_id": ticket.partition(".")[0], "workflow": workflow}
+        for ticket, workflow, owner in holders
+        if tenant in (None, owner)
+    ]
+    answer(turn, command.request.caller, "confirmed", description | {"waiting_for": wait})
+
+
+def bucket_summary(turn: Turn, address: str, bucket: Bucket) -> Json:
+    limit, period_ms = permits.terms(turn, address, bucket)
+    name = control_of(address)
+    first = turn.spent.first(address) if bucket.spent else None
+    return {
+        "control": kind_of(address),
+        "name": name.partition("/")[2],
+        "key": key_of(address),
+        "limit": None if limit == math.inf else limit,
+        "period_ms": period_ms or None,
+        "in_use": bucket.held + bucket.spent,
+        "waiting": bucket.waiting,
+        "until": first and first[1] + period_ms,
+    }
+
+
+def settled(fate: Fate) -> Json:
+    return {
+        "state": fate.status,
+        "workflow": fate.workflow,
+        "start_id": fate.start_id,
+        "tenant": fate.tenant,
+        "instead": fate.instead,
+        "reason": fate.reason,
+        "at": fate.at_ms,
+    }
+
+
+def state_of(run: Run) -> str:
+    if run.state == "ended" and run.ending is not None:
+        return run.ending.status
+    return {"external": "running", "waiting": "sleeping"}.get(run.state, run.state)
+
+
+def run_summary(run: Run) -> Json:
+    return {
+        "state": state_of(run),
+        "workflow": run.workflow,
+        "run_id": run.id,
+        "generation": run.generation,
+        "start_id": run.start_id,
+        "tenant": run.tenant,
+        "key": run.route.key,
+        "admitted_at": run.admitted_ms,
+        "ended_at": run.progress_ms if run.state == "ended" else None,
+        "error": run.ending and run.ending.error,
+    }
+
+
+def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
+    payload = input_of(turn, run).payload
+    entries = journal.entries(turn, run)
+    waits = turn.waits.scan(run.id, _MOST_STEPS) if run.waits else []
+    description = run_summary(run) | {
+        "sent_at": run.sent_ms,
+        "collapsed": run.collapsed,
+        "version": run.version,
+        "executor": run.worker,
+        "stopping": run.stopping.reason if run.stopping and run.state != "ended" else None,
+        "payload": Raw(payload) if len(payload) <= PAYLOAD_BYTES else None,
+        "steps": [_step(entry) for entry in entries[-_MOST_STEPS:]],
+        "steps_omitted": max(0, len(entries) - _MOST_STEPS),
+        "waits": [_wait(name, wait) for name, wait in waits],
+        "outcome": lifecycle.result_of(run.ending) if run.ending and run.state == "ended" else None,
+    }
+    if restarting is not None:
+        description |= {"state": "waiting", "waiting_for": _job_wait(turn, restarting)}
+    _answer(turn, restarting, request, description)
+
+
+def _step(entry: Entry) -> Json:
+    shown = entry.kind != "result" and len(entry.value or b"") <= _STEP_VALUE_BYTES
+    return {
+        "name": entry.call,
+        "kind": entry.kind,
+        "started_at": entry.started_ms or entry.at_ms,
+        "at": entry.at_ms,
+        "attempts": entry.attempts,
+        "result": raw(entry.value) if shown else None,
+        "error": entry.error,
+    }
+
+
+def _wait(name: str, wait: Wait) -> Json:
+    return {
+        "name": name.partition(PART)[0],
+        "kind": "permit" if isinstance(wait.what, ForPermits) else wait.kind,
+        "started_at": wait.started_ms,
+        "until": wait.until_ms,
+    }

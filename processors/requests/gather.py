@@ -1,0 +1,59 @@
+"""Requests that need every partition. One coordinator orders them and replies once."""
+
+from msgspec.structs import replace
+
+from tidegate.processors.controls import pause
+from tidegate.processors.requests import listing
+from tidegate.processors.requests.replies import answer, decline
+from tidegate.processors.rows import Gathering
+from tidegate.processors.runs import waits
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import Gather, Gathered, Regather, Request
+from tidegate.schemas.keys import EVERYWHERE, PLACE
+from tidegate.schemas.stored import dump
+
+
+def begin(turn: Turn, request: Request) -> None:
+    if request.op in ("pause", "unpause"):
+        if request.workflow not in turn.plan.workflows:
+            decline(turn, request, "not_found", f"unknown workflow {request.workflow!r}")
+            return
+        detail = {"by": request.by, "reason": request.reason, "tenant": request.tenant}
+        turn.note(request.workflow, f"{request.op}d", request.workflow, **detail)
+    _ask_all(turn, f"{request.to[:PLACE]}{turn.serial():012x}", request)
+
+
+def on_regather(turn: Turn, command: Regather) -> None:
+    _ask_all(turn, command.to, turn.gatherings[command.to].request)
+
+
+def _ask_all(turn: Turn, address: str, request: Request) -> None:
+    turn.gatherings.put(address, Gathering(request, turn.partitions))
+    turn.effects.broadcast(Gather(EVERYWHERE, address, replace(request, caller=None)))
+
+
+def on_gather(turn: Turn, command: Gather) -> None:
+    request, page = command.request, listing.Page()
+    if request.op == "list":
+        page = listing.page(turn, request)
+    elif request.op == "release_budget":
+        page.counts = {"released": waits.release_budget(turn, request)}
+    else:
+        pause.apply(turn, request)
+    turn.send(Gathered(command.gathering, dump(page)))
+
+
+def on_gathered(turn: Turn, command: Gathered) -> None:
+    gathering = turn.gatherings[command.to]
+    request = gathering.request
+    page = listing.load_page(command.part)
+    if gathering.merged is not None:
+        page = listing.merge(listing.load_page(gathering.merged), page, request)
+    gathering.missing -= 1
+    if gathering.missing:
+        gathering.merged = dump(page)
+        turn.gatherings.put(command.to, gathering)
+        return
+    turn.gatherings.delete(command.to)
+    result = listing.result(page, request) if request.op == "list" else page.counts or None
+    answer(turn, request.caller, "confirmed", result)

@@ -1,0 +1,215 @@
+"""`list`: each partition looks at a bounded number of rows, and the pages are merged.
+
+A page can be short, or empty, and still have a cursor. The list ends when the cursor is null.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import field
+
+from tidegate.processors import tally
+from tidegate.processors.controls import pause
+from tidegate.processors.requests import describe
+from tidegate.processors.requests.describe import Json
+from tidegate.processors.rows import Run, Waiting
+from tidegate.processors.tables import Table
+from tidegate.processors.turn import CHUNK, Turn
+from tidegate.schemas.commands import Request
+from tidegate.schemas.cron import slots_after
+from tidegate.schemas.keys import PLACE, control_of
+from tidegate.schemas.limits import MIB
+from tidegate.schemas.stored import Loader, Stored
+
+R = TypeVar("R")
+_MOST_ROWS = 2048
+_MOST_BYTES = 16 * MIB
+_PAGE_BYTES = 2 * MIB
+_ENDED = ("succeeded", "failed", "cancelled")
+
+
+class Page(Stored):
+    """`items` are sort keys with JSON. Rows beyond `horizon` have not been looked at."""
+
+    items: list[tuple[str, bytes]] = field(default_factory=list)
+    horizon: str | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+
+
+load_page: Loader[Page] = Loader(Page)
+
+
+def page(turn: Turn, request: Request) -> Page:
+    return merge(_KINDS[request.name or ""](turn, request), Page(), request)
+
+
+def merge(one: Page, other: Page, request: Request) -> Page:
+    newest_first = request.name == "runs"
+    horizons = [each.horizon for each in (one, other) if each.horizon is not None]
+    horizon = (max if newest_first else min)(horizons, default=None)
+    items, size = [], 0
+    for key, text in sorted(dict(one.items + other.items).items(), reverse=newest_first):
+        if horizon is not None and (key < horizon if newest_first else key > horizon):
+            break
+        size += len(key) + len(text)
+        if len(items) == request.limit or size > _PAGE_BYTES:
+            horizon = items[-1][0]
+            break
+        items.append((key, text))
+    return Page(items, horizon, dict(Counter(one.counts) + Counter(other.counts)))
+
+
+def result(page: Page, request: Request) -> Json:
+    if request.name != "counts":
+        return {"items": [msgspec.Raw(text) for _, text in page.items], "cursor": page.horizon}
+    items = []
+    for name, count in sorted(page.counts.items()):
+        kind, owner, detail = tally.parts(name)
+        state = {"external": "running", "waiting": "sleeping"}.get(detail, detail)
+        if kind == "permits":
+            items.append({"kind": kind, "control": owner, "count": count})
+        elif request.workflow in (None, owner):
+            field = "state" if kind == "runs" else "control"
+            items.append({"kind": kind, "workflow": owner, field: state, "count": count})
+    return {"items": items, "cursor": None}
+
+
+def _wanted(request: Request, workflow: str, tenant: str | None) -> bool:
+    return request.workflow in (None, workflow) and request.tenant in (None, tenant)
+
+
+def _walk(
+    turn: Turn,
+    table: Table[R],
+    request: Request,
+    show: Callable[[str, R], Json | None],
+    *,
+    reverse: bool = False,
+) -> Page:
+    found = Page()
+    cursor, most_bytes = request.cursor, table.scanned_bytes + _MOST_BYTES
+    for _ in range(_MOST_ROWS // CHUNK):
+        if reverse:
+            rows = table.scan("", CHUNK, cursor or "~", reverse=True)
+        else:
+            rows = table.scan(cursor, CHUNK)
+        turn.work += len(rows) // 8
+        for cursor, row in rows:
+            if (item := show(cursor, row)) is not None:
+                found.items.append((cursor, msgspec.json.encode(item)))
+        if len(rows) < CHUNK:
+            return found
+        if len(found.items) > request.limit or table.scanned_bytes > most_bytes:
+            break
+    found.horizon = cursor
+    return found
+
+
+def _waiting(turn: Turn, request: Request) -> Page:
+    def show(_: str, row: Waiting) -> Json | None:
+        if not _wanted(request, row.start.workflow, row.start.tenant):
+            return None
+        item = describe.start_summary(turn, row)
+        return item if request.status in (None, item["waiting_for"]["control"]) else None
+
+    return _walk(turn, turn.starts, request, show)
+
+
+def _runs(turn: Turn, request: Request) -> Page:
+    def show(_: str, run: Run) -> Json | None:
+        fits = request.status in (None, "live", describe.state_of(run))
+        if fits and _wanted(request, run.workflow, run.tenant):
+            return describe.run_summary(run)
+        return None
+
+    live = ended = Page()
+    if request.status not in _ENDED:
+        live = _walk(turn, turn.runs, request, show, reverse=True)
+    if request.status in (None, *_ENDED):
+        ended = _walk(turn, turn.ended, request, show, reverse=True)
+    return merge(live, ended, request)
+
+
+def _keys(turn: Turn, request: Request) -> Page:
+    """Longest queue first, among the first `_MOST_ROWS` keys with a queue on each partition."""
+    rules = turn.plan.workflows.get(request.workflow or "")
+    items = {}
+    for address, _ in turn.crowded.scan("", _MOST_ROWS):
+        if request.workflow and (rules is None or control_of(address) not in rules.limits):
+            continue
+        if request.tenant is not None:
+            first = turn.queue.first(address)
+            if first is None or first[1].tenant != request.tenant:
+                continue
+        items[f"{2**48 - turn.buckets[address].waiting:013x}{address}"] = address
+    top = sorted(key for key in items if key > request.cursor)[: request.limit + 1]
+    return _sorted_page(
+        request,
+        {key: describe.bucket_summary(turn, items[key], turn.buckets[items[key]]) for key in top},
+    )
+
+
+def _sorted_page(request: Request, items: dict[str, Any]) -> Page:
+    encode = msgspec.json.encode
+    return Page([(key, encode(item)) for key, item in items.items() if key > request.cursor])
+
+
+def _pauses(turn: Turn, request: Request) -> Page:
+    items = {}
+    for group, held in turn.pauses.items():
+        workflow, tenant = pause.parts(group)
+        if _wanted(request, workflow, tenant or request.tenant):
+            items[group] = {
+                "workflow": workflow,
+                "tenant": tenant,
+                "by": held.by,
+                "reason": held.reason,
+                "at": held.at_ms,
+            }
+    return _sorted_page(request, items)
+
+
+def _budgets(turn: Turn, request: Request) -> Page:
+    def show(key: str, run_id: str) -> Json | None:
+        run = turn.runs.find(run_id)
+        if run is None or not _wanted(request, run.workflow, run.tenant):
+            return None
+        return {"budget": key.partition("\x00")[0], "run_id": run_id, "workflow": run.workflow}
+
+    return _walk(turn, turn.budgets.table, request, show)
+
+
+def _schedules(turn: Turn, request: Request) -> Page:
+    items = {}
+    for address, calendar in turn.calendars.scan("", _MOST_ROWS):
+        workflow = address[PLACE:]
+        if _wanted(request, workflow, None):
+            slots = slots_after(calendar.cron, calendar.timezone, calendar.last_ms)
+            items[workflow] = {
+                "workflow": workflow,
+                "cron": calendar.cron,
+                "timezone": calendar.timezone,
+                "next_at": next(slots, None),
+                "active_slot": calendar.active_ms,
+                "buffered": len(calendar.buffer),
+            }
+    return _sorted_page(request, items)
+
+
+def _counts(turn: Turn, _request: Request) -> Page:
+    return Page(counts=dict(turn.meta.counts))
+
+
+_KINDS: dict[str, Callable[[Turn, Request], Page]] = {
+    "waiting": _waiting,
+    "runs": _runs,
+    "keys": _keys,
+    "pauses": _pauses,
+    "budgets": _budgets,
+    "schedules": _schedules,
+    "counts": _counts,
+}
+KINDS = tuple(_KINDS)
+RUN_STATES = ("live", "ready", "running", "sleeping", "parked", *_ENDED)

@@ -1,0 +1,75 @@
+"""A request with an id acts once, and each time that it is sent it gets the same reply."""
+
+from typing import Any
+
+import msgspec
+
+from tidegate.processors.rows import Desk
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import Answer, Caller, Open, Request
+from tidegate.schemas.keys import PLACE
+from tidegate.schemas.limits import cut
+from tidegate.schemas.records import Reply, ReplyStatus, raw
+
+KEEP_IDS_MS = 24 * 3_600_000
+
+
+def is_first(turn: Turn, command: Open) -> bool:
+    desk = turn.desks.get(command.to)
+    if desk is None:
+        turn.desks.put(command.to, Desk())
+    elif desk.answer is None:
+        desk.repeats += 1
+        turn.desks.put(command.to, desk)
+    else:
+        _publish(turn, command.to[PLACE:], desk.answer)
+    return desk is None
+
+
+def answer(
+    turn: Turn,
+    caller: Caller | None,
+    status: ReplyStatus,
+    result: Any = None,
+    reason: str | None = None,
+) -> None:
+    if caller is None:
+        return
+    text = None if result is None else msgspec.json.encode(result)
+    command = Answer(caller.desk or "", status, text, reason and cut(reason))
+    if caller.desk is None:
+        _publish(turn, caller.id, command)
+    else:
+        turn.send(command)
+
+
+def decline(turn: Turn, request: Request, status: ReplyStatus, reason: str) -> None:
+    """A request with no id has nobody to tell, so it goes on the ledger."""
+    if request.caller is not None:
+        answer(turn, request.caller, status, reason=reason)
+    elif not request.item_only:
+        detail = {"op": request.op, "status": status, "reason": cut(reason)}
+        turn.note(request.subject or request.op, "request_declined", request.workflow, **detail)
+
+
+def on_answer(turn: Turn, command: Answer) -> None:
+    desk = turn.desks.get(command.to)
+    if desk is None or desk.answer is not None:
+        return
+    for _ in range(1 + desk.repeats):
+        _publish(turn, command.to[PLACE:], command)
+    turn.desks.put(command.to, Desk(answer=command))
+    turn.forget("desks", command.to, turn.now_ms + KEEP_IDS_MS)
+
+
+def _publish(turn: Turn, request_id: str, command: Answer) -> None:
+    turn.charge(len(command.result or b""))
+    turn.publish(
+        Reply(
+            request_id=request_id,
+            status=command.status,
+            result=raw(command.result),
+            reason=command.reason,
+            at=turn.now_ms,
+        )
+    )

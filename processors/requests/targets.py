@@ -1,0 +1,124 @@
+"""Finds a request's target, hop by hop: idempotency key -> start id -> start -> run."""
+
+from msgspec.structs import replace
+
+from tidegate.processors.controls import identity
+from tidegate.processors.requests import gather, ops, replies
+from tidegate.processors.requests.replies import decline
+from tidegate.processors.rows import Fate
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import GiveUpOnStart, MessageChecked, Open, Request
+
+KEEP_CANCEL_MS = 600_000
+_MOST_EARLY = 1000
+
+
+def on_open(turn: Turn, command: Open) -> None:
+    if replies.is_first(turn, command):
+        on_request(turn, command.request)
+
+
+def on_request(turn: Turn, request: Request) -> None:
+    match request.via:
+        case "run":
+            _find_run(turn, request)
+        case "identity" | "start":
+            _find_start(turn, request)
+        case "claim":
+            _find_claim(turn, request)
+        case _:
+            gather.begin(turn, request)
+
+
+def on_message_checked(turn: Turn, verdict: MessageChecked) -> None:
+    request = verdict.request
+    if request.via == "run" and (run := turn.runs.find(request.to)) and run.checking:
+        run.checking -= 1
+        turn.runs.save(run.id, run)
+    if verdict.problem is None:
+        on_request(turn, replace(request, checked=True))
+    else:
+        decline(turn, request, "rejected", verdict.problem)
+
+
+def _not_found(turn: Turn, request: Request, more: str = "") -> None:
+    decline(turn, request, "not_found", f"nothing is known of {request.subject!r}{more}")
+
+
+def _find_run(turn: Turn, request: Request) -> None:
+    run = turn.runs.find(request.to) or turn.ended.find(request.to)
+    if run is not None:
+        if request.tenant not in (None, run.tenant):
+            _not_found(turn, request)
+        elif (request.generation or 0) > run.generation:
+            _not_found(turn, request, f" in generation {request.generation}")
+        else:
+            ops.on_run(turn, run, request)
+    elif (job := turn.jobs.find(request.to)) is not None:  # named as the holder of a permit
+        _find_start(turn, replace(request, to=job.items[0], via="start"))
+    else:
+        _not_found(turn, request)
+
+
+def _find_start(turn: Turn, request: Request) -> None:
+    row = turn.starts.get(request.to)
+    fate = None if row else turn.fates.get(request.to)
+    if row is not None:
+        if request.tenant in (None, row.start.tenant) and (request.generation or 1) == 1:
+            ops.on_start(turn, row, request)
+        else:
+            _not_found(turn, request)
+    elif fate is None or fate.status in identity.UNCLAIMED:
+        _await_start(turn, request, fate or Fate("expected"))
+    elif fate.status == "elsewhere":
+        turn.send(replace(request, to=fate.ref or "", via="start"))
+    elif fate.run_id is None:
+        _settled(turn, request, fate)
+    elif request.item_only:
+        ops.cancel_item(turn, request)
+    else:
+        _find_run(turn, replace(request, to=fate.run_id, via="run"))
+
+
+def _settled(turn: Turn, request: Request, fate: Fate) -> None:
+    if fate.status == "expected" or request.tenant not in (None, fate.tenant):
+        _not_found(turn, request)
+    else:
+        ops.on_fate(turn, fate, request)
+
+
+def _await_start(turn: Turn, request: Request, fate: Fate) -> None:
+    """The request may have overtaken its start, which comes by another topic."""
+    if request.via != "identity" or len(fate.requests or ()) >= _MOST_EARLY:
+        _settled(turn, request, fate)
+        return
+    fate.requests = [*(fate.requests or ()), request]
+    turn.fates.put(request.to, fate)
+    turn.set_deadline(GiveUpOnStart(request.to), turn.now_ms)
+
+
+def on_give_up(turn: Turn, command: GiveUpOnStart) -> None:
+    """All that was sent before the oldest of the requests has been read."""
+    fate = turn.fates.get(command.to)
+    if fate is None or not fate.requests:
+        return
+    request = fate.requests.pop(0)
+    turn.fates.put(command.to, fate)
+    if request.op in ("cancel", "terminate") and fate.status == "expected":
+        fate.cancel = replace(request, caller=None)
+        identity.keep(turn, command.to, fate, KEEP_CANCEL_MS)
+        _not_found(turn, request, "; if it comes within 10 minutes, it is cancelled")
+        return
+    _settled(turn, request, fate)
+    if not fate.requests:
+        if (fate.status == "expected" and fate.cancel is None) or (fate.expires_ms is not None and fate.expires_ms <= turn.now_ms):
+            turn.fates.delete(command.to)
+
+
+def _find_claim(turn: Turn, request: Request) -> None:
+    if (holder := turn.claims.get(request.to)) is not None:
+        turn.send(replace(request, to=holder.ref, via="start"))
+    elif request.waited:
+        _not_found(turn, request)
+    else:
+        turn.set_deadline(replace(request, waited=True), turn.now_ms)

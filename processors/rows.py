@@ -1,0 +1,256 @@
+"""What a partition stores. Fields named `timer` or `deadline` hold the handle that cancels one."""
+
+from typing import Literal
+
+from msgspec import field
+
+from tidegate.schemas.commands import Answer, Caller, Ending, Holder, Request
+from tidegate.schemas.records import ReceiptStatus
+from tidegate.schemas.starts import ClosePolicy, Route, Start
+from tidegate.schemas.stored import Stored
+from tidegate.schemas.tasks import EntryKind, Stopping, WaitFor
+
+StartStage = Literal["", "id", "cancel_on", "delay", "debounce", "idempotency_key", "job"]
+RunState = Literal["new", "ready", "running", "waiting", "parked", "external", "ended"]
+
+
+class Meta(Stored):
+    """The partition's own bookkeeping."""
+
+    offset: int = 0
+    clock_ms: int = 0
+    serial: int = 0
+    spilled: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
+    held: dict[str, int] = field(default_factory=dict)  # jobs by the pause that holds them
+    lanes: dict[str, int] = field(default_factory=dict)  # ready runs by workflow and version
+    loads: dict[str, int] = field(default_factory=dict)  # running runs by worker
+    busy: list[str] = field(default_factory=list)  # workers that have handed runs back
+    watching_stalls: bool = False
+
+
+class Pause(Stored):
+    at_ms: int
+    by: str | None
+    reason: str | None
+
+
+class Waiting(Stored):
+    """A start that has no receipt yet."""
+
+    start: Start
+    arrived_ms: int  # by the broker's clock
+    first_ms: int  # when its burst began, by the partition's clock
+    stage: StartStage = ""
+    collapsed: int = 1
+    job: str | None = None
+    pending: int = 0  # answers that it needs before it may leave its gate
+    gate: str | None = None
+    delay_timer: str | None = None
+    expiry_timer: str | None = None
+    claiming: bool = False
+    rechecking: bool = False
+    waiters: list[Request] | None = None
+    inbox: dict[str, int] | None = None
+
+
+class Fate(Stored):
+    """A start that has its receipt, or what else is known of a start id.
+
+    `elsewhere` points to the start's home. `expected` has only been asked about.
+    """
+
+    status: ReceiptStatus | Literal["elsewhere", "expected"]
+    run_id: str | None = None
+    identity: str | None = None
+    claim: str | None = None
+    start_id: str = ""
+    workflow: str = ""
+    tenant: str | None = None
+    start: Start | None = None  # while events can cancel it, or somebody awaits its end
+    cancelled: bool = False
+    reason: str | None = None
+    at_ms: int = 0
+    instead: str | None = None
+    ref: str | None = None  # of the start that stands for this one
+    expires_ms: int | None = None
+    requests: list[Request] | None = None
+    cancel: Request | None = None
+
+
+class Restart(Stored):
+    from_step: str | None = None
+    caller: Caller | None = None
+    reason: str = "restart"
+
+
+class Job(Stored):
+    """One start, a batch or a restart, on its way to becoming the run `id`."""
+
+    id: str
+    workflow: str
+    route: Route
+    items: list[str]
+    start_id: str
+    ref: str
+    tenant: str | None
+    arrived_ms: int
+    first_ms: int
+    ticket: str
+    stage: str = ""
+    counted: int = 0
+    rank: str = ""
+    permit_ticket: str | None = None
+    permits: int = 0  # how many of the route's it has
+    rates: int = 0
+    singleton: Literal["no", "asked", "held"] = "no"
+    held: str | None = None
+    collapsed: int = 0  # starts that it replaced, beyond its items' own
+    size: int = 0
+    opened_ms: int = 0
+    last_ms: int = 0
+    timer: str | None = None
+    restart: Restart | None = None
+
+
+class Burst(Stored):
+    """`latest` is being debounced. `earlier` won the burst before, and still waits."""
+
+    latest: str | None = None
+    first_ms: int = 0
+    last_ms: int = 0
+    timer: str | None = None
+    earlier: str | None = None
+
+
+class Claimant(Stored):
+    ref: str
+    start_id: str
+
+
+class RatePage(Stored):
+    name: str
+    first_ms: int
+    last_ms: int
+    count: int
+    touched_ms: int
+
+
+class Slot(Stored):
+    """A singleton's key."""
+
+    holder: Holder
+    heir: Holder | None = None
+
+
+class Bucket(Stored):
+    """The permits of one key. The counts mirror its rows in `holders`, `spent` and `queue`."""
+
+    held: int = 0
+    waiting: int = 0
+    spent: int = 0
+    last_spent_ms: int = 0
+    timer: str | None = None
+    limit: int | None = None
+    period_ms: int = 0
+
+
+class Ticket(Stored):
+    id: str
+    workflow: str
+    tenant: str | None = None
+
+
+class Input(Stored):
+    payload: bytes
+    members: list[str]
+
+
+class Run(Stored):
+    """In `runs` until it ends, then in `ended`. A large `input` is in `inputs` instead."""
+
+    id: str
+    workflow: str
+    start_id: str
+    sent_ms: int
+    route: Route
+    input: Input | None
+    items: int  # those not yet cancelled
+    collapsed: int
+    state: RunState = "new"
+    generation: int = 0
+    admitted_ms: int = 0
+    progress_ms: int = 0
+    version: str = ""
+    token: int = 0
+    worker: str | None = None  # or an external run's executor
+    ending: Ending | None = None
+    ticket: str | None = None
+    permit_ticket: str | None = None
+    entries: int = 0  # the next sequence number of its journal
+    news: int = 0  # entries and grants that its worker was told of
+    tenant: str | None = None
+    context: bytes | None = None
+    patches: tuple[str, ...] = ()
+    on_failure: str | None = None
+    lineage: tuple[str, ...] = ()
+    linked: bool = False  # some member's fate holds its start
+    waiters: list[Request] | None = None
+    deadlines: dict[str, str] | None = None
+    stopping: Stopping | None = None
+    undoable: bool = False
+    culprit: str | None = None
+    waits: int = 0
+    children: bool = False
+    inbox: dict[str, int] | None = None
+    checking: int = 0  # messages that intake is validating
+    updates: dict[str, Caller] | None = None  # given to the body, and not yet answered
+    crashes: int = 0
+    alone: bool = False  # no other suspect runs on its worker
+    stalled: bool = False
+    diverged: bool = False
+
+
+class Wait(Stored):
+    kind: EntryKind
+    what: WaitFor
+    note: bytes | None
+    serial: int
+    started_ms: int
+    until_ms: int | None = None
+    timer: str | None = None
+    permits: int = 0
+    begun: bool = False
+
+
+class Child(Stored):
+    workflow: str
+    start_id: str
+    policy: ClosePolicy
+    deadlock: str | None = None
+    ending: Ending | None = None
+
+
+class Desk(Stored):
+    """A request id that was seen."""
+
+    repeats: int = 0
+    answer: Answer | None = None
+
+
+class Gathering(Stored):
+    request: Request
+    missing: int
+    merged: bytes | None = None
+
+
+class Calendar(Stored):
+    """A schedule. `active_ms` is the slot whose start or run guards against overlap."""
+
+    cron: str
+    timezone: str
+    last_ms: int
+    timer: str | None = None
+    active_ms: int | None = None
+    guard_ms: int = 0
+    buffer: list[int] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""A run at its home: its lifecycle, journal, waits, children and worker."""

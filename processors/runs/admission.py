@@ -1,0 +1,113 @@
+"""A job that has passed every control becomes a run, or a failed run's next generation."""
+
+from msgspec import Raw
+
+from tidegate.processors.controls import batch
+from tidegate.processors.events import join
+from tidegate.processors.rows import Input, Job, Restart, Run, Waiting
+from tidegate.processors.runs import children, dispatch, journal, lifecycle
+from tidegate.processors.runs.states import input_of, move
+from tidegate.processors.starts import fates
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import ReturnPermit
+from tidegate.schemas.keys import kind_of
+from tidegate.schemas.limits import KIB
+from tidegate.schemas.records import Admission, raw
+from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf, Start
+from tidegate.schemas.tasks import UNDO
+
+_INLINE_BYTES = KIB  # a run's row is written at each step, so a larger input has its own
+_REASONS: dict[type, str] = {ChildOf: "child", SlotOf: "schedule", ReportOf: "on_failure"}
+
+
+def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
+    if job.restart is None:
+        first = items[0]
+        run, reason = _first_generation(turn, job, items), _reason(first.start)
+        first_ms = first.first_ms if len(items) == 1 else min(row.first_ms for row in items)
+        for row in items:
+            fates.admit(turn, row, run, reason)
+    else:
+        run, reason = _next_generation(turn, job, job.restart), job.restart.reason
+        first_ms = job.arrived_ms
+    rules = turn.plan.workflows[job.workflow]
+    run.generation += 1
+    run.admitted_ms = turn.now_ms
+    run.version, run.patches = rules.version, tuple(rules.patches)
+    run.ticket = job.ticket if job.singleton == "held" else None
+    run.permit_ticket = job.permit_ticket
+    for address in job.route.permits:
+        if kind_of(address) == "throttle":
+            turn.send(ReturnPermit(address, job.permit_ticket or "", "", turn.now_ms))
+    turn.publish(
+        Admission(
+            run_id=run.id,
+            generation=run.generation,
+            workflow=run.workflow,
+            payload=Raw(input_of(turn, run).payload),
+            start_id=run.start_id,
+            collapsed=run.collapsed,
+            waited_ms=max(0, turn.now_ms - first_ms),
+            reason=reason,
+            tenant=run.tenant,
+            context=raw(run.context),
+            at=turn.now_ms,
+        )
+    )
+    if rules.finish_timeout_ms is not None:
+        lifecycle.set_deadline(turn, run, "finish", rules.finish_timeout_ms)
+    if rules.heartbeat_timeout_ms is not None:
+        lifecycle.set_deadline(turn, run, "heartbeat", rules.heartbeat_timeout_ms)
+    if rules.external:
+        move(turn, run, "external")
+    else:
+        dispatch.make_ready(turn, run)
+
+
+def _reason(start: Start) -> str:
+    if start.route.batch:
+        return "batch"
+    return "debounce" if start.route.debounce else _REASONS.get(type(start.origin), "start")
+
+
+def _first_generation(turn: Turn, job: Job, items: list[Waiting]) -> Run:
+    start = items[0].start
+    payload = batch.payload(items) if turn.plan.workflows[job.workflow].batch else start.payload
+    given = Input(payload, [row.start.ref for row in items])
+    collapsed = job.collapsed + sum([row.collapsed for row in items])
+    run = Run(
+        job.id, job.workflow, start.id, start.sent_ms, job.route, given, len(items), collapsed
+    )
+    run.tenant, run.context, run.on_failure = start.tenant, start.context, start.on_failure
+    if isinstance(start.origin, ChildOf):
+        run.lineage = start.origin.lineage
+    if len(payload) > _INLINE_BYTES or len(items) > 16:
+        turn.charge(len(payload))
+        turn.inputs.add(run.id, given)
+        run.input = None
+    return run
+
+
+def _next_generation(turn: Turn, job: Job, restart: Restart) -> Run:
+    run = turn.ended.find(job.id)
+    assert run is not None
+    move(turn, run, "new")
+    entries = journal.entries(turn, run)
+    again = journal.failed_calls(run, entries) | children.unfinished(turn, run)
+    again |= {entry.call for entry in entries if entry.name.endswith(UNDO)}
+    if restart.from_step is not None:
+        since = min(entry.seq for entry in entries if entry.call == restart.from_step)
+        again |= {entry.call for entry in entries if entry.seq >= since}
+    journal.drop_calls(turn, run, entries, again)
+    run.route, run.ending, run.stopping, run.worker = job.route, None, None, None
+    run.crashes, run.stalled, run.diverged = 0, False, False
+    for start in lifecycle.linked_starts(turn, run):
+        join.watch(turn, start, job.arrived_ms)
+    return run
+
+
+def leave_ended(turn: Turn, job: Job) -> None:
+    """A restart was given up, so the run stays as it ended."""
+    run = turn.ended.find(job.id)
+    assert run is not None
+    lifecycle.settle(turn, run)

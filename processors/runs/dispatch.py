@@ -1,0 +1,128 @@
+"""Gives ready runs, oldest first, to the least loaded worker that knows their workflow.
+
+Each partition may fill a worker's whole capacity, since it cannot see the others. The worker
+queues what is too much and hands back what it cannot start soon.
+"""
+
+from tidegate.processors import tally
+from tidegate.processors.rows import Run, Wait
+from tidegate.processors.runs.states import input_of, move
+from tidegate.processors.turn import CHUNK, Turn
+from tidegate.schemas.commands import Dispatch, FindStalls
+from tidegate.schemas.keys import EVERYWHERE, PLACE
+from tidegate.schemas.tasks import Appended, ForPermits, OpenWait, Task
+
+
+def lane_of(run: Run) -> str:
+    return f"{run.workflow}\x1f{run.version}"
+
+
+def _turn_of(run: Run) -> str:
+    return run.id[PLACE:] + run.id[:PLACE]
+
+
+def make_ready(turn: Turn, run: Run) -> None:
+    lane = lane_of(run)
+    if run.state != "running":
+        run.progress_ms = turn.now_ms
+    watch_stalls(turn)
+    worker = None if lane in turn.meta.lanes else _choose(turn, run)
+    if worker is not None:
+        _assign(turn, run, worker)
+        return
+    move(turn, run, "ready")
+    turn.ready.add(lane, _turn_of(run), run.id)
+    tally.add(turn.meta.lanes, lane, 1)
+
+
+def watch_stalls(turn: Turn) -> None:
+    if not turn.meta.watching_stalls:
+        turn.meta.watching_stalls = True
+        turn.set_timer(FindStalls(EVERYWHERE), turn.now_ms + turn.plan.stall_after_ms)
+
+
+def withdraw(turn: Turn, run: Run) -> None:
+    """Take a run off its worker or out of its lane. The caller moves it on."""
+    if run.state == "ready":
+        turn.ready.delete(lane_of(run), _turn_of(run))
+        tally.add(turn.meta.lanes, lane_of(run), -1)
+    elif run.state == "running" and run.worker is not None:
+        turn.assigned.delete(run.worker, run.id)
+        tally.add(turn.meta.loads, run.worker, -1)
+        run.worker, run.alone = None, False
+
+
+def serve(turn: Turn, _command: Dispatch | None = None) -> None:
+    most = turn.work + CHUNK
+    while turn.meta.lanes:
+        if turn.work >= most:
+            turn.later(Dispatch(EVERYWHERE))
+            return
+        for _, run_id in sorted(filter(None, map(turn.ready.first, turn.meta.lanes))):
+            run = turn.runs.find(run_id)
+            assert run is not None
+            if (worker := _choose(turn, run)) is not None:
+                withdraw(turn, run)
+                _assign(turn, run, worker)
+                break
+        else:
+            return
+
+
+def _choose(turn: Turn, run: Run) -> str | None:
+    knowing = [each for each in turn.workers.values() if run.workflow in each.workflows]
+    able = [each for each in knowing if run.version in each.workflows[run.workflow]]
+    if not able and (run.token or run.version != turn.plan.workflows[run.workflow].version):
+        # A new run waits for the workers of its own deploy. Any other is failed by name.
+        able = knowing
+    loads, busy = turn.meta.loads, turn.meta.busy
+    free = [each for each in able if loads.get(each.id, 0) < each.capacity and each.id not in busy]
+    if len(free) < 2:
+        return free[0].id if free else None
+    # Ties rotate, or every partition would send its first run to the same worker.
+    first = (turn.serial() + turn.number) % len(free)
+    return min(free[first:] + free[:first], key=lambda it: loads.get(it.id, 0) / it.capacity).id
+
+
+def is_suspect(turn: Turn, run: Run) -> bool:
+    """One more crash would park it, so that crash must be its own."""
+    return run.crashes >= max(1, turn.plan.max_crashes - 1)
+
+
+def is_granted(wait: Wait) -> bool:
+    return isinstance(wait.what, ForPermits) and wait.permits == len(wait.what.limits)
+
+
+def _assign(turn: Turn, run: Run, worker: str) -> None:
+    run.worker, run.news = worker, 0
+    run.token += 1
+    move(turn, run, "running")
+    turn.assigned.add(worker, run.id, run.id)
+    tally.add(turn.meta.loads, worker, 1)
+    payload = input_of(turn, run).payload
+    journal = turn.journal.all(run.id) if run.entries else ()
+    waits = turn.waits.all(run.id) if run.waits else ()
+    turn.charge(len(payload))
+    turn.tell(
+        worker,
+        Task(
+            run.id,
+            run.token,
+            run.workflow,
+            payload,
+            run.start_id,
+            run.sent_ms,
+            run.generation,
+            run.version,
+            len(journal),
+            run.tenant,
+            run.context,
+            run.patches,
+            tuple([OpenWait(name, wait.note, is_granted(wait)) for name, wait in waits]),
+            run.stopping,
+            run.crashes > 0 and is_suspect(turn, run),
+        ),
+    )
+    for _, entry in journal:
+        turn.charge(len(entry.value or b""))
+        turn.tell(worker, Appended(run.id, run.token, entry))

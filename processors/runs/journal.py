@@ -1,0 +1,72 @@
+"""A run's journal: appending wakes the run, and going back drops what must be done again."""
+
+from msgspec.structs import replace
+
+from tidegate.processors.rows import Run
+from tidegate.processors.runs import dispatch
+from tidegate.processors.turn import Turn
+from tidegate.schemas.tasks import UNDO, AnyNotice, Appended, Entry
+
+_ON_LEDGER = ("step", "raised", "undo")
+
+
+def _name(seq: int) -> str:
+    return f"{seq:08x}"
+
+
+def append(turn: Turn, run: Run, entry: Entry, *, own: bool = False) -> None:
+    """`own` entries came from the run's worker, which still has their value."""
+    entry = replace(entry, seq=run.entries, at_ms=turn.now_ms)
+    run.entries += 1
+    run.progress_ms = turn.now_ms
+    run.undoable |= entry.undo
+    turn.journal.add(run.id, _name(entry.seq), entry)
+    turn.charge(len(entry.value or b""))
+    if turn.plan.record_steps and entry.kind in _ON_LEDGER:
+        turn.note(
+            run.id,
+            "step",
+            run.workflow,
+            name=entry.call,
+            kind=entry.kind,
+            attempts=entry.attempts,
+            error=entry.error,
+        )
+    tell(turn, run, Appended(run.id, run.token, replace(entry, value=None) if own else entry))
+
+
+def tell(turn: Turn, run: Run, notice: AnyNotice) -> None:
+    """A run with no worker gets one, and hears the news with its task."""
+    if run.state == "running" and run.worker is not None:
+        run.news += 1
+        turn.tell(run.worker, notice)
+    elif run.state == "waiting":
+        dispatch.make_ready(turn, run)
+    turn.runs.save(run.id, run)
+
+
+def entries(turn: Turn, run: Run) -> list[Entry]:
+    return [entry for _, entry in turn.journal.all(run.id)] if run.entries else []
+
+
+def drop(turn: Turn, run: Run, seq: int) -> None:
+    turn.journal.delete(run.id, _name(seq))
+
+
+def failed_calls(run: Run, journal: list[Entry]) -> set[str]:
+    """The calls whose failure ended or parked the run. The body dealt with any earlier ones."""
+    last = {each.call: each for each in journal if UNDO not in each.name}
+    failed = {call: each.seq for call, each in last.items() if each.error or each.kind == "retry"}
+    since = max((each.seq for call, each in last.items() if call not in failed), default=0)
+    since = min(since, failed.get(run.culprit or "", since))
+    return {call for call, seq in failed.items() if seq >= since}
+
+
+def drop_calls(turn: Turn, run: Run, journal: list[Entry], calls: set[str]) -> None:
+    for entry in journal:
+        if entry.call in calls:
+            drop(turn, run, entry.seq)
+            if entry.kind == "child":
+                turn.children.delete(run.id, entry.call)
+    run.undoable = any(each.undo and each.call not in calls for each in journal)
+    run.culprit = None

@@ -1,0 +1,184 @@
+"""How a run is stopped and how it ends: one outcome, after which it holds nothing."""
+
+from typing import Any
+
+from tidegate.processors import failures
+from tidegate.processors.events import join
+from tidegate.processors.requests import inbox
+from tidegate.processors.requests.replies import answer
+from tidegate.processors.rows import Run
+from tidegate.processors.runs import children, dispatch, journal, waits
+from tidegate.processors.runs.states import input_of, move
+from tidegate.processors.starts import fates
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import Ending, ReleaseSingleton, ReturnPermit, RunDeadline
+from tidegate.schemas.keys import kind_of
+from tidegate.schemas.records import Cancellation, ErrorInfo, Outcome, OutcomeStatus, raw
+from tidegate.schemas.starts import Start
+from tidegate.schemas.tasks import Revoke, Stop, Stopping
+
+
+def set_deadline(turn: Turn, run: Run, kind: str, after_ms: int) -> None:
+    cancel_deadline(turn, run, kind)
+    handle = turn.set_deadline(RunDeadline(run.id, run.generation, kind), turn.now_ms + after_ms)
+    run.deadlines = {**(run.deadlines or {}), kind: handle}
+
+
+def cancel_deadline(turn: Turn, run: Run, kind: str) -> None:
+    if run.deadlines:
+        turn.cancel_deadline(run.deadlines.pop(kind, None))
+
+
+def stop(turn: Turn, run: Run, stopping: Stopping) -> None:
+    """Ask the executor to stop. The run ends when it confirms, or after the grace."""
+    if run.stopping is not None:
+        return
+    grace_ms = turn.plan.workflows[run.workflow].cancel_grace_ms
+    if not run.undoable and (run.state not in ("running", "external") or not grace_ms):
+        terminate(turn, run, stopping)
+        return
+    run.stopping = stopping
+    _announce(turn, run, stopping)
+    if not run.undoable:
+        set_deadline(turn, run, "grace", grace_ms)
+    if run.state == "running" and run.worker is not None:
+        turn.tell(run.worker, Stop(run.id, run.token, stopping))
+    elif run.state in ("waiting", "parked"):
+        dispatch.make_ready(turn, run)
+    turn.runs.save(run.id, run)
+
+
+def terminate(turn: Turn, run: Run, stopping: Stopping) -> None:
+    """End a run now: wait for nobody, and undo nothing."""
+    if run.state in ("running", "external") and run.stopping is None:
+        _announce(turn, run, stopping)
+    if run.state == "running" and run.worker is not None:
+        turn.tell(run.worker, Revoke(run.id, run.token))
+        waits.end_attempts(turn, run)
+    run.stopping = stopping
+    finish(turn, run, stopping.status)
+
+
+def _announce(turn: Turn, run: Run, stopping: Stopping) -> None:
+    turn.publish(
+        Cancellation(
+            run_id=run.id, generation=run.generation, reason=stopping.reason or "", at=turn.now_ms
+        )
+    )
+
+
+def finish(
+    turn: Turn,
+    run: Run,
+    status: OutcomeStatus,
+    output: bytes | None = None,
+    error: ErrorInfo | None = None,
+) -> None:
+    """A success stands, even after a stop. Otherwise the stop says how the run ended."""
+    reason = None
+    if status != "succeeded" and run.stopping is not None:
+        status, reason = run.stopping.status, run.stopping.reason
+        error = run.stopping.error or error
+    end_generation(turn, run, status, Ending(run.start_id, status, reason, run.id, output, error))
+    release(turn, run)
+    settle(turn, run)
+
+
+def end_generation(turn: Turn, run: Run, status: OutcomeStatus, ending: Ending) -> None:
+    dispatch.withdraw(turn, run)
+    run.ending, run.progress_ms = ending, turn.now_ms
+    for kind in list(run.deadlines or ()):
+        cancel_deadline(turn, run, kind)
+    waits.close_all(turn, run)
+    if run.inbox:
+        inbox.refuse_all(turn, run.id, run.inbox, "the run ended first")
+    for caller in (run.updates or {}).values():
+        answer(turn, caller, "rejected", reason="the run ended before the update had a result")
+    run.updates = None
+    if run.children:
+        children.close(turn, run)
+    move(turn, run, "ended")
+    turn.charge(len(ending.output or b""))
+    turn.publish(
+        Outcome(
+            key=run.id if run.route.key is None else run.route.key,
+            run_id=run.id,
+            generation=run.generation,
+            workflow=run.workflow,
+            status=status,
+            output=raw(ending.output),
+            error=ending.error,
+            reason=ending.reason,
+            start_id=run.start_id,
+            tenant=run.tenant,
+            context=raw(run.context),
+            admitted_at=run.admitted_ms,
+            at=turn.now_ms,
+        )
+    )
+    dispatch.serve(turn)
+
+
+def release(turn: Turn, run: Run) -> None:
+    return_permits(turn, run)
+    if run.ticket is not None and run.route.singleton is not None:
+        turn.send(ReleaseSingleton(run.route.singleton, run.ticket))
+
+
+def return_permits(turn: Turn, run: Run) -> None:
+    for address in run.route.permits:
+        if kind_of(address) == "concurrency":
+            turn.send(ReturnPermit(address, run.permit_ticket or "", ""))
+
+
+def linked_starts(turn: Turn, run: Run) -> list[Start]:
+    members = input_of(turn, run).members if run.linked else ()
+    return [start for ref in members if (start := turn.fates[ref].start) is not None]
+
+
+def settle(turn: Turn, run: Run) -> None:
+    """Tell all who await an ended run, and let it expire."""
+    ending = run.ending
+    assert ending is not None
+    for start in linked_starts(turn, run):
+        join.unwatch(turn, start)
+        fates.tell_origin(turn, start, ending)
+    if run.waiters:
+        for request in run.waiters:
+            answer(turn, request.caller, "confirmed", result_of(ending))
+        run.waiters = None
+        turn.ended.save(run.id, run)
+    if ending.status == "failed":
+        failures.report_run(turn, run, input_of(turn, run).payload, ending)
+    if turn.plan.keep_runs_ms is not None:
+        key = f"{run.id}.{run.generation}"
+        turn.forget("ended", key, turn.now_ms + turn.plan.keep_runs_ms)
+
+
+def result_of(ending: Ending) -> dict[str, Any]:
+    return {
+        "start_id": ending.start_id,
+        "status": ending.status,
+        "run_id": ending.run_id,
+        "output": raw(ending.output),
+        "error": ending.error,
+        "reason": ending.reason,
+    }
+
+
+def forget(turn: Turn, key: str) -> None:
+    run_id, _, generation = key.partition(".")
+    run = turn.ended.find(run_id)
+    if run is None or run.generation != int(generation) or turn.jobs.find(run_id):
+        return
+    for ref in input_of(turn, run).members:
+        turn.charge()
+        fates.forget(turn, ref, turn.fates[ref])
+    for entry in journal.entries(turn, run):
+        turn.charge()
+        journal.drop(turn, run, entry.seq)
+    for name, _ in turn.children.all(run_id) if run.children else ():
+        turn.children.delete(run_id, name)
+    if run.input is None:
+        turn.inputs.delete(run_id)
+    turn.ended.remove(run_id)

@@ -1,0 +1,137 @@
+"""What workers report. Only the worker that holds a run's newest token is heard."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec import Raw
+
+from tidegate.processors.requests.replies import answer
+from tidegate.processors.rows import Run
+from tidegate.processors.runs import dispatch, journal, lifecycle, step_permits, waits
+from tidegate.processors.runs.states import move
+from tidegate.processors.turn import Turn
+from tidegate.schemas import commands as c
+from tidegate.schemas.records import ErrorInfo, EventRecord
+from tidegate.schemas.tasks import AGAIN, PART, UNDO, Proceed, Revoke
+
+R = TypeVar("R", bound=c.Report)
+
+
+def _fenced(handler: Callable[[Turn, Run, R], None]) -> Callable[[Turn, R], None]:
+    def on_report(turn: Turn, report: R) -> None:
+        run = turn.runs.find(report.to)
+        if run is not None and run.state == "running" and run.token == report.token:
+            handler(turn, run, report)
+        else:
+            turn.tell(report.worker, Revoke(report.to, report.token))
+
+    return on_report
+
+
+@_fenced
+def on_record(turn: Turn, run: Run, report: c.Record) -> None:
+    entry = report.entry
+    waits.end_attempt(turn, run, entry.call)
+    run.crashes, run.alone = 0, False
+    if report.emits is not None:
+        event_id = f"{run.id}:{run.entries}"
+        turn.publish(EventRecord(report.emits, Raw(entry.value or b"null"), event_id))
+    if report.answers is not None and run.updates:
+        caller = run.updates.pop(report.answers, None)
+        if entry.error is None:
+            answer(turn, caller, "confirmed", Raw(entry.value or b"null"))
+        else:
+            answer(turn, caller, "rejected", reason=f"{entry.error.type}: {entry.error.message}")
+    journal.append(turn, run, entry, own=True)
+
+
+@_fenced
+def on_await(turn: Turn, run: Run, report: c.Await) -> None:
+    if report.name.endswith(AGAIN):
+        waits.end_attempt(turn, run, report.name.removesuffix(AGAIN))
+    if report.error is not None and turn.plan.record_steps:
+        step = report.name.partition(PART)[0]
+        turn.note(run.id, "retry", run.workflow, name=step, error=report.error)
+    run.progress_ms = turn.now_ms
+    waits.open_wait(turn, run, report)
+
+
+@_fenced
+def on_begin(turn: Turn, run: Run, report: c.Begin) -> None:
+    if not report.name:
+        run.alone = True
+        journal.tell(turn, run, Proceed(run.id, run.token, ""))
+    elif (wait := turn.waits.get(run.id, report.name)) is not None:
+        step_permits.begin(turn, run, report.name, wait)
+
+
+@_fenced
+def on_suspend(turn: Turn, run: Run, report: c.Suspend) -> None:
+    run.crashes = 0
+    if run.stopping is not None and not run.undoable:
+        lifecycle.finish(turn, run, run.stopping.status)
+        return
+    dispatch.withdraw(turn, run)
+    if report.seen != run.news or not run.waits or run.stopping is not None:
+        dispatch.make_ready(turn, run)  # something came while the report was on its way
+    else:
+        move(turn, run, "waiting")
+    dispatch.serve(turn)
+
+
+@_fenced
+def on_release(turn: Turn, run: Run, report: c.Release) -> None:
+    if report.busy and report.worker not in turn.meta.busy:
+        turn.meta.busy.append(report.worker)
+    requeue(turn, run)
+    dispatch.serve(turn)
+
+
+def requeue(turn: Turn, run: Run) -> None:
+    if run.stopping is not None and not run.undoable:
+        lifecycle.finish(turn, run, run.stopping.status)
+    else:
+        dispatch.withdraw(turn, run)
+        dispatch.make_ready(turn, run)
+
+
+@_fenced
+def on_undoing(turn: Turn, run: Run, report: c.Undoing) -> None:
+    """Undo steps may outlast the grace, and go on after a crash."""
+    run.stopping = run.stopping or report.stopping
+    run.undoable = True
+    run.culprit = report.culprit or run.culprit
+    lifecycle.cancel_deadline(turn, run, "grace")
+    turn.runs.save(run.id, run)
+
+
+@_fenced
+def on_finish(turn: Turn, run: Run, report: c.Finish) -> None:
+    undo_failed = report.culprit is not None and report.culprit.endswith(UNDO)
+    if not undo_failed:
+        run.culprit = report.culprit or run.culprit
+    if not report.park:
+        lifecycle.finish(turn, run, report.status, report.output, report.error)
+    elif run.stopping is not None and not undo_failed:
+        requeue(turn, run)  # it was stopped just before it could park
+    else:
+        park(turn, run, report.error or ErrorInfo())
+        dispatch.serve(turn)
+
+
+def park(turn: Turn, run: Run, error: ErrorInfo) -> None:
+    dispatch.withdraw(turn, run)
+    waits.close_all(turn, run)
+    run.ending = c.Ending(run.start_id, "failed", "parked", run.id, error=error)
+    move(turn, run, "parked")
+    turn.note(run.id, "parked", run.workflow, error=error)
+
+
+@_fenced
+def on_diverged(turn: Turn, run: Run, report: c.Diverged) -> None:
+    if not run.diverged:
+        run.diverged = True
+        turn.runs.save(run.id, run)
+        turn.note(
+            run.id, "replay_diverged", run.workflow, missed=report.missed, repeated=report.repeated
+        )

@@ -1,0 +1,42 @@
+"""The only place where a run's state changes.
+
+ready     waits for a worker with room
+running   is on a worker
+waiting   has only durable waits, and no worker
+parked    waits for `resume`
+external  is run by the user's own consumer
+"""
+
+from tidegate.processors.rows import Input, Run, RunState
+from tidegate.processors.turn import Turn
+
+_MOVES: dict[RunState, tuple[RunState, ...]] = {
+    "new": ("ready", "running", "external"),
+    "ready": ("running", "ended"),
+    "running": ("ready", "running", "waiting", "parked", "ended"),
+    "waiting": ("ready", "running", "ended"),
+    "parked": ("ready", "running", "ended"),
+    "external": ("ended",),
+    "ended": ("new",),
+}
+_UNCOUNTED = ("new", "ended")
+
+
+def move(turn: Turn, run: Run, state: RunState) -> None:
+    was = run.state
+    assert state in _MOVES[was], f"run {run.id} cannot go from {was} to {state}"
+    run.state = state
+    if was not in _UNCOUNTED:
+        turn.count("runs", run.workflow, was, -1)
+    if state == "ended":
+        turn.runs.remove(run.id)
+        turn.ended.save(run.id, run)
+    elif state == "new":
+        turn.ended.remove(run.id)
+    else:
+        turn.count("runs", run.workflow, state, 1)
+        (turn.runs.insert if was == "new" else turn.runs.save)(run.id, run)
+
+
+def input_of(turn: Turn, run: Run) -> Input:
+    return run.input or turn.inputs[run.id]

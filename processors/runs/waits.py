@@ -1,0 +1,204 @@
+"""Durable waits. Each ends in a journal entry, and none needs a worker meanwhile."""
+
+from tidegate.processors.requests import inbox
+from tidegate.processors.rows import Run, Wait
+from tidegate.processors.runs import children, dispatch, journal, step_permits
+from tidegate.processors.turn import CHUNK, Turn
+from tidegate.schemas import commands as c
+from tidegate.schemas.keys import event_bucket, event_buckets, identity
+from tidegate.schemas.records import ErrorInfo
+from tidegate.schemas.stored import dump
+from tidegate.schemas.tasks import (
+    PERMITS,
+    RESULT,
+    Entry,
+    ForChild,
+    ForEvent,
+    ForMessage,
+    ForPermits,
+    Sleep,
+    StartChild,
+)
+
+_TIMED_OUT = ErrorInfo("WaitTimeout", "nothing came in time")
+
+
+def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
+    name, what = report.name, report.what
+    if turn.waits.get(run.id, name) is not None:
+        return
+    if report.replaces is not None:
+        journal.drop(turn, run, report.replaces)
+    wait = Wait(report.kind, what, report.note, turn.serial(), turn.now_ms)
+    turn.waits.add(run.id, name, wait)
+    run.waits += 1
+    turn.runs.save(run.id, run)
+    over = c.WaitOver(run.id, name, wait.serial)
+    match what:
+        case Sleep():
+            wait.until_ms = max(turn.now_ms + what.duration_ms, what.until_ms or 0)
+            wait.timer = turn.set_timer(over, wait.until_ms)
+            if what.budget is not None:
+                turn.budgets.add(what.budget, f"{run.id}\x1f{name}", run.id)
+        case ForMessage():
+            _set_deadline(turn, wait, [identity(run.workflow, run.start_id)], over, what.until_ms)
+            deliver(turn, run, what.name)
+        case ForEvent():
+            _set_deadline(turn, wait, event_buckets(what.event, what.key), over, what.until_ms)
+            subscriber = c.Subscriber(run.id, what.since_ms, what.until_ms, name)
+            turn.send(c.Subscribe(event_bucket(what.event, what.key), subscriber, what.after))
+        case ForPermits():
+            step_permits.ask_next(turn, run, name, wait)
+        case StartChild():
+            children.start(turn, run, name, what)
+        case ForChild():
+            _resolve_child(turn, run, what.name)
+
+
+def _set_deadline(turn: Turn, wait: Wait, path: list[str], over: c.WaitOver, at_ms: int) -> None:
+    """The timeout takes the path of what is awaited, so it cannot overtake it."""
+    wait.until_ms = at_ms
+    wait.timer = turn.set_deadline(turn.relayed(path, over), max(at_ms, turn.now_ms))
+
+
+def close(turn: Turn, run: Run, name: str, wait: Wait) -> None:
+    turn.waits.delete(run.id, name)
+    run.waits -= 1
+    match what := wait.what:
+        case Sleep():
+            turn.cancel_timer(wait.timer)
+            if what.budget is not None:
+                turn.budgets.delete(what.budget, f"{run.id}\x1f{name}")
+        case ForMessage():
+            turn.cancel_deadline(wait.timer)
+        case ForEvent():
+            turn.cancel_deadline(wait.timer)
+            subscriber = c.Subscriber(run.id, 0, wait=name)
+            turn.send(c.Unsubscribe(event_bucket(what.event, what.key), subscriber))
+        case ForPermits():
+            step_permits.give_back(turn, run, name, wait)
+
+
+def close_all(turn: Turn, run: Run) -> None:
+    for name, wait in turn.waits.all(run.id) if run.waits else ():
+        close(turn, run, name, wait)
+
+
+def end_attempt(turn: Turn, run: Run, call: str) -> None:
+    """A step's attempt is over, so its permits are free."""
+    if run.waits:
+        name = call + PERMITS
+        if (wait := turn.waits.get(run.id, name)) is not None:
+            close(turn, run, name, wait)
+
+
+def end_attempts(turn: Turn, run: Run) -> None:
+    """The run has lost its worker. Whatever was granted may have been used, and is asked anew."""
+    for name, wait in turn.waits.all(run.id) if run.waits else ():
+        if dispatch.is_granted(wait):
+            step_permits.begin(turn, run, name, wait)
+            close(turn, run, name, wait)
+
+
+def _resolve(
+    turn: Turn,
+    run: Run,
+    name: str,
+    wait: Wait,
+    value: bytes | None = None,
+    error: ErrorInfo | None = None,
+    cursor: str = "",
+) -> None:
+    close(turn, run, name, wait)
+    entry = Entry(name, wait.kind, value, started_ms=wait.started_ms, error=error, note=wait.note)
+    entry.cursor = cursor
+    journal.append(turn, run, entry)
+
+
+def _find(turn: Turn, run_id: str, name: str) -> tuple[Run, Wait] | None:
+    run, wait = turn.runs.find(run_id), turn.waits.get(run_id, name)
+    return None if run is None or wait is None else (run, wait)
+
+
+def on_wait_over(turn: Turn, over: c.WaitOver) -> None:
+    found = _find(turn, over.to, over.name)
+    if found is None or found[1].serial != over.serial:
+        return
+    run, wait = found
+    if isinstance(wait.what, ForMessage) and run.checking:
+        wait.timer = turn.set_deadline(over, turn.now_ms + 1)
+        turn.waits.update(run.id, over.name, wait)
+    else:
+        error = None if isinstance(wait.what, Sleep) else _TIMED_OUT
+        _resolve(turn, run, over.name, wait, error=error)
+
+
+def on_offer(turn: Turn, offer: c.Offer) -> None:
+    name = offer.wait or ""
+    if found := _find(turn, offer.to, name):
+        _resolve(turn, found[0], name, found[1], offer.event.payload, cursor=offer.cursor)
+
+
+def deliver(turn: Turn, run: Run, message: str) -> None:
+    """Give the oldest message of this name to the oldest wait for it."""
+    if not run.waits or not run.inbox or message not in run.inbox:
+        return
+    waits = [
+        (wait.serial, name, wait)
+        for name, wait in turn.waits.all(run.id)
+        if isinstance(wait.what, ForMessage) and wait.what.name == message
+    ]
+    if waits:
+        _, name, wait = min(waits)
+        request = inbox.take(turn, run.id, run.inbox, message)
+        cursor = f"{turn.serial():x}"
+        if request.op == "update" and request.caller is not None:
+            run.updates = {**(run.updates or {}), cursor: request.caller}
+        _resolve(turn, run, name, wait, request.value, cursor=cursor)
+
+
+def on_child_routed(turn: Turn, routed: c.ChildRouted) -> None:
+    child = turn.children.get(routed.to, routed.name)
+    if child is None or child.start_id != routed.start_id:
+        return
+    child.deadlock = routed.deadlock
+    turn.children.update(routed.to, routed.name, child)
+    if found := _find(turn, routed.to, routed.name):
+        _resolve(turn, found[0], routed.name, found[1], cursor=child.start_id)
+
+
+def on_child_ended(turn: Turn, ended: c.ChildEnded) -> None:
+    child = turn.children.get(ended.to, ended.name)
+    if child is None or child.start_id != ended.ending.start_id:
+        return
+    child.ending = ended.ending
+    turn.children.update(ended.to, ended.name, child)
+    if run := turn.runs.find(ended.to):
+        _resolve_child(turn, run, ended.name)
+
+
+def _resolve_child(turn: Turn, run: Run, name: str) -> None:
+    wait_name = name + RESULT
+    wait, child = turn.waits.get(run.id, wait_name), turn.children.get(run.id, name)
+    if wait is None or child is None:
+        return
+    if (ending := child.ending) is not None:
+        failure = ending.error or ErrorInfo(ending.status, ending.reason or "")
+        error = None if ending.status == "succeeded" else failure
+        _resolve(turn, run, wait_name, wait, dump(ending), error)
+    elif child.deadlock is not None:
+        _resolve(turn, run, wait_name, wait, error=ErrorInfo("WouldDeadlock", child.deadlock))
+
+
+def release_budget(turn: Turn, request: c.Request) -> int:
+    """End the sleeps of the runs that a budget holds, so that they check it again."""
+    budget, after, released = request.name or "", "", 0
+    while holds := turn.budgets.scan(budget, 16 * CHUNK, after):
+        after = holds[-1][0]
+        for key, run_id in holds:
+            name = key.partition("\x1f")[2]
+            found = _find(turn, run_id, name)
+            if found and request.tenant in (None, found[0].tenant):
+                turn.later(c.WaitOver(run_id, name, found[1].serial))
+                released += 1
+    return released

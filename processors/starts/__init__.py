@@ -1,0 +1,1 @@
+"""A start at its home: its route through the controls, and its receipt."""

@@ -1,0 +1,131 @@
+"""A start's one receipt, and what follows from it."""
+
+from msgspec.structs import replace
+
+from tidegate.processors.controls import debounce, identity
+from tidegate.processors.events import join
+from tidegate.processors.requests import inbox
+from tidegate.processors.rows import Fate, Run, Waiting
+from tidegate.processors.starts import gate
+from tidegate.processors.turn import Turn
+from tidegate.schemas.asks import Submit
+from tidegate.schemas.commands import (
+    ChildEnded,
+    Ending,
+    ReleaseClaim,
+    ReleaseId,
+    Resend,
+    SlotEnded,
+)
+from tidegate.schemas.keys import workflow_address
+from tidegate.schemas.records import Receipt, ReceiptStatus
+from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf, Start
+from tidegate.schemas.stored import dump
+
+_RESEND_SKIPPED_MS = 10_000
+
+
+def refuse(
+    turn: Turn,
+    row: Waiting,
+    status: ReceiptStatus,
+    reason: str,
+    instead: tuple[str, str] | None = None,
+    retry_after_ms: int | None = None,
+) -> None:
+    """Settle a start that will not run. `instead` is the id and address of one that stands in."""
+    start = row.start
+    leave(turn, row)
+    instead_id, instead_ref = instead or (None, None)
+    turn.publish(
+        Receipt(
+            start_id=start.id,
+            workflow=start.workflow,
+            status=status,
+            instead=instead_id,
+            retry_after_ms=retry_after_ms,
+            reason=reason,
+            at=turn.now_ms,
+        )
+    )
+    fate = Fate(status, None, start.identity, None, start.id, start.workflow, start.tenant)
+    fate.reason, fate.at_ms, fate.instead, fate.ref = reason, turn.now_ms, instead_id, instead_ref
+    identity.keep(turn, start.ref, fate, turn.plan.keep_runs_ms)
+    if start.watches:
+        join.unwatch(turn, start)
+    if row.claiming and start.route.claim:
+        turn.send(ReleaseClaim(start.route.claim, start.ref))
+    if row.inbox:
+        inbox.refuse_all(turn, start.ref, row.inbox, f"the start was {status}")
+    for request in row.waiters or ():
+        turn.send(replace(request, to=start.ref, via="start"))
+    if isinstance(start.origin, ReportOf) and status in ("dropped", "skipped"):
+        _resend(turn, start, start.origin, retry_after_ms or _RESEND_SKIPPED_MS)
+    elif start.origin is not None:
+        tell_origin(turn, start, Ending(start.id, status, reason))
+
+
+def supersede(turn: Turn, row: Waiting, by: Waiting, reason: str) -> None:
+    refuse(turn, row, "superseded", reason, (by.start.id, by.start.ref))
+
+
+def admit(turn: Turn, row: Waiting, run: Run, reason: str) -> None:
+    start = row.start
+    if row.stage or row.expiry_timer:
+        leave(turn, row)
+    turn.publish(
+        Receipt(
+            start_id=start.id,
+            workflow=start.workflow,
+            status="admitted",
+            run_id=run.id,
+            reason=reason,
+            at=turn.now_ms,
+        )
+    )
+    fate = Fate("admitted", run.id, start.identity, start.route.claim)
+    if start.watches or start.origin:
+        fate.start = start if join.needs_payloads(start) else replace(start, payload=b"")
+        run.linked = True
+    turn.fates.put(start.ref, fate)
+    if row.waiters:
+        run.waiters = [*(run.waiters or ()), *row.waiters]
+    if row.inbox:
+        run.inbox = inbox.move(turn, start.ref, row.inbox, run.id, run.inbox or {})
+
+
+def leave(turn: Turn, row: Waiting) -> None:
+    """Take a start out of every table and timer but its job's."""
+    gate.leave(turn, row)
+    gate.set_stage(turn, row, "")
+    turn.cancel_timer(row.delay_timer)
+    turn.cancel_timer(row.expiry_timer)
+    if row.start.route.debounce:
+        debounce.leave(turn, row.start.route.debounce, row.start.ref)
+
+
+def tell_origin(turn: Turn, start: Start, ending: Ending) -> None:
+    if isinstance(start.origin, ChildOf):
+        ending = replace(ending, start_id=start.id)
+        turn.send(ChildEnded(start.origin.run_id, start.origin.name, ending))
+    elif isinstance(start.origin, SlotOf):
+        turn.send(SlotEnded(workflow_address(start.workflow), start.origin.slot_ms))
+
+
+def _resend(turn: Turn, start: Start, report: ReportOf, after_ms: int) -> None:
+    """Under a new id, since each start has one receipt."""
+    again = ReportOf(report.first_id, report.attempt + 1)
+    start_id = f"{again.first_id}:{again.attempt}"
+    ask = Submit(
+        start.ref, start.workflow, start_id, start.payload, again, start.tenant, start.context
+    )
+    turn.set_timer(Resend(start.ref, dump(ask)), turn.now_ms + after_ms)
+
+
+def forget(turn: Turn, ref: str, fate: Fate) -> None:
+    """Frees the start's id and its idempotency key."""
+    turn.fates.delete(ref)
+    if fate.identity:
+        turn.send(ReleaseId(fate.identity, ref))
+    if fate.claim:
+        turn.send(ReleaseClaim(fate.claim, ref))

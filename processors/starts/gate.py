@@ -1,0 +1,77 @@
+"""Gates keep starts of one home in their order of arrival while some of them await answers."""
+
+from tidegate.processors import tally
+from tidegate.processors.rows import StartStage, Waiting
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import OpenGate
+from tidegate.schemas.keys import PLACE
+
+# The stages that queue at each gate: the first on arrival, the second after debounce.
+_STAGES: dict[str, tuple[StartStage, ...]] = {"1": ("id", "cancel_on"), "2": ("idempotency_key",)}
+_UNCOUNTED = ("", "job")  # a job counts its own items
+
+
+def set_stage(turn: Turn, row: Waiting, stage: StartStage) -> None:
+    """Note where a start waits, and store it. The empty stage removes it."""
+    start = row.start
+    if row.stage not in _UNCOUNTED:
+        turn.count("waiting", start.workflow, row.stage, -1)
+    if stage not in _UNCOUNTED:
+        turn.count("waiting", start.workflow, stage, 1)
+    if not stage:
+        if row.stage:
+            turn.starts.delete(start.ref)
+    elif row.stage:
+        turn.starts.put(start.ref, row)
+    else:
+        turn.starts.add(start.ref, row)
+    row.stage = stage
+
+
+def _address(row: Waiting, stage: StartStage) -> str:
+    number = "1" if stage in _STAGES["1"] else "2"
+    return f"{row.start.ref[:PLACE]}{number}{row.start.workflow}"
+
+
+def passes(turn: Turn, row: Waiting, stage: StartStage) -> bool:
+    """True if the start may go on at once. Otherwise it queues."""
+    address = _address(row, stage)
+    if not row.pending:
+        counts, workflow = turn.meta.counts, row.start.workflow
+        stages = _STAGES[address[PLACE]]
+        anybody = any(tally.name("waiting", workflow, each) in counts for each in stages)
+        if not anybody or turn.gates.first_name(address) is None:
+            return True
+    row.gate = f"{turn.serial():012x}"
+    turn.gates.add(address, row.gate, row.start.ref)
+    set_stage(turn, row, stage)
+    return False
+
+
+def expect(turn: Turn, row: Waiting) -> None:
+    row.pending += 1
+    turn.starts.put(row.start.ref, row)
+
+
+def answered(turn: Turn, row: Waiting) -> None:
+    row.pending = max(0, row.pending - 1)
+    turn.starts.put(row.start.ref, row)
+    if row.gate is not None and not row.pending:
+        turn.send(OpenGate(_address(row, row.stage)))
+
+
+def leave(turn: Turn, row: Waiting) -> None:
+    if row.gate is not None:
+        address = _address(row, row.stage)
+        turn.gates.delete(address, row.gate)
+        row.gate = None
+        if turn.gates.first_name(address) is not None:
+            turn.send(OpenGate(address))
+
+
+def next_out(turn: Turn, address: str) -> Waiting | None:
+    first = turn.gates.first(address)
+    if first is None or (row := turn.starts[first[1]]).pending:
+        return None
+    leave(turn, row)
+    return row

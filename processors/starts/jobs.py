@@ -1,0 +1,285 @@
+"""A job's way through rate limit, pause, singleton and permits, one ticket at a time.
+
+The home alone decides a job's fate. When it gives up it withdraws its tickets, which frees them
+whether or not they were granted meanwhile, so a late grant can be ignored.
+"""
+
+import struct
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from tidegate.processors.controls import batch, pause
+from tidegate.processors.requests.replies import answer
+from tidegate.processors.rows import Job, Waiting
+from tidegate.processors.runs import admission
+from tidegate.processors.starts import fates, gate
+from tidegate.processors.turn import Turn
+from tidegate.schemas import commands as c
+from tidegate.schemas.asks import Revalidate
+from tidegate.schemas.keys import PLACE, key_of, kind_of
+from tidegate.schemas.records import ReceiptStatus
+
+PRIORITY_DIGITS = 16
+
+
+def new_job(turn: Turn, row: Waiting) -> Job:
+    start = row.start
+    sealed = "x" if turn.plan.workflows[start.workflow].encrypt else ""
+    run_id = f"{start.ref[:PLACE]}{turn.now_ms:011x}{turn.serial():x}{sealed}"
+    return Job(
+        run_id,
+        start.workflow,
+        start.route,
+        [],
+        start.id,
+        start.ref,
+        start.tenant,
+        row.arrived_ms,
+        row.first_ms,
+        ticket=f"{run_id}.0",
+    )
+
+
+def enter(turn: Turn, row: Waiting) -> None:
+    """Make a job of one start. If nothing is in its way, neither is ever stored."""
+    job, start = new_job(turn, row), row.start
+    route = start.route
+    if not (
+        route.permits
+        or route.rates
+        or route.singleton
+        or start.shape != turn.plan.workflows[start.workflow].shape
+        or pause.holding(turn, start.workflow, start.tenant, newcomer=True)
+    ):
+        admission.admit(turn, job, [row])
+        return
+    turn.jobs.insert(job.id, job)
+    add_item(turn, job, row)
+    advance(turn, job)
+
+
+def add_item(turn: Turn, job: Job, row: Waiting, at: int | None = None) -> None:
+    job.items.insert(len(job.items) if at is None else at, row.start.ref)
+    job.size += batch.size_of(row)
+    row.job = job.id
+    gate.set_stage(turn, row, "job")
+
+
+def take_item(job: Job, row: Waiting) -> int:
+    at = job.items.index(row.start.ref)
+    del job.items[at]
+    job.size -= batch.size_of(row)
+    row.job = None
+    return at
+
+
+def items_changed(turn: Turn, job: Job) -> None:
+    if not job.items:
+        dissolve(turn, job)
+        return
+    if job.ref != job.items[0]:
+        first = turn.starts[job.items[0]].start
+        job.start_id, job.ref, job.tenant = first.id, first.ref, first.tenant
+        if job.singleton != "no" and job.route.singleton:
+            turn.send(c.RenameHolder(job.route.singleton, holder(job)))
+    set_stage(turn, job, job.stage)
+    if job.stage == "validation":
+        advance(turn, job)
+
+
+def items_of(turn: Turn, job: Job) -> list[Waiting]:
+    return [turn.starts[ref] for ref in job.items]
+
+
+def holder(job: Job) -> c.Holder:
+    return c.Holder(job.ticket, job.workflow, job.start_id, job.ref, job.tenant)
+
+
+def set_stage(turn: Turn, job: Job, stage: str) -> None:
+    """Note where a job waits, and store it. The empty stage removes it."""
+    if job.counted:
+        turn.count("waiting", job.workflow, job.stage, -job.counted)
+    job.stage, job.counted = stage, (len(job.items) or 1) if stage else 0
+    if stage:
+        turn.count("waiting", job.workflow, stage, job.counted)
+        turn.jobs.save(job.id, job)
+    else:
+        turn.jobs.remove(job.id)
+
+
+def advance(turn: Turn, job: Job) -> None:
+    """Ask the next control on the job's route, or admit it."""
+    route = job.route
+    if job.rates < len(route.rates):
+        set_stage(turn, job, "rate_limit")
+        turn.send(c.CheckRate(route.rates[job.rates], job.ticket, job.arrived_ms))
+        return
+    group = pause.holding(turn, job.workflow, job.tenant, newcomer=not job.rank)
+    if not job.rank:
+        job.rank = f"{_sort_key(route.priority)}{job.first_ms:012x}{turn.serial():012x}"
+    if group is None and route.singleton and job.singleton == "no":
+        job.singleton = "asked"
+        set_stage(turn, job, "singleton")
+        turn.send(c.TakeSingleton(route.singleton, holder(job)))
+        if turn.plan.workflows[job.workflow].singleton == "cancel":
+            _confirm_restart(turn, job)
+        return
+    _confirm_restart(turn, job)
+    if group is not None:
+        return_permits(turn, job)
+        pause.hold(turn, job, group)
+        set_stage(turn, job, "pause")
+        turn.note(job.id, "waiting", job.workflow, control="pause", key=None)
+    elif job.permits < len(route.permits):
+        _ask_permit(turn, job)
+    else:
+        _admit(turn, job)
+
+
+@lru_cache(maxsize=256)
+def _sort_key(priority: float) -> str:
+    """Text that sorts higher priorities first."""
+    (bits,) = struct.unpack(">Q", struct.pack(">d", priority + 0.0))
+    return f"{bits if bits >> 63 else bits ^ (2**63 - 1):0{PRIORITY_DIGITS}x}"
+
+
+def in_order(turn: Turn, permits: tuple[str, ...]) -> tuple[str, ...]:
+    """Today's order of permits, which a redeploy may have changed."""
+    if len(permits) < 2:
+        return permits
+    return tuple(sorted(permits, key=turn.plan.order_of))
+
+
+def _ask_permit(turn: Turn, job: Job) -> None:
+    if job.permit_ticket is None:
+        job.permit_ticket = f"{job.id}.{turn.serial():x}"
+        if (permits := in_order(turn, job.route.permits)) != job.route.permits:
+            job.route = replace(job.route, permits=permits)
+    address = job.route.permits[job.permits]
+    set_stage(turn, job, kind_of(address))
+    turn.send(c.AskPermit(address, job.permit_ticket, job.workflow, job.rank, job.tenant))
+
+
+def _admit(turn: Turn, job: Job) -> None:
+    items = items_of(turn, job)
+    rules = turn.plan.workflows[job.workflow]
+    if len(items) > 1 and rules.batch is None:
+        split(turn, job)
+    elif stale := [row for row in items if row.start.shape != rules.shape]:
+        set_stage(turn, job, "validation")
+        for row in stale:
+            recheck(turn, row)
+    else:
+        set_stage(turn, job, "")
+        admission.admit(turn, job, items)
+
+
+def recheck(turn: Turn, row: Waiting) -> None:
+    """Have intake validate a payload again, because its type has changed."""
+    start = row.start
+    shape = turn.plan.workflows[start.workflow].shape
+    if start.shape != shape and not row.rechecking:
+        row.rechecking = True
+        turn.starts.put(start.ref, row)
+        turn.charge(len(start.payload))
+        turn.ask(Revalidate(start.ref, start.workflow, start.payload, shape))
+
+
+def split(turn: Turn, job: Job) -> None:
+    """The workflow no longer takes batches, so each item goes on alone."""
+    items = items_of(turn, job)
+    dissolve(turn, job)
+    for row in items:
+        enter(turn, row)
+
+
+def return_permits(turn: Turn, job: Job) -> None:
+    if job.permit_ticket is not None:
+        for address in job.route.permits[: job.permits + 1]:
+            turn.send(c.ReturnPermit(address, job.permit_ticket, job.rank))
+        job.permit_ticket, job.permits = None, 0
+
+
+def dissolve(turn: Turn, job: Job, bequest: int | None = None) -> None:
+    """Give back all that a job holds. With `bequest`, its singleton's heir takes its place."""
+    if job.timer is not None:
+        batch.close(turn, job)
+    if job.held is not None:
+        pause.let_go(turn, job)
+    return_permits(turn, job)
+    if job.singleton != "no" and job.route.singleton:
+        age = None if bequest is None else job.rank[PRIORITY_DIGITS:]
+        turn.send(c.ReleaseSingleton(job.route.singleton, job.ticket, age, bequest or 0))
+    set_stage(turn, job, "")
+
+
+def refuse(
+    turn: Turn,
+    job: Job,
+    status: ReceiptStatus,
+    reason: str,
+    instead: tuple[str, str] | None = None,
+    retry_after_ms: int | None = None,
+) -> None:
+    items = items_of(turn, job)
+    folded = job.collapsed + sum(row.collapsed for row in items)
+    dissolve(turn, job, folded if status == "superseded" else None)
+    for row in items:
+        fates.refuse(turn, row, status, reason, instead, retry_after_ms)
+    if job.restart is not None:
+        answer(turn, job.restart.caller, "rejected", reason=f"the restart was {status}: {reason}")
+        turn.note(job.id, "restart_refused", job.workflow, status=status, reason=reason)
+        admission.leave_ended(turn, job)
+
+
+def _confirm_restart(turn: Turn, job: Job) -> None:
+    """No control can refuse it from here on."""
+    if job.restart is not None and job.restart.caller is not None:
+        answer(turn, job.restart.caller, "confirmed", {"run_id": job.id})
+        job.restart.caller = None
+
+
+def by_ticket(turn: Turn, ticket: str) -> Job | None:
+    job = turn.jobs.find(ticket.partition(".")[0])
+    return job if job is not None and ticket in (job.ticket, job.permit_ticket) else None
+
+
+def on_rate_checked(turn: Turn, verdict: c.RateChecked) -> None:
+    if (job := by_ticket(turn, verdict.to)) is None:
+        return
+    if verdict.retry_after_ms is None:
+        job.rates += 1
+        advance(turn, job)
+        return
+    for address in job.route.rates[: job.rates]:
+        turn.send(c.RefundRate(address, job.arrived_ms))
+    key = key_of(job.route.rates[job.rates])
+    reason = "rate_limit" if key is None else f"rate_limit at key {key!r}"
+    refuse(turn, job, "dropped", reason, retry_after_ms=verdict.retry_after_ms)
+
+
+def on_singleton_taken(turn: Turn, taken: c.SingletonTaken) -> None:
+    if (job := by_ticket(turn, taken.to)) is not None and job.singleton == "asked":
+        job.singleton = "held"
+        job.collapsed += taken.collapsed
+        if taken.age:
+            job.rank = job.rank[:PRIORITY_DIGITS] + taken.age
+        advance(turn, job)
+
+
+def on_singleton_refused(turn: Turn, refusal: c.SingletonRefused) -> None:
+    if (job := by_ticket(turn, refusal.to)) is not None:
+        job.singleton = "no"
+        refuse(turn, job, "skipped", "singleton", (refusal.holder.start_id, refusal.holder.ref))
+
+
+def on_permit_granted(turn: Turn, grant: c.PermitGranted) -> None:
+    if (job := by_ticket(turn, grant.to)) is not None:
+        job.permits += 1
+        advance(turn, job)
+
+
+def on_drain_held(turn: Turn, command: c.DrainHeld) -> None:
+    if (job := pause.next_out(turn, command.group)) is not None:
+        advance(turn, job)

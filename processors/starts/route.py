@@ -1,0 +1,201 @@
+"""A start's route from arrival until it is an item of a job.
+
+id -> cancel_on -> delay -> debounce -> idempotency key -> batch -> job
+"""
+
+from tidegate.processors.controls import batch, debounce, identity
+from tidegate.processors.events import join
+from tidegate.processors.requests import targets
+from tidegate.processors.rows import Job, Waiting
+from tidegate.processors.starts import fates, gate, jobs, stopping
+from tidegate.processors.turn import Turn
+from tidegate.schemas import commands as c
+from tidegate.schemas.keys import key_of
+from tidegate.schemas.starts import Start
+
+
+def on_arrive(turn: Turn, command: c.Arrive) -> None:
+    start = command.start
+    fate = turn.fates.get(start.ref)
+    if turn.starts.get(start.ref) or (fate and fate.status not in identity.UNCLAIMED):
+        _ignore(turn, start)
+        return
+    turn.charge(len(start.payload))
+    row = Waiting(start, start.sent_ms, turn.now_ms)
+    if start.identity is not None:  # intake has sent its claim
+        row.pending = 1
+        gate.passes(turn, row, "id")
+    elif fate is not None or start.watches:
+        if fate is not None:
+            turn.fates.delete(start.ref)
+        row.pending = 1
+        gate.passes(turn, row, "cancel_on")
+        _own_id(turn, row, identity.early_requests(fate))
+    elif gate.passes(turn, row, "cancel_on"):
+        _delay(turn, row)
+
+
+def _ignore(turn: Turn, start: Start) -> None:
+    """A repeated id gets no second receipt, but a schedule must not wait for it."""
+    fates.tell_origin(turn, start, c.Ending(start.id, "duplicate", "its id was used before"))
+
+
+def on_id_claimed(turn: Turn, verdict: c.IdClaimed) -> None:
+    row = turn.starts.get(verdict.to)
+    if row is None or row.stage != "id":
+        return
+    start = row.start
+    if verdict.owner != start.ref:
+        fates.leave(turn, row)
+        _ignore(turn, start)
+    elif verdict.fresh:
+        gate.set_stage(turn, row, "cancel_on")
+        _own_id(turn, row, verdict.requests or [])
+    else:  # the claim of a start that has just been forgotten, and whose release is on its way
+        turn.send(c.ClaimId(start.identity or "", start.ref))
+
+
+def _own_id(turn: Turn, row: Waiting, early: list[c.Request]) -> None:
+    row.pending += join.watch(turn, row.start, row.start.sent_ms)
+    for request in early:
+        targets.on_request(turn, request)
+    if row.stage:
+        gate.answered(turn, row)
+
+
+def on_answered(turn: Turn, command: c.Command) -> None:
+    if row := turn.starts.get(command.to):
+        gate.answered(turn, row)
+
+
+def on_open_gate(turn: Turn, command: c.OpenGate) -> None:
+    if row := gate.next_out(turn, command.to):
+        (_join_job if row.stage == "idempotency_key" else _delay)(turn, row)
+
+
+def _delay(turn: Turn, row: Waiting) -> None:
+    start = row.start
+    if stopping.is_abandoned(turn, start.workflow):
+        stopping.abandon_gone(turn, row)
+    elif start.due_ms is None:
+        _debounce(turn, row)
+    else:
+        row.arrived_ms = start.due_ms
+        row.delay_timer = turn.set_timer(c.DelayOver(start.ref), start.due_ms)
+        gate.set_stage(turn, row, "delay")
+
+
+def on_delay_over(turn: Turn, command: c.DelayOver) -> None:
+    row = turn.starts[command.to]
+    row.delay_timer, row.first_ms = None, turn.now_ms
+    _debounce(turn, row)
+
+
+def _debounce(turn: Turn, row: Waiting) -> None:
+    address = row.start.route.debounce
+    if address is not None:
+        gate.set_stage(turn, row, "debounce")
+        if previous := debounce.join(turn, address, row):
+            fates.supersede(turn, previous, row, "debounce")
+    stopping.arm_expiry(turn, row)
+    if address is None:
+        _claim(turn, row)
+
+
+def on_burst_due(turn: Turn, due: c.BurstDue) -> None:
+    if row := debounce.winner(turn, due):
+        _claim(turn, row)
+
+
+def _claim(turn: Turn, row: Waiting) -> None:
+    start, claim = row.start, row.start.route.claim
+    if claim is None:
+        _join_job(turn, row)
+        return
+    row.claiming = True
+    earlier = debounce.earlier(turn, start.route.debounce) if start.route.debounce else None
+    if earlier is not None and earlier.start.route.claim == claim:
+        # It is about to replace the holder of its own value, which must not run meanwhile.
+        turn.send(c.Claim(claim, start.ref, start.id, heir_of=earlier.start.ref))
+        _join_job(turn, row)
+        return
+    row.pending += 1
+    turn.send(c.Claim(claim, start.ref, start.id))
+    gate.passes(turn, row, "idempotency_key")
+
+
+def on_claimed(turn: Turn, verdict: c.Claimed) -> None:
+    row = turn.starts.get(verdict.to)
+    if row is None or row.stage != "idempotency_key":
+        return
+    if verdict.instead is None or verdict.instead_ref is None:
+        gate.answered(turn, row)
+    else:
+        row.claiming = False
+        fates.refuse(
+            turn, row, "duplicate", "idempotency_key", (verdict.instead, verdict.instead_ref)
+        )
+
+
+def _join_job(turn: Turn, row: Waiting) -> None:
+    route = row.start.route
+    if route.debounce is not None:
+        earlier = debounce.earlier(turn, route.debounce)
+        debounce.remember(turn, route.debounce, row)
+        if earlier is not None and _replace(turn, earlier, row):
+            return
+    if route.batch is None:
+        jobs.enter(turn, row)
+    else:
+        _collect(turn, route.batch, row)
+
+
+def _replace(turn: Turn, earlier: Waiting, row: Waiting) -> bool:
+    """Supersede the winner of an earlier burst. True if the start has taken its place."""
+    job = turn.jobs.find(earlier.job or "")
+    assert job is not None
+    row.collapsed += earlier.collapsed
+    at = jobs.take_item(job, earlier)
+    fates.supersede(turn, earlier, row, "debounce")
+    same = (
+        row.start.route.queues_like(earlier.start.route)
+        and row.start.tenant == earlier.start.tenant
+        and batch.fits(job.size + batch.size_of(row))
+    )
+    if same:
+        jobs.add_item(turn, job, row, at)
+    jobs.items_changed(turn, job)
+    return same
+
+
+def _collect(turn: Turn, address: str, row: Waiting) -> None:
+    job = batch.collecting(turn, address)
+    if job is not None and not batch.fits(job.size + batch.size_of(row)):
+        _close(turn, job)
+        job = None
+    if job is None:
+        job = jobs.new_job(turn, row)
+        batch.open_batch(turn, address, job)
+        turn.note(job.id, "waiting", job.workflow, control="batch", key=key_of(address))
+    jobs.add_item(turn, job, row)
+    job.last_ms = turn.now_ms
+    jobs.set_stage(turn, job, "batch")
+    if batch.due_ms(turn, job) <= turn.now_ms:
+        _close(turn, job)
+
+
+def on_batch_due(turn: Turn, due: c.BatchDue) -> None:
+    job = turn.jobs.find(due.to)
+    assert job is not None
+    if batch.due_ms(turn, job) > turn.now_ms:
+        batch.arm(turn, job)
+    else:
+        _close(turn, job)
+
+
+def _close(turn: Turn, job: Job) -> None:
+    batch.close(turn, job)
+    if len(job.items) > 1 and turn.plan.workflows[job.workflow].batch is None:
+        jobs.split(turn, job)
+    else:
+        jobs.advance(turn, job)

@@ -1,0 +1,170 @@
+"""The ways that a waiting start is stopped from outside: cancel, eviction, expiry, abandonment."""
+
+import msgspec
+
+from tidegate.processors import failures
+from tidegate.processors.rows import Job, Waiting
+from tidegate.processors.runs import lifecycle
+from tidegate.processors.starts import fates, jobs
+from tidegate.processors.turn import Turn
+from tidegate.schemas import commands as c
+from tidegate.schemas.durations import duration_text
+from tidegate.schemas.keys import PLACE
+from tidegate.schemas.records import DeadLetter, ErrorInfo, ReceiptStatus, StartRecord, raw
+from tidegate.schemas.tasks import Stopping
+
+
+def withdraw(turn: Turn, row: Waiting, status: ReceiptStatus, reason: str) -> None:
+    """Settle one start, wherever it waits. The rest of its batch goes on."""
+    job = turn.jobs.find(row.job) if row.job else None
+    if job is not None:
+        jobs.take_item(job, row)
+    fates.refuse(turn, row, status, reason)
+    if job is not None:
+        jobs.items_changed(turn, job)
+
+
+def cancel_item(turn: Turn, ref: str, reason: str, *, terminate: bool = False) -> None:
+    """Cancel a start or, once all of a run's items are cancelled, the run."""
+    if row := turn.starts.get(ref):
+        withdraw(turn, row, "cancelled", reason)
+        return
+    fate = turn.fates.get(ref)
+    if fate is None or fate.run_id is None or fate.cancelled:
+        return
+    run = turn.runs.find(fate.run_id)
+    if run is None:
+        return
+    fate.cancelled = True
+    turn.fates.put(ref, fate)
+    run.items -= 1
+    turn.runs.save(run.id, run)
+    if run.items == 0:
+        (lifecycle.terminate if terminate else lifecycle.stop)(
+            turn, run, Stopping("cancelled", reason)
+        )
+
+
+def on_evict(turn: Turn, evict: c.Evict) -> None:
+    """A singleton's newcomer stops a run, or supersedes a job and takes its place in the queue."""
+    by = evict.by
+    if job := jobs.by_ticket(turn, evict.to):
+        heir = jobs.by_ticket(turn, by.ticket) if by.ticket[:PLACE] == job.id[:PLACE] else None
+        if heir is not None and _can_swap(job, heir):
+            _swap(turn, job, heir)
+        else:
+            jobs.refuse(turn, job, "superseded", "singleton", (by.start_id, by.ref))
+        return
+    run = turn.runs.find(evict.to.partition(".")[0])
+    if run is not None and run.ticket == evict.to and run.stopping is None:
+        turn.note(run.id, "evicted", run.workflow, by=by.start_id)
+        lifecycle.stop(turn, run, Stopping("cancelled", "singleton"))
+
+
+def _can_swap(job: Job, heir: Job) -> bool:
+    return (
+        job.singleton == "held"
+        and job.restart is None
+        and heir.restart is None
+        and job.tenant == heir.tenant
+        and job.route.queues_like(heir.route)
+    )
+
+
+def _swap(turn: Turn, job: Job, heir: Job) -> None:
+    """The heir's items move into the old job, and so keep even the permits that it has."""
+    losers, winners = jobs.items_of(turn, job), jobs.items_of(turn, heir)
+    job.collapsed += heir.collapsed + sum(row.collapsed for row in losers)
+    jobs.dissolve(turn, heir)
+    job.items, job.size = [], 0
+    for row in losers:
+        fates.supersede(turn, row, winners[0], "singleton")
+    for row in winners:
+        jobs.add_item(turn, job, row)
+    jobs.items_changed(turn, job)
+
+
+def arm_expiry(turn: Turn, row: Waiting) -> None:
+    turn.cancel_timer(row.expiry_timer)
+    row.expiry_timer = None
+    timeout_ms = turn.plan.workflows[row.start.workflow].start_timeout_ms
+    if timeout_ms is not None:
+        # Last at its instant, so that a start which is admitted just then is not expired.
+        at_ms = max(turn.now_ms, row.first_ms + timeout_ms)
+        row.expiry_timer = turn.set_timer(c.StartExpired(row.start.ref), at_ms, order="~")
+
+
+def on_expired(turn: Turn, command: c.StartExpired) -> None:
+    row = turn.starts[command.to]
+    timeout = duration_text(turn.now_ms - row.first_ms)
+    error = ErrorInfo("StartTimeout", f"the start was not admitted within {timeout}")
+    _give_up(turn, row, "expired", "start_timeout", error)
+
+
+def is_abandoned(turn: Turn, workflow: str) -> bool:
+    gone_ms = turn.plan.workflows[workflow].gone_ms
+    return gone_ms is not None and gone_ms + turn.plan.abandon_after_ms <= turn.now_ms
+
+
+def abandon_gone(turn: Turn, row: Waiting) -> None:
+    reason = f"workflow {row.start.workflow!r} is no longer declared"
+    _give_up(turn, row, "abandoned", reason, ErrorInfo("Abandoned", reason))
+
+
+def on_revalidated(turn: Turn, verdict: c.Revalidated) -> None:
+    if (row := turn.starts.get(verdict.to)) is None:
+        return
+    row.rechecking = False
+    if (
+        verdict.problem is not None
+        and verdict.shape == turn.plan.workflows[row.start.workflow].shape
+    ):
+        _dead_letter(turn, row, verdict.problem)
+        failures.report_starts(turn, [row], "abandoned", ErrorInfo("Abandoned", verdict.problem))
+        withdraw(turn, row, "abandoned", verdict.problem)
+        return
+    if verdict.problem is None:
+        row.start.shape = verdict.shape
+    turn.starts.put(verdict.to, row)
+    job = turn.jobs.find(row.job) if row.job else None
+    if job is None or job.stage != "validation":
+        return
+    if not any(turn.starts[ref].rechecking for ref in reversed(job.items)):
+        jobs.advance(turn, job)
+
+
+def _give_up(
+    turn: Turn, row: Waiting, status: ReceiptStatus, reason: str, error: ErrorInfo
+) -> None:
+    """A batch is given up whole, with one report."""
+    job = turn.jobs.find(row.job) if row.job else None
+    rows = jobs.items_of(turn, job) if job else [row]
+    failures.report_starts(turn, rows, status, error)
+    if status == "abandoned":
+        for each in rows:
+            _dead_letter(turn, each, reason)
+    if job is None:
+        fates.refuse(turn, row, status, reason)
+    else:
+        jobs.refuse(turn, job, status, reason)
+
+
+def _dead_letter(turn: Turn, row: Waiting, reason: str) -> None:
+    """Its value is a start that can be sent again. That needs a new id: this one is settled."""
+    start = row.start
+    record = StartRecord(
+        start.workflow, msgspec.Raw(start.payload), f"{start.id[:900]}:retry", tenant=start.tenant
+    )
+    if context := raw(start.context):
+        record.context = context
+    turn.publish(
+        DeadLetter(
+            id=f"abandoned-{start.ref}-{start.sent_ms}",
+            topic="starts",
+            partition=-1,
+            offset=-1,
+            value=msgspec.json.encode(record),
+            reason=reason,
+            at=turn.now_ms,
+        )
+    )

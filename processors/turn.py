@@ -1,0 +1,122 @@
+"""All that a processor may touch: the partition's clock, its tables, and ways to act."""
+
+from collections import deque
+from typing import Any
+
+from tidegate.processors import tally
+from tidegate.processors.rows import Meta
+from tidegate.processors.store import ONLY, Store
+from tidegate.processors.tables import Backing
+from tidegate.schemas.asks import AnyAsk
+from tidegate.schemas.commands import Command, Forget, Relay
+from tidegate.schemas.effects import Effects
+from tidegate.schemas.keys import EVERYWHERE, PLACE
+from tidegate.schemas.limits import KIB
+from tidegate.schemas.plan import Plan
+from tidegate.schemas.records import EventRecord, LedgerEntry, Output
+from tidegate.schemas.stored import dump
+from tidegate.schemas.tasks import AnyNotice
+
+CHUNK = 64  # rows that one command may work through; it sends itself on for the rest
+
+
+def due_of(handle: str) -> int:
+    return int(handle[:12], 16)
+
+
+class Turn(Store):
+    def __init__(self, number: int, partitions: int, backing: Backing, cache_rows: int) -> None:
+        super().__init__(backing, cache_rows)
+        self.number, self.partitions = number, partitions
+        self.meta = self.metas.get(ONLY) or Meta()
+        self.plan = self.plans.get(ONLY) or Plan()
+        self.pauses = self.pause_sets.get(ONLY) or {}
+        self.workers = self.rosters.get(ONLY) or {}
+        self.now_ms = self.meta.clock_ms
+        self.effects = Effects(partitions)
+        self.local: deque[Command] = deque()
+        self.work = 0  # one per command, row of a loop or 4 KiB; the same on every replay
+        self._forgetting: dict[tuple[str, int], Forget] = {}
+
+    def open(self, now_ms: int, effects: Effects) -> None:
+        self.now_ms = self.meta.clock_ms = max(self.now_ms, now_ms)
+        self.effects = effects
+        self._forgetting.clear()
+
+    def serial(self) -> int:
+        self.meta.serial += 1
+        return self.meta.serial
+
+    def charge(self, size: int = 0) -> None:
+        self.work += 1 + size // (4 * KIB)
+
+    def owns(self, address: str) -> bool:
+        return int(address[:PLACE], 16) % self.partitions == self.number
+
+    def send(self, command: Command) -> None:
+        """Commands from one address to another arrive in the order that they were sent."""
+        partition = int(command.to[:PLACE], 16) % self.partitions
+        if partition != self.number:
+            self.effects.commands[partition].append(command)
+        elif self.meta.spilled:
+            self.spill_over(command)
+        else:
+            self.local.append(command)
+
+    def spill_over(self, command: Command) -> None:
+        self.meta.spilled += 1
+        self.spill.add(ONLY, f"{self.serial():012x}", command)
+
+    def relayed(self, path: list[str], command: Command) -> Command:
+        return Relay(path[0], path[1:], dump(command))
+
+    def publish(self, record: Output | EventRecord) -> None:
+        self.effects.records.append(record)
+
+    def note(self, subject: str, kind: str, workflow: str | None, **detail: Any) -> None:
+        self.effects.records.append(
+            LedgerEntry(
+                subject=subject, type=kind, workflow=workflow, detail=detail, at=self.now_ms
+            )
+        )
+
+    def tell(self, worker: str, notice: AnyNotice) -> None:
+        self.effects.notices[worker].append(notice)
+
+    def ask(self, ask: AnyAsk) -> None:
+        self.effects.asks.append(ask)
+
+    def count(self, kind: str, owner: str, detail: str, change: int) -> None:
+        tally.add(self.meta.counts, tally.name(kind, owner, detail), change)
+
+    def set_timer(self, command: Command, at_ms: int, order: str = "") -> str:
+        """Timers of one instant fire by `order`, then as they were set."""
+        handle = f"{at_ms:012x}{order}{self.serial():012x}{command.to[:PLACE]}"
+        self.timers.add(ONLY, handle, command)
+        return handle
+
+    def cancel_timer(self, handle: str | None) -> None:
+        if handle is not None:
+            self.timers.delete(ONLY, handle)
+
+    def later(self, command: Command) -> None:
+        """Go on soon, after other work has had its turn."""
+        self.set_timer(command, self.now_ms)
+
+    def set_deadline(self, command: Command, at_ms: int) -> str:
+        """Like a timer, but it lets all input that was sent in time go first."""
+        handle = f"{at_ms:012x}{self.serial():012x}{command.to[:PLACE]}"
+        self.deadlines.add(ONLY, handle, command)
+        return handle
+
+    def cancel_deadline(self, handle: str | None) -> None:
+        if handle is not None:
+            self.deadlines.delete(ONLY, handle)
+
+    def forget(self, table: str, key: str, at_ms: int) -> None:
+        """Expire a row, at a time after now. The rows of one turn share their timers."""
+        command = self._forgetting.get((table, at_ms))
+        if command is None or len(command.keys) >= 4 * CHUNK:
+            command = self._forgetting[table, at_ms] = Forget(EVERYWHERE, table, [])
+            self.set_timer(command, at_ms)
+        command.keys.append(key)
