@@ -175,7 +175,7 @@ class _KafkaLog(logging.LoggerAdapter[logging.Logger]):
         if text.startswith("FAIL") and time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + 30
             level = min(level, logging.WARNING)
-        elif text.startswith(("FAIL", "CONFWARN")) or level < logging.WARNING:
+        elif text.startswith(("FAIL", "CONFWARN", "GETPID")) or level < logging.WARNING:
             level = logging.DEBUG
         log.log(level, "%s", text)
 

@@ -11,7 +11,7 @@ from confluent_kafka import (
     KafkaException,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from tidegate.schemas.records import INPUTS
 from tidegate.topology import clients
@@ -21,6 +21,7 @@ from tidegate.topology.settings import Settings
 from tidegate.topology.topics import ALL, node_group, reader_group, topic_name
 
 POLL_RECORDS = 5000
+_Offset: Any = OffsetSpec  # it has no annotations
 
 
 class KafkaReader:
@@ -32,6 +33,7 @@ class KafkaReader:
         strict = {"enable.partition.eof": True, "auto.offset.reset": "error"}
         self._consumer = clients.consumer(settings, reader_group(app_name), strict)
         self._reading: set[Shard] = set()
+        self._looked_up: set[str] = set()
 
     def close(self) -> None:
         self._consumer.close()
@@ -54,20 +56,25 @@ class KafkaReader:
         return {self.shard_of(each): max(0, each.offset) for each in found if not each.error}
 
     def starts(self, shards: Collection[Shard]) -> dict[Shard, int]:
-        return self._offsets(shards, OffsetSpec.earliest())
+        return self._offsets(shards, _Offset.earliest())
 
     def ends(self, shards: Collection[Shard], stable: bool) -> dict[Shard, int]:
-        return self._offsets(shards, OffsetSpec.latest(), stable)
+        return self._offsets(shards, _Offset.latest(), stable)
 
     def offset_at(self, shard: Shard, at_ms: int) -> int:
         end = self.ends([shard], stable=False)[shard]
-        found = self._offsets([shard], OffsetSpec.for_timestamp(at_ms))[shard]
+        found = self._offsets([shard], _Offset.for_timestamp(at_ms))[shard]
         return found if found >= 0 else end
 
     def read(self, positions: Mapping[Shard, int]) -> None:
         if positions:
             self._consumer.incremental_assign([self.locate(*each) for each in positions.items()])
             self._reading.update(positions)
+        # Left to itself, the consumer looks up a new topic's leaders up to a second later.
+        for topic in {topic for topic, _ in positions} - self._looked_up:
+            with asking(f"read {self.names[topic]}"):
+                self._consumer.list_topics(self.names[topic], REQUEST_SECONDS)
+            self._looked_up.add(topic)
 
     def stop_reading(self, shards: Collection[Shard]) -> None:
         if known := self._reading.intersection(shards):

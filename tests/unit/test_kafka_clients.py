@@ -1,0 +1,58 @@
+import logging
+import socket
+
+import pytest
+
+from tidegate.schemas.errors import BrokerUnavailable, ConfigError
+from tidegate.topology import clients
+from tidegate.topology.settings import Settings
+
+
+def test_users_tune_clients_but_cannot_weaken_them(monkeypatch):
+    monkeypatch.setattr(clients, "Producer", dict)
+    monkeypatch.setattr(clients, "Consumer", dict)
+    theirs = {
+        "linger.ms": "20",
+        "acks": "1",
+        "enable.idempotence": "false",
+        "isolation.level": "read_uncommitted",
+        "group.id": "theirs",
+        "partitioner": "consistent",
+        "schema.registry.url": "http://registry.invalid",
+        "bootstrap.servers": "kafka.invalid:1",
+    }
+    producer = clients.producer(Settings(kafka_config=theirs))
+    assert (producer["linger.ms"], producer["bootstrap.servers"]) == ("20", "kafka.invalid:1")
+    assert (producer["enable.idempotence"], producer["partitioner"]) == (True, "murmur2_random")
+    assert not {"acks", "schema.registry.url"} & set(producer)
+    consumer = clients.consumer(Settings(kafka_config=theirs), "ours")
+    assert (consumer["isolation.level"], consumer["group.id"]) == ("read_committed", "ours")
+
+
+def test_an_unknown_property_is_named():
+    with pytest.raises(ConfigError, match=r"sasl\.usrname.*--kafka-config"):
+        clients.producer(Settings(kafka_config={"sasl.usrname": "me"}))
+
+
+def test_secrets_reach_no_log(monkeypatch, caplog):
+    monkeypatch.setattr(clients, "Producer", dict)
+    settings = Settings(kafka_config={"sasl.password": "hunter2"})
+    clients.producer(settings)["logger"].log(logging.ERROR, "%s [%s] %s", "SASL", "p", "hunter2")
+    assert "SASL" in caplog.text
+    assert "hunter2" not in caplog.text + repr(settings)
+
+
+def test_an_unreachable_broker_is_one_message():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with pytest.raises(BrokerUnavailable, match=f"cannot reach Kafka at {address} .*refused"):
+            clients.connect(Settings(address), seconds=0.5)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"partitions": 0}, {"retention": {"changelog": 1}}, {"retention": {"start": 1}}]
+)
+def test_wrong_settings_are_named(wrong):
+    with pytest.raises(ConfigError, match=next(iter(wrong))):
+        Settings(**wrong)
