@@ -1,0 +1,80 @@
+"""A start's handle, and the reading of its result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.durations import Duration, duration_ms
+from tidegate.schemas.errors import InvalidInput, NotAdmitted, RunCancelled, RunFailed
+from tidegate.schemas.records import ControlRecord, Reply
+from tidegate.schemas.sealing import MissingKey, Sealer
+
+R = TypeVar("R")
+_SEALED = "$sealed"
+
+
+@dataclass(frozen=True)
+class Handle(Generic[R]):
+    """Names a start. `wait` is given the seconds to wait, and gives the `result` op's result."""
+
+    workflow: str
+    start_id: str
+    _catalog: Catalog = field(repr=False, compare=False)
+    _wait: Callable[[str, str, float | None], dict[str, Any]] = field(repr=False, compare=False)
+
+    def result(self, timeout: Duration | None = None) -> R:
+        """The run's output, or that of the start which stands for this one.
+
+        Raises `NotAdmitted`, `RunFailed`, `RunCancelled` or `TimeoutError`.
+        """
+        ending = self._wait(self.workflow, self.start_id, seconds(timeout))
+        output: R = output_of(self._catalog, self.workflow, ending)
+        return output
+
+
+def seconds(timeout: Duration | None) -> float | None:
+    return None if timeout is None else duration_ms(timeout) / 1000
+
+
+def result_request(workflow: str, start_id: str, request_id: str) -> ControlRecord:
+    """It is answered when the start has ended. After any reply but `confirmed`, ask again."""
+    return ControlRecord("result", request_id, workflow=workflow, start_id=start_id)
+
+
+def output_of(catalog: Catalog, workflow: str, ending: dict[str, Any]) -> Any:
+    status, run_id, reason = ending["status"], ending["run_id"], ending["reason"] or ""
+    if run_id is None:
+        raise NotAdmitted(ending["start_id"], status, reason)
+    if status == "cancelled":
+        raise RunCancelled(run_id, reason)
+    if status == "failed":
+        raise RunFailed(run_id, ending["error"]["type"], ending["error"]["message"])
+    text = catalog.sealer.open(msgspec.json.encode(ending["output"]))
+    declared = catalog.workflows.get(workflow)
+    if declared is None:
+        return msgspec.json.decode(text)
+    try:
+        return declared.output.load(text)
+    except InvalidInput as error:
+        raise InvalidInput(f"the output of run {run_id} {error}") from None
+
+
+def opened(sealer: Sealer, value: Any) -> Any:
+    """A plain value with all in it decrypted that these keys can decrypt."""
+    if not sealer or not isinstance(value, dict | list):
+        return value
+    if isinstance(value, list):
+        return [opened(sealer, each) for each in value]
+    if value.keys() != {_SEALED}:
+        return {name: opened(sealer, each) for name, each in value.items()}
+    try:
+        return msgspec.json.decode(sealer.open(msgspec.json.encode(value)))
+    except (MissingKey, InvalidInput):
+        return value
+
+
+def opened_reply(sealer: Sealer, reply: Reply) -> Reply:
+    return msgspec.structs.replace(reply, result=opened(sealer, reply.result))
