@@ -44,11 +44,19 @@ class KafkaLog(KafkaReader):
     def close(self) -> None:
         self._announcer.flush(1)
         self._announcer.purge()
+        if self._producer is not None and self._is_open:
+            with suppress(KafkaException):
+                self._producer.abort_transaction(1)
         self._drop_producer()
         super().close()
 
     def reset(self) -> None:
-        self._abort()
+        """A new producer's first act ends the old one's transaction, whatever state it is in.
+
+        So a fatal error, which a broker's death causes as well as a rival does, is no special case.
+        """
+        if self._is_open:
+            self._drop_producer()
         self._check()
         if self._producer is None:
             fixed = {"transactional.id": self._transactional_id, "queue.buffering.max.messages": 0}
@@ -120,19 +128,10 @@ class KafkaLog(KafkaReader):
         assert self._producer is not None, "reset() comes first"
         return self._producer
 
-    def _abort(self) -> None:
-        """A fatal error does not prove a rival: a broker's death causes one too. So go on."""
-        if self._producer is not None and self._is_open:
-            try:
-                self._producer.abort_transaction(3)
-            except KafkaException:
-                self._drop_producer()
-        self._is_open = False
-
     def _drop_producer(self) -> None:
         if self._producer is not None:
             self._producer.purge(blocking=False)
-        self._producer = None
+        self._producer, self._is_open = None, False
 
     def _check(self) -> None:
         self._check_at = time.monotonic() + _CHECK_SECONDS

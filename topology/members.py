@@ -23,6 +23,17 @@ class Members:
 
 def live_members(app_name: str, settings: Settings) -> Members:
     """Those heard in the last seconds. A node's heartbeat holds its partitions and its lag."""
+    deadline = time.monotonic() + 3
+    while True:
+        try:
+            return _read_members(app_name, settings)
+        except NoAnswer:  # a new topic, or one whose leader is changing
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+
+
+def _read_members(app_name: str, settings: Settings) -> Members:
     name = topic_name(app_name, "members")
     at_once = {"enable.partition.eof": True, "fetch.wait.max.ms": 1}
     roster = Roster()

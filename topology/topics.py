@@ -113,7 +113,7 @@ def acls(app_name: str, role: str, source_topics: Iterable[str] = ()) -> list[Ac
 
     groups = Acl("GROUP", own, "PREFIXED", ("READ",))
     client = [*topics("WRITE", *INPUTS), *topics("READ", *OUTPUTS, "members"), groups]
-    manage = ("CREATE", "DESCRIBE_CONFIGS", "ALTER_CONFIGS")
+    manage = ("CREATE", "DESCRIBE_CONFIGS")  # to change a retention later, also ALTER_CONFIGS
     return {
         "node": [
             Acl("TOPIC", own, "PREFIXED", ("READ", "WRITE", *manage)),
