@@ -55,7 +55,7 @@ class Rig:
     def start(self, config=None, **env):
         command = [sys.executable, SCRIPT, json.dumps(config or self.kafka.config)]
         with self.log.open("a") as log:
-            env = {**os.environ, "TEST_APP": self.name, **env}
+            env = {**os.environ, "TIDEGATE_TEST_APP": self.name, **env}
             self.processes.append(subprocess.Popen(command, env=env, cwd=self.folder, stderr=log))
         return self.processes[-1]
 

@@ -112,7 +112,8 @@ class ThreadNode:
 class Deployment:
     """One app of its own on `brokers`. Leaving the `with` block ends all that it started."""
 
-    def __init__(self, brokers, folder, partitions=4):
+    def __init__(self, brokers, folder, partitions=4, app_path=APP):
+        self._app_path = app_path
         self.name = f"t{uuid.uuid4().hex[:8]}"
         self.app = make_app(self.name)
         self.kafka = PlainKafka(brokers)
@@ -142,7 +143,7 @@ class Deployment:
 
     def command(self, name, *flags, **options):
         log_path = self._base.state_dir / f"{name}-{len(self._processes)}.log"
-        arguments = [name, APP, "--brokers", self._base.brokers, *flags]
+        arguments = [name, self._app_path, "--brokers", self._base.brokers, *flags]
         process = Process(arguments, log_path, {"TIDEGATE_TEST_APP": self.name}, **options)
         self._processes.append(process)
         self._cleanup.callback(process.kill)

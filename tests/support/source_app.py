@@ -1,15 +1,13 @@
-"""An app with sources, named by TEST_APP. Run as a script, it is a `sources` process."""
+"""An app with sources, named by TIDEGATE_TEST_APP. Run as a script, it is a `sources` process."""
 
 import json
 import logging
 import os
 import sys
 
-from tidegate.app import App
-from tidegate.schemas.declarations.controls import Concurrency
-from tidegate.schemas.declarations.sources import Event, Start
+from tidegate import App, Concurrency, Event, Start
 
-app = App(os.environ.get("TEST_APP", "orders"))
+app = App(os.environ.get("TIDEGATE_TEST_APP", "orders"))
 seen = app.event("seen", dict)
 app.external("ship", dict, concurrency=Concurrency(limit=10_000, key="customer"))
 

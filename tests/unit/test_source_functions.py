@@ -6,7 +6,7 @@ import pytest
 
 from tidegate import App, Concurrency, Event, Start, Unavailable
 from tidegate.faust_edge import Message
-from tidegate.schemas.sealing import Sealer, new_key
+from tidegate.schemas.sealing import Sealer, is_sealed, new_key
 from tidegate.sources.converting import Converter
 
 MESSAGE = Message("orders", 3, 41, b"k", b"secret", [], 1000)
@@ -107,3 +107,10 @@ def test_an_app_that_encrypts_shows_nothing_of_the_record_in_its_dead_letter():
     [letter] = convert(half_way, keys=[key])
     assert "secret" not in repr(letter) and "KeyError" in letter.record.reason
     assert Sealer([key]).open(letter.record.value) == b"secret"
+
+
+def test_an_app_that_encrypts_publishes_sealed_payloads():
+    key = new_key()
+    sent = [bytes(each.record.payload) for each in convert(generator, keys=[key])]
+    assert all(map(is_sealed, sent))
+    assert list(map(Sealer([key]).open, sent)) == [b'{"to":"a"}', b"{}"]

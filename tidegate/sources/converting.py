@@ -8,6 +8,8 @@ from collections.abc import AsyncIterable, Iterable
 from hashlib import blake2b
 from typing import NamedTuple
 
+from msgspec import Raw
+
 from tidegate.faust_edge import Message
 from tidegate.processors.routing import Router
 from tidegate.publishing import Composer
@@ -80,7 +82,10 @@ class Converter:
             raise InvalidInput(f"it yielded more than the limit of {MOST_YIELDS:,} for one record")
         own_id = f"{name}:{position}"
         if isinstance(item, Event):
-            return Outgoing("events", *self._composer.event(item.event, item.payload, id=own_id))
+            key, event = self._composer.event(item.event, item.payload, id=own_id)
+            if self._catalog.encrypts:  # any run may wait for it
+                event.payload = self._sealed(event.payload)
+            return Outgoing("events", key, event)
         if not isinstance(item, Start):
             raise InvalidInput(f"it yielded a {type(item).__name__}; yield a Start or an Event")
         key, record = self._composer.start(
@@ -92,7 +97,13 @@ class Converter:
             tenant=item.tenant,
             context=item.context,
         )
-        return Outgoing("starts", key, record, not self._has_keys(record))
+        refused = not self._has_keys(record)
+        if self._catalog.workflow(record.workflow).encrypt:
+            record.payload = self._sealed(record.payload)
+        return Outgoing("starts", key, record, refused)
+
+    def _sealed(self, payload: Raw) -> Raw:
+        return Raw(self._catalog.sealer.seal(bytes(payload)))
 
     def _has_keys(self, record: StartRecord) -> bool:
         router = self._routers[record.workflow]
