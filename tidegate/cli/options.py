@@ -1,0 +1,153 @@
+"""The argument and flags that commands share.
+
+@click.command()
+@app_argument
+@common_options
+def example(app: App, settings: Settings, as_json: bool) -> None: ...
+"""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from tidegate.cli.loading import load_app
+from tidegate.files import read_properties
+from tidegate.schemas.durations import duration_ms, instant_ms
+from tidegate.schemas.errors import InvalidInput
+from tidegate.topology.settings import DEFAULT_BROKERS, Settings
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Parsed(click.ParamType):
+    """A value that one of our own parsers reads."""
+
+    def __init__(self, name: str, parse: Callable[[Any], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except InvalidInput as error:
+            self.fail(str(error), param, ctx)
+
+
+def _retention(text: str) -> dict[str, int | None]:
+    kept: dict[str, int | None] = {}
+    for setting in filter(None, map(str.strip, text.split(","))):
+        topic, equals, duration = map(str.strip, setting.partition("="))
+        if not equals:
+            raise InvalidInput(f"{setting!r} is not TOPIC=DURATION, such as starts=30d")
+        kept[topic] = None if duration.lower() == "forever" else duration_ms(duration)
+    return kept
+
+
+SECONDS = Parsed("duration", lambda value: duration_ms(value) / 1000)
+INSTANT_MS = Parsed("time", instant_ms)
+
+
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for each in reversed(decorators):
+            command = each(command)
+        return command
+
+    return decorate
+
+
+def app_argument(command: F) -> F:
+    """Passes `app`, loaded once the rest of the command line has been found sound."""
+
+    @functools.wraps(command)
+    def with_app(*, app: str, **others: Any) -> Any:
+        return command(app=load_app(app), **others)
+
+    return click.argument("app")(with_app)  # type: ignore[return-value]
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+
+_settings_flags: Callable[[Any], Any] = together(
+    click.option(
+        "--brokers", metavar="HOST:PORT,...", help=f"Kafka.  [default: {DEFAULT_BROKERS}]"
+    ),
+    click.option("--kafka-config", metavar="FILE", help="librdkafka properties: TLS, SASL."),
+    click.option("--schema-registry", metavar="URL", help="Read and write Confluent-framed Avro."),
+    click.option(
+        "--encoding",
+        type=click.Choice(["avro", "json"]),
+        default=Settings.encoding,
+        show_default=True,
+        help="How to write records. Both are always read.",
+    ),
+    click.option(
+        "--state-dir",
+        type=click.Path(path_type=Path, file_okay=False),
+        default=Settings.state_dir,
+        show_default=True,
+        help="Where a node keeps its store.",
+    ),
+    click.option(
+        "--partitions",
+        type=click.IntRange(1),
+        default=Settings.partitions,
+        show_default=True,
+        help="Of topics that a node creates.",
+    ),
+    click.option(
+        "--replication-factor",
+        type=click.IntRange(1),
+        help="Of topics that a node creates.  [default: 3, or as many as there are brokers]",
+    ),
+    click.option(
+        "--retention",
+        type=Parsed("TOPIC=DURATION|forever", _retention),
+        multiple=True,
+        help="How long a node has Kafka keep a topic. Repeatable.  [default: 7d]",
+    ),
+)
+
+
+def settings_options(command: F) -> F:
+    """Passes `settings`."""
+
+    @functools.wraps(command)
+    def with_settings(**given: Any) -> Any:
+        config = given.pop("kafka_config")
+        settings = Settings(
+            brokers=given.pop("brokers") or None,
+            state_dir=given.pop("state_dir").expanduser(),
+            partitions=given.pop("partitions"),
+            replication_factor=given.pop("replication_factor"),
+            retention={k: v for each in given.pop("retention") for k, v in each.items()},
+            encoding=given.pop("encoding"),
+            kafka_config=read_properties(config) if config else {},
+            schema_registry=given.pop("schema_registry") or None,
+            accept_lost_input=given.pop("accept_lost_input", False),
+        )
+        return command(settings=settings, **given)
+
+    decorated: F = _settings_flags(with_settings)
+    return decorated
+
+
+def common_options(command: F) -> F:
+    """Passes `settings` and `as_json`."""
+    return json_option(settings_options(command))
+
+
+accept_lost_input_option = click.option(
+    "--accept-lost-input",
+    is_flag=True,
+    help="Go on after unread records were lost to retention.",
+)
+capacity_option = click.option(
+    "--capacity",
+    type=click.IntRange(1),
+    default=1000,
+    show_default=True,
+    help="The most runs that a worker executes at once.",
+)

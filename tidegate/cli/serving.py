@@ -1,0 +1,77 @@
+"""`broker`, `node` and `worker`. Each imports only what it runs."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from tidegate.app import App
+from tidegate.cli.logs import start_logging
+from tidegate.cli.options import (
+    accept_lost_input_option,
+    app_argument,
+    capacity_option,
+    common_options,
+    json_option,
+)
+from tidegate.cli.signals import interrupt, on_stop
+from tidegate.cli.terminal import print_json, say
+from tidegate.topology.settings import Settings
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=9092, show_default=True)
+@click.option(
+    "--data-dir",
+    type=click.Path(path_type=Path, file_okay=False),
+    default=Settings.state_dir / "broker",
+    show_default=True,
+    help="Where Kafka keeps its topics.",
+)
+@json_option
+def broker(port: int, data_dir: Path, as_json: bool) -> None:
+    """Run a local Apache Kafka on loopback, until this command ends."""
+    from tidegate.infra.broker import Broker
+
+    on_stop(interrupt)
+    kafka = Broker(port, data_dir=data_dir, notify=lambda text: say(text, err=True))
+    with suppress(KeyboardInterrupt), kafka:
+        if as_json:
+            print_json({"brokers": kafka.address, "version": kafka.version})
+        else:
+            say(f"Kafka {kafka.version} is ready at {kafka.address}, with its data in {data_dir}")
+        kafka.wait()
+
+
+@click.command()
+@app_argument
+@accept_lost_input_option
+@common_options
+def node(app: App, settings: Settings, as_json: bool) -> None:
+    """Run the stream processor, which creates missing topics. Start more to scale."""
+    stop = threading.Event()
+    on_stop(stop.set)
+    from tidegate.topology.node import Node
+
+    start_logging(as_json)
+    Node(app.catalog, settings).run(stop)
+
+
+@click.command()
+@app_argument
+@capacity_option
+@common_options
+def worker(app: App, settings: Settings, as_json: bool, capacity: int) -> None:
+    """Run workflows' bodies. Start more to scale. SIGTERM lets the steps in flight finish."""
+
+    async def serve() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+        on_stop(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
+        from tidegate.worker.link import Worker
+
+        await Worker(app.catalog, settings, capacity).run(stop)
+
+    start_logging(as_json)
+    asyncio.run(serve())
