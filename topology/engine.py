@@ -218,7 +218,7 @@ class Engine:
         restores = self.holdings.restores.values()
         left = sum(restore.end - restore.position for restore in restores)
         if left > 1000 and self._every("progress", _PROGRESS_MS):
-            share = 1 - left / sum(restore.end - restore.first for restore in restores)
+            share = 1 - left / self.holdings.to_restore
             log.info(
                 "restoring %d partitions: %d%%, %d offsets left", len(restores), share * 100, left
             )

@@ -82,6 +82,7 @@ class Holdings:
         self.homes: deque[Home] = deque()
         self.restores: dict[int, Restore] = {}
         self.unsettled: dict[Shard, int] = {}  # when to ask again, in ticks
+        self.to_restore = 0  # offsets, since it last started over
         self._committed: dict[int, int] = {}
 
     @property
@@ -93,6 +94,7 @@ class Holdings:
         reading = [*self.feeds, *(("changelog", number) for number in self.restores)]
         for held in (self.feeds, self.inputs, self.homes, self.restores):
             held.clear()
+        self.to_restore = 0
         self.unsettled = dict.fromkeys(sorted(shards), self._clock.ticks_ms())
         self._log.stop_reading(reading)
 
@@ -131,6 +133,7 @@ class Holdings:
         for shard in changelogs:
             restore = Restore(self._store, shard[1], starts[shard], ends[shard], now_ms, kept_ms)
             self.restores[shard[1]] = restore
+            self.to_restore += restore.end - restore.position
         behind = [shard for shard in changelogs if not self.restores[shard[1]].done]
         self._log.read({shard: self.restores[shard[1]].position for shard in behind})
 

@@ -24,8 +24,7 @@ class Restore:
             log.warning("rebuilding partition %d: its store %s", number, why)
             store.wipe(number)
             checkpoint = None
-        self.first, self._whole_ms = checkpoint or (start, now_ms)
-        self.position = self.first
+        self.position, self._whole_ms = checkpoint or (start, now_ms)
 
     @property
     def done(self) -> bool:
