@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
-from tidegate.schemas.codecs import Codec
+from tidegate.schemas.codecs import Codec, SchemaSource
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
 from tidegate.schemas.limits import RECORD_BYTES
 from tidegate.topology.settings import Settings
@@ -132,6 +132,10 @@ def refusal(error: KafkaError, what: str) -> BrokerUnavailable | None:
 
 
 def codec(app_name: str, settings: Settings) -> Codec:
+    return Codec(app_name, settings.encoding, registry(settings))
+
+
+def registry(settings: Settings) -> SchemaSource | None:
     properties = {
         name: str(value)
         for name, value in settings.kafka_config.items()
@@ -139,10 +143,10 @@ def codec(app_name: str, settings: Settings) -> Codec:
     }
     url = settings.schema_registry or properties.get("schema.registry.url")
     if not url:
-        return Codec(app_name, settings.encoding)
+        return None
     from tidegate.topology.registry import Registry  # its HTTP client is slow to import
 
-    return Codec(app_name, settings.encoding, Registry(url, properties))
+    return Registry(url, properties)
 
 
 def users_properties(settings: Settings) -> dict[str, Any]:

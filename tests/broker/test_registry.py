@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from uuid import uuid4
 
 import pytest
+from click.testing import CliRunner
 from confluent_kafka.schema_registry import (
     Schema,
     SchemaReference,
@@ -16,6 +17,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from tests.support import registry as apicurio
 from tests.support.records import SAMPLES, apache_avro
 from tests.support.waiting import wait_until
+from tidegate.cli import tidegate
 from tidegate.schemas.avro_records import schema_text
 from tidegate.schemas.codecs import Codec, read_back, to_plain
 from tidegate.schemas.errors import ConfigError, InvalidInput, RegistryUnavailable
@@ -53,6 +55,23 @@ def test_confluents_deserializer_and_ours_read_every_output(server):
             value = codec.write(record)
             assert AvroDeserializer(client)(value, context(f"outputs.{topic}"))["at"] == record.at
             assert patiently(lambda t=topic, v=value: codec.read_output(t, v)) == read_back(record)
+
+
+def test_the_command_registers_what_it_prints(server):
+    def run(*arguments):
+        result = CliRunner().invoke(tidegate, ["schemas", *arguments])
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    printed = json.loads(run())
+    assert json.loads(run("starts")) == printed["starts"]
+    assert json.loads(run("starts", "--json"))["header"].startswith("c301")
+    flags = ["--register", "--schema-registry", server.url, "--json"]
+    lines = map(json.loads, run("tests.support.fault_app:app", *flags).splitlines())
+    client = SchemaRegistryClient({"url": server.url})
+    assert {
+        each["subject"]: json.loads(client.get_schema(each["id"]).schema_str) for each in lines
+    } == {f"faults.{topic}-value": schema for topic, schema in printed.items()}
 
 
 def test_a_guid_in_a_header_names_the_schema():

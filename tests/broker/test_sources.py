@@ -108,6 +108,7 @@ def test_a_source_waits_for_its_topics_and_reads_all_that_a_real_topic_holds(rig
 
     assert not [c for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
     rig.stop(process)
+    assert "10 records, 8 starts, 1 events, 1 dead-letters" in rig.log.read_text()
     assert len(rig.kafka.topics(rig.name)) == 4
     assert not list(rig.folder.iterdir())
 

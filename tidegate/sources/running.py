@@ -23,14 +23,20 @@ from tidegate.topology.settings import Settings
 
 CHECKPOINT_SECONDS = 0.5
 LAST_CHECKPOINT_SECONDS = 5.0
+_COUNTED = ("records", "starts", "events", "dead-letters")
 
 log = logging.getLogger("tidegate.sources")
 
 Tally = Counter[tuple[str, str]]
 
 
-def run_sources(catalog: Catalog, settings: Settings, tally: Tally | None = None) -> None:
-    """Blocks the main thread until SIGTERM or SIGINT.
+def run_sources(
+    catalog: Catalog,
+    settings: Settings,
+    stop: threading.Event | None = None,
+    tally: Tally | None = None,
+) -> None:
+    """Blocks until `stop` is set or, without one, until SIGTERM or SIGINT.
 
     `tally` counts by source name and by "records", "starts", "events" or "dead-letters".
     """
@@ -39,13 +45,16 @@ def run_sources(catalog: Catalog, settings: Settings, tally: Tally | None = None
         raise ConfigError(
             f"app {catalog.name!r} has no source; declare one with @app.source(TOPIC)"
         )
-    asyncio.run(_serve(catalog, settings, Counter() if tally is None else tally))
+    asyncio.run(_serve(catalog, settings, stop, Counter() if tally is None else tally))
 
 
-async def _serve(catalog: Catalog, settings: Settings, tally: Tally) -> None:
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+async def _serve(
+    catalog: Catalog, settings: Settings, stop: threading.Event | None, tally: Tally
+) -> None:
+    if stop is None:
+        stop = threading.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
     codec = clients.codec(catalog.name, settings)
     pipes = [_Pipe(catalog, source, settings, codec, tally) for source in catalog.sources]
     await asyncio.to_thread(clients.connect, settings)
@@ -96,6 +105,9 @@ class _Pipe:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             self._outbox.discard()
+            name = self._source.name
+            counts = ", ".join(f"{self._tally[name, each]:,} {each}" for each in _COUNTED)
+            log.info("source %r stops after %s", name, counts)
 
     async def _take(self, message: Message) -> None:
         outgoing = await self._converter.convert(message)

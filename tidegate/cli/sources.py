@@ -1,0 +1,24 @@
+"""`sources`. Faust is imported only once it runs."""
+
+import threading
+
+import click
+
+from tidegate.app import App
+from tidegate.cli.logs import start_logging
+from tidegate.cli.options import app_argument, common_options
+from tidegate.cli.signals import on_stop
+from tidegate.topology.settings import Settings
+
+
+@click.command()
+@app_argument
+@common_options
+def sources(app: App, settings: Settings, as_json: bool) -> None:
+    """Turn existing topics into starts and events. Start more to scale."""
+    stop = threading.Event()
+    on_stop(stop.set)
+    from tidegate.sources import run_sources
+
+    start_logging(as_json)
+    run_sources(app.catalog, settings, stop)
