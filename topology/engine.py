@@ -34,6 +34,7 @@ BUFFER_BYTES = 4 * MIB
 _COMMANDS_MARKERS_MS = 3000
 _PROGRESS_MS = 3000
 _REBUILD_MS = 600_000
+_LAST_POLLS = 3  # for the last turn's record, and then the end that follows its marker
 
 log = logging.getLogger("tidegate.node")
 
@@ -91,7 +92,7 @@ class Engine:
             self._follow_group()
             self.holdings.advance()
             self._report()
-            self._receive()
+            self._receive(self._patience_ms())
             if self._assignment is not None and self.presence.clock_is_checked:
                 self._transact(self._assignment)
         except (Interrupted, RegistryUnavailable) as error:
@@ -108,6 +109,8 @@ class Engine:
     def finish(self) -> None:
         """Before a clean stop: leave no offset behind markers that retention will delete."""
         if self._assignment is not None:
+            for _ in range(_LAST_POLLS):
+                self._receive(IDLE_MS // 2)
             transaction = Transaction(self._layout.partitions)
             self._work.pass_markers(transaction, commands_too=True)
             if transaction:
@@ -188,10 +191,10 @@ class Engine:
             self._assignment, self._was_ready = assignment, False
             self.holdings.take(shards)
 
-    def _receive(self) -> None:
+    def _receive(self, patience_ms: int) -> None:
         buffered = sum([feed.size for feed in self.holdings.feeds.values()])
         if buffered < BUFFER_BYTES:
-            for shard, batch in self._log.poll(0 if buffered else self._patience_ms()).items():
+            for shard, batch in self._log.poll(0 if buffered else patience_ms).items():
                 if shard == MEMBERS:
                     self.presence.hear(batch)
                     self._has_news = True
