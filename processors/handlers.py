@@ -95,6 +95,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Record: reports.on_record,
     c.Await: reports.on_await,
     c.Begin: reports.on_begin,
+    c.Forgo: reports.on_forgo,
     c.Suspend: reports.on_suspend,
     c.Release: reports.on_release,
     c.Undoing: reports.on_undoing,

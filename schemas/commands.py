@@ -345,6 +345,12 @@ class Begin(Report):
     name: str
 
 
+class Forgo(Report):
+    """The step that asked for these permits was cancelled."""
+
+    call: str
+
+
 class Suspend(Report):
     """The body only waits, and has left memory, having seen so many results."""
 
@@ -352,7 +358,7 @@ class Suspend(Report):
 
 
 class Release(Report):
-    busy: bool = False  # give this worker no more until it says `HasRoom`
+    busy: bool = False  # the worker has too much, until it says `HasRoom`
 
 
 class Undoing(Report):

@@ -106,6 +106,18 @@ class StepExhausted(TidegateError):
         return f"step {self.step!r} gave up after {tries}: {self.error_type}: {self.error_message}"
 
 
+class _PermanentlyExhausted(StepExhausted, PermanentError):
+    """So that a body can catch either."""
+
+
+def exhausted(step: str, attempts: int, kind: str, message: str, permanent: bool) -> StepExhausted:
+    return (_PermanentlyExhausted if permanent else StepExhausted)(step, attempts, kind, message)
+
+
+def type_name(error: BaseException) -> str:
+    return "StepExhausted" if type(error) is _PermanentlyExhausted else type(error).__name__
+
+
 class WaitTimeout(TidegateError, TimeoutError):
     """A wait for a signal, update, event or budget ran out of time."""
 

@@ -137,6 +137,7 @@ class Task(Notice):
     waits: tuple[OpenWait, ...] = ()
     stopping: Stopping | None = None
     suspect: bool = False  # of killing workers: run one such at a time, after `Begin`
+    home: int = 0  # the partition that sent it
 
 
 class Appended(Notice):

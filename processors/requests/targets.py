@@ -110,9 +110,10 @@ def on_give_up(turn: Turn, command: GiveUpOnStart) -> None:
         _not_found(turn, request, "; if it comes within 10 minutes, it is cancelled")
         return
     _settled(turn, request, fate)
-    if not fate.requests:
-        if (fate.status == "expected" and fate.cancel is None) or (fate.expires_ms is not None and fate.expires_ms <= turn.now_ms):
-            turn.fates.delete(command.to)
+    unneeded = fate.status == "expected" and fate.cancel is None
+    expired = fate.expires_ms is not None and fate.expires_ms <= turn.now_ms
+    if not fate.requests and (unneeded or expired):
+        turn.fates.delete(command.to)
 
 
 def _find_claim(turn: Turn, request: Request) -> None:

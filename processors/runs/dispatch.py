@@ -1,7 +1,8 @@
 """Gives ready runs, oldest first, to the least loaded worker that knows their workflow.
 
 Each partition may fill a worker's whole capacity, since it cannot see the others. The worker
-queues what is too much and hands back what it cannot start soon.
+queues what is too much and hands back what it cannot start soon. From then until it has room
+again, the partition keeps to its even share.
 """
 
 from tidegate.processors import tally
@@ -10,7 +11,7 @@ from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import Dispatch, FindStalls
 from tidegate.schemas.keys import EVERYWHERE, PLACE
-from tidegate.schemas.tasks import Appended, ForPermits, OpenWait, Task
+from tidegate.schemas.tasks import Appended, ForPermits, OpenWait, Task, WorkerInfo
 
 
 def lane_of(run: Run) -> str:
@@ -75,13 +76,19 @@ def _choose(turn: Turn, run: Run) -> str | None:
     if not able and (run.token or run.version != turn.plan.workflows[run.workflow].version):
         # A new run waits for the workers of its own deploy. Any other is failed by name.
         able = knowing
-    loads, busy = turn.meta.loads, turn.meta.busy
-    free = [each for each in able if loads.get(each.id, 0) < each.capacity and each.id not in busy]
+    loads = turn.meta.loads
+    free = [each for each in able if loads.get(each.id, 0) < _share(turn, each)]
     if len(free) < 2:
         return free[0].id if free else None
     # Ties rotate, or every partition would send its first run to the same worker.
     first = (turn.serial() + turn.number) % len(free)
     return min(free[first:] + free[:first], key=lambda it: loads.get(it.id, 0) / it.capacity).id
+
+
+def _share(turn: Turn, worker: WorkerInfo) -> int:
+    return (
+        -(-worker.capacity // turn.partitions) if worker.id in turn.meta.busy else worker.capacity
+    )
 
 
 def is_suspect(turn: Turn, run: Run) -> bool:
@@ -120,7 +127,8 @@ def _assign(turn: Turn, run: Run, worker: str) -> None:
             run.patches,
             tuple([OpenWait(name, wait.note, is_granted(wait)) for name, wait in waits]),
             run.stopping,
-            run.crashes > 0 and is_suspect(turn, run),
+            is_suspect(turn, run),
+            turn.number,
         ),
     )
     for _, entry in journal:

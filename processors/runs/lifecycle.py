@@ -41,11 +41,10 @@ def stop(turn: Turn, run: Run, stopping: Stopping) -> None:
     _announce(turn, run, stopping)
     if not run.undoable:
         set_deadline(turn, run, "grace", grace_ms)
-    if run.state == "running" and run.worker is not None:
-        turn.tell(run.worker, Stop(run.id, run.token, stopping))
-    elif run.state in ("waiting", "parked"):
+    if run.state == "parked":
         dispatch.make_ready(turn, run)
-    turn.runs.save(run.id, run)
+    else:
+        journal.tell(turn, run, Stop(run.id, run.token, stopping))
 
 
 def terminate(turn: Turn, run: Run, stopping: Stopping) -> None:

@@ -66,13 +66,19 @@ def on_begin(turn: Turn, run: Run, report: c.Begin) -> None:
 
 
 @_fenced
+def on_forgo(turn: Turn, run: Run, report: c.Forgo) -> None:
+    waits.end_attempt(turn, run, report.call)
+    turn.runs.save(run.id, run)
+
+
+@_fenced
 def on_suspend(turn: Turn, run: Run, report: c.Suspend) -> None:
     run.crashes = 0
     if run.stopping is not None and not run.undoable:
         lifecycle.finish(turn, run, run.stopping.status)
         return
     dispatch.withdraw(turn, run)
-    if report.seen != run.news or not run.waits or run.stopping is not None:
+    if report.seen != run.news or not run.waits:
         dispatch.make_ready(turn, run)  # something came while the report was on its way
     else:
         move(turn, run, "waiting")

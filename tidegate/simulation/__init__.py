@@ -1,0 +1,1 @@
+"""What `Simulation` and `tidegate simulate` are made of."""

@@ -1,0 +1,59 @@
+"""An event loop on a virtual clock, which its owner moves."""
+
+import asyncio
+import selectors
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any
+
+
+class _NeverBlocks(selectors.SelectSelector):
+    """Where the loop would wait, it stops, having said for how long."""
+
+    def __init__(self, on_idle: Callable[[float | None], None]) -> None:
+        super().__init__()
+        self._on_idle = on_idle
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout != 0:
+            self._on_idle(timeout)
+        return []
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """`asyncio.sleep` and timeouts follow the clock. Functions meant for threads run in line."""
+
+    def __init__(self, now_ms: Callable[[], int]) -> None:
+        self._now_ms, self._origin_ms = now_ms, now_ms()
+        self.due_ms: int | None = None  # by when it needs to run again
+        super().__init__(_NeverBlocks(self._on_idle))
+        self._clock_resolution = 1e-4  # timers are whole milliseconds
+
+    def time(self) -> float:
+        return (self._now_ms() - self._origin_ms) / 1000
+
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., Any], *args: Any, context: Context | None = None
+    ) -> asyncio.TimerHandle:
+        return super().call_at(round(when, 3), callback, *args, context=context)
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except (Exception, SystemExit) as error:
+            future.set_exception(error)
+        return future
+
+    def _on_idle(self, timeout: float | None) -> None:
+        self.due_ms = None if timeout is None else self._now_ms() + max(1, round(timeout * 1000))
+        self.stop()
+
+    def run_until_idle(self) -> None:
+        """Also from inside another running loop, such as an async test's."""
+        outer = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+        try:
+            self.run_forever()
+        finally:
+            asyncio._set_running_loop(outer)

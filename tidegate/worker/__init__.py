@@ -1,0 +1,1 @@
+"""Runs bodies: the executor, the context that bodies see, and the link to Kafka."""

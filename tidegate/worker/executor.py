@@ -1,0 +1,208 @@
+"""Runs many bodies on one event loop, up to a capacity. It knows nothing of Kafka."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from tidegate.schemas import commands as c
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.errors import ConfigError
+from tidegate.schemas.tasks import AnyNotice, Appended, Proceed, Stop, Task, WorkerInfo
+from tidegate.worker.execution import Execution
+from tidegate.worker.host import Host, once_settled
+
+LINGER_SECONDS = 2.0  # a body stays in memory across waits that are shorter
+HAND_BACK_SECONDS = 2.0  # a run that is queued for longer is offered to other workers
+
+
+def wall_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Executor:
+    def __init__(
+        self,
+        catalog: Catalog,
+        worker_id: str,
+        capacity: int,
+        send: Callable[[c.Command], None],
+        alive: Callable[[], bool],
+        now_ms: Callable[[], int] = wall_ms,
+    ) -> None:
+        catalog.check()
+        if capacity < 1:
+            raise ConfigError(f"capacity is {capacity}; it must be at least 1")
+        threads = ThreadPoolExecutor(capacity, thread_name_prefix="tidegate-step")
+        self._host = Host(catalog, worker_id, send, alive, now_ms, threads)
+        self._capacity = capacity
+        self._runs: dict[str, Execution] = {}
+        self._running = 0
+        self._queue: deque[tuple[int, Execution]] = deque()
+        self._suspects: deque[Execution] = deque()
+        self._alone: Execution | None = None
+        self._idle: dict[Execution, tuple[int, int]] = {}  # since when, and with how much news
+        self._declined: dict[int, str] = {}  # an address on each home that was told we are busy
+        self._tidy: asyncio.TimerHandle | None = None
+        self._making_room = False
+        self._emptied = asyncio.Event()
+
+    def info(self) -> WorkerInfo:
+        workflows = self._host.catalog.workflows.values()
+        known = {each.name: each.versions for each in workflows if each.body is not None}
+        return WorkerInfo(self._host.worker_id, 0 if self._host.draining else self._capacity, known)
+
+    @property
+    def in_memory(self) -> int:
+        return len(self._runs)
+
+    def deliver(self, notice: AnyNotice) -> None:
+        run = self._runs.get(notice.run_id)
+        if type(notice) is Task:
+            if run is not None:
+                run.drop()
+            run = Execution(self._host, notice, self._on_idle, self._on_gone)
+            self._runs[notice.run_id] = run
+            if not notice.entries:
+                self._enqueue(run)
+        elif run is None or run.task.token != notice.token:
+            return
+        elif type(notice) is Appended:
+            self._on_appended(run, notice)
+        elif type(notice) is Proceed:
+            run.journal.on_granted(notice.name)
+        elif type(notice) is Stop:
+            run.stop(notice.stopping)
+            if not run.started:
+                self._hand_back(run)
+        else:
+            run.drop()
+
+    def _on_appended(self, run: Execution, notice: Appended) -> None:
+        if run.unloaded:
+            run.journal.load(notice.entry)
+            run.unloaded -= 1
+            if not run.unloaded:
+                self._enqueue(run)
+            return
+        run.journal.on_appended(notice.entry)
+        if run is self._alone and notice.entry.kind == "step":  # it has shown that it gets on
+            self._alone = None
+            self._start_more()
+
+    def _enqueue(self, run: Execution) -> None:
+        if self._host.draining:
+            self._hand_back(run)
+            return
+        if run.task.suspect:
+            self._suspects.append(run)
+        else:
+            self._queue.append((self._host.now_ms(), run))
+        self._start_more()
+
+    def _start_more(self) -> None:
+        while self._running < self._capacity:
+            if self._suspects and self._alone is None:
+                run = self._suspects.popleft()
+                self._alone = None if run.journal.closed else run
+            elif self._queue:
+                _, run = self._queue.popleft()
+            else:
+                break
+            if not run.journal.closed:
+                self._running += 1
+                run.start()
+        if self._queue:
+            self._tidy_soon()
+            self._make_room()
+        elif self._declined and self._running <= self._capacity // 2:
+            for address in self._declined.values():
+                self._host.send(c.HasRoom(address, self._host.worker_id))
+            self._declined.clear()
+
+    def _hand_back(self, run: Execution, *, busy: bool = False) -> None:
+        if busy and not run.journal.closed:
+            self._declined[run.task.home] = run.task.run_id
+        run.journal.report(c.Release, busy)
+        run.drop()
+
+    def _on_gone(self, run: Execution) -> None:
+        del self._runs[run.task.run_id]
+        self._idle.pop(run, None)
+        if run is self._alone:
+            self._alone = None
+        if run.started:
+            self._running -= 1
+            self._start_more()
+        if not self._runs and self._host.draining:
+            self._emptied.set()
+
+    def _on_idle(self, run: Execution) -> None:
+        last = self._idle.get(run)
+        if last is None or last[1] != run.journal.seen:
+            self._idle.pop(run, None)
+            self._idle[run] = (self._host.now_ms(), run.journal.seen)
+        self._tidy_soon()
+        if self._queue or self._host.draining:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """Bodies that only wait give way to those that can run."""
+
+        def evict() -> None:
+            self._making_room = False
+            for run, since in candidates:
+                if not (self._queue or self._host.draining):
+                    return
+                self._evict(run, since)
+            if self._queue or self._host.draining:
+                self._make_room()
+
+        if self._idle and not self._making_room:
+            self._making_room = True
+            candidates = list(self._idle.items())
+            once_settled(evict)
+
+    def _evict(self, run: Execution, since: tuple[int, int]) -> None:
+        if self._idle.get(run) == since:
+            del self._idle[run]
+            if run.idle and run.journal.seen == since[1]:
+                run.leave()
+
+    def _tidy_soon(self) -> None:
+        if self._tidy is None:
+            self._tidy = asyncio.get_running_loop().call_later(LINGER_SECONDS / 4, self._tidy_up)
+
+    def _tidy_up(self) -> None:
+        self._tidy = None
+        now_ms = self._host.now_ms()
+        for run, since in list(self._idle.items()):
+            if since[0] + LINGER_SECONDS * 1000 <= now_ms:
+                self._evict(run, since)
+        while self._queue and self._queue[0][0] + HAND_BACK_SECONDS * 1000 <= now_ms:
+            self._hand_back(self._queue.popleft()[1], busy=True)
+        if self._idle or self._queue:
+            self._tidy_soon()
+
+    async def drain(self) -> None:
+        """Let the steps in flight be recorded, and hand every run back."""
+        self._host.draining = True
+        for run in list(self._runs.values()):
+            if not run.started:
+                self._hand_back(run)
+            elif run.idle:
+                self._on_idle(run)
+        if self._runs:
+            await self._emptied.wait()
+
+    def abandon(self) -> None:
+        """Stop every body, and report nothing."""
+        self._queue.clear()
+        self._suspects.clear()
+        self._declined.clear()
+        for run in list(self._runs.values()):
+            run.drop()
+        if self._tidy is not None:
+            self._tidy.cancel()
+        self._host.threads.shutdown(wait=False, cancel_futures=True)

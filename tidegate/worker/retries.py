@@ -1,0 +1,95 @@
+"""Whether and when a step is tried again, by the kind of its error."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tidegate.schemas.declarations.checks import Checker
+from tidegate.schemas.durations import Duration, duration_ms
+from tidegate.schemas.errors import InvalidStep, PermanentError, RetryAfter, Unavailable
+from tidegate.schemas.stored import Stored
+
+
+@dataclass(frozen=True)
+class Retry:
+    """The nth wait is `initial * factor ** (n - 1)`, up to `max_interval`.
+
+    `max_attempts=None` has no limit. `max_duration` counts from the first attempt, and also ends
+    the retries of an outage.
+    """
+
+    max_attempts: int | None = 3
+    initial: Duration = "1s"
+    factor: float = 2.0
+    max_interval: Duration = "10m"
+    max_duration: Duration | None = None
+
+    def __post_init__(self) -> None:
+        check = Checker("Retry")
+        if self.max_attempts is not None:
+            check.count("max_attempts", self.max_attempts)
+        check.duration("initial", self.initial, 0)
+        check.duration("max_interval", self.max_interval, 0)
+        check.optional_duration("max_duration", self.max_duration)
+        if not isinstance(self.factor, int | float) or not self.factor >= 1:
+            raise check.error(f"factor must be a number of at least 1, not {self.factor!r}")
+
+    def wait_ms(self, count: int) -> int:
+        try:
+            grown = duration_ms(self.initial) * float(self.factor) ** (count - 1)
+        except OverflowError:
+            grown = math.inf
+        return round(min(grown, duration_ms(self.max_interval)))
+
+
+class Attempts(Stored):
+    """A step's attempts so far. It is kept with each back-off, so a replay goes on from it."""
+
+    first_ms: int
+    failures: int = 0
+    outages: int = 0
+
+    @property
+    def count(self) -> int:
+        return self.failures + self.outages
+
+    def next_wait_ms(
+        self, retry: Retry, error: BaseException, had_effect: bool, now_ms: int
+    ) -> int | None:
+        """Count a failed attempt. None gives up."""
+        cause = steering_cause(error)
+        if isinstance(cause, Unavailable) and not had_effect:
+            self.outages += 1
+            wait_ms = retry.wait_ms(self.outages)
+        else:
+            self.failures += 1
+            wait_ms = retry.wait_ms(self.failures)
+            if is_permanent(error) or self.failures >= (retry.max_attempts or math.inf):
+                return None
+        if isinstance(cause, RetryAfter):
+            wait_ms = duration_ms(cause.delay)
+        elif isinstance(cause, Unavailable) and cause.retry_after is not None:
+            wait_ms = duration_ms(cause.retry_after)
+        if retry.max_duration is None:
+            return wait_ms
+        in_time = now_ms + wait_ms - self.first_ms <= duration_ms(retry.max_duration)
+        return wait_ms if in_time else None
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The error, then what it was raised `from`; of a group, its first member."""
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and not any(cause is each for each in seen):
+        seen.append(cause)
+        yield cause
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__
+
+
+def steering_cause(error: BaseException) -> BaseException | None:
+    kinds = (PermanentError, InvalidStep, Unavailable, RetryAfter)
+    return next((each for each in causes(error) if isinstance(each, kinds)), None)
+
+
+def is_permanent(error: BaseException) -> bool:
+    return isinstance(steering_cause(error), PermanentError | InvalidStep)

@@ -1,0 +1,168 @@
+"""The processors in virtual time: no broker, real serialisation, and hops that take no time."""
+
+from collections.abc import Callable
+
+from tidegate.processors import tally
+from tidegate.processors.intake import Intake, Source
+from tidegate.processors.partition import BUDGET, Partition
+from tidegate.processors.store import ONLY
+from tidegate.processors.turn import due_of
+from tidegate.schemas.asks import load_ask
+from tidegate.schemas.codecs import Codec
+from tidegate.schemas.commands import Command, Declare, FireDeadlines
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.effects import Effects, load_commands
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import EVERYWHERE
+from tidegate.schemas.plan import Plan
+from tidegate.schemas.records import EventRecord, Output
+from tidegate.schemas.stored import dump, envelopes
+from tidegate.schemas.tasks import AnyNotice, load_notices
+from tidegate.topology.memory import MemoryBacking
+
+_COMMANDS_PER_FLUSH = 1000
+_NEVER = "~"
+
+
+class Simulator:
+    """Whoever drives it moves the clock, and is told of public records and workers' notices."""
+
+    def __init__(
+        self,
+        partitions: int,
+        now_ms: int,
+        on_record: Callable[[Output], None],
+        on_notices: Callable[[str, list[AnyNotice]], None],
+        budget: int = BUDGET,
+    ) -> None:
+        self.now_ms = now_ms
+        self._on_record, self._on_notices, self._budget = on_record, on_notices, budget
+        self._codec = Codec("simulation", "json")
+        self._intake: Intake | None = None
+        self._offset = self._serial = self._deploys = self._applied = 0
+        self.load([MemoryBacking() for _ in range(partitions)])
+
+    def load(self, backings: list[MemoryBacking]) -> None:
+        """Go on from these rows, as a node does that has restored them."""
+        count = len(backings)
+        self.backings = backings
+        self.partitions = [
+            Partition(n, count, backings[n], 512, self._budget) for n in range(count)
+        ]
+        self.effects = Effects(count)
+        self._open: dict[int, Partition] = {}
+        self._stale = set(range(count))
+        self._timers, self._deadlines = [_NEVER] * count, [_NEVER] * count
+
+    def deploy(self, catalog: Catalog, adjust: Callable[[Plan], None] | None = None) -> None:
+        self._intake = Intake(catalog)
+        self._deploys += 1
+        plan = catalog.plan(self._deploys)
+        if adjust is not None:
+            adjust(plan)
+        self.effects.broadcast(Declare(EVERYWHERE, plan))
+
+    def feed(self, topic: str, key: bytes | None, value: bytes | None) -> None:
+        """Read one input record. Its commands wait for `settle`."""
+        assert self._intake is not None
+        self._offset += 1
+        source = Source(topic, 0, self._offset, key, value, self.now_ms)
+        try:
+            record = self._codec.read_input(topic, value)
+        except InvalidInput as error:
+            self._intake.refuse(error, source, self.effects)
+        else:
+            self._intake.take(record, source, self.effects)
+
+    def settle(self) -> bool:
+        """Deliver commands until none is left. False if there was nothing to do."""
+        effects, worked = self.effects, False
+        while effects:
+            worked = True
+            self._emit()
+            for number in list(effects.commands):
+                for envelope in envelopes(effects.commands.pop(number)):
+                    self._apply(number, load_commands(envelope))
+        if self._applied >= _COMMANDS_PER_FLUSH:
+            self.flush()
+        return worked
+
+    def _emit(self) -> None:
+        effects = self.effects
+        assert self._intake is not None
+        records, effects.records = effects.records, []
+        for record in records:
+            if isinstance(record, EventRecord):
+                self.feed("events", record.name.encode(), self._codec.write(record))
+            else:
+                self._on_record(record)
+        asks, effects.asks = effects.asks, []
+        for ask in asks:
+            self._intake.answer(load_ask(dump(ask)), self.now_ms, effects)
+        while effects.notices:
+            worker, notices = effects.notices.popitem()
+            for envelope in envelopes(notices):
+                self._on_notices(worker, load_notices(envelope))
+
+    def _enter(self, number: int) -> Partition:
+        partition = self._open[number] = self.partitions[number]
+        if partition.turn.effects is not self.effects or partition.clock_ms != self.now_ms:
+            partition.open(self.now_ms, self.effects)
+        # One series of serial numbers, so that ties fall the same with any number of partitions.
+        partition.turn.meta.serial = max(partition.turn.meta.serial, self._serial)
+        self._stale.add(number)
+        return partition
+
+    def _leave(self, partition: Partition) -> None:
+        while partition.turn.meta.spilled:
+            partition.turn.work = 0
+            partition.work_off_spill()
+        self._serial = partition.turn.meta.serial
+
+    def _apply(self, number: int, commands: list[Command]) -> None:
+        partition = self._enter(number)
+        for command in commands:
+            partition.apply(command)
+        self._applied += len(commands)
+        self._leave(partition)
+
+    def flush(self) -> None:
+        for number, partition in self._open.items():
+            self.backings[number].write(partition.end(0))
+            partition.open(self.now_ms, self.effects)
+        self._open.clear()
+        self._applied = 0
+
+    def _refresh(self) -> None:
+        while self._stale:
+            number = self._stale.pop()
+            turn = self.partitions[number].turn
+            self._timers[number] = turn.timers.first_name(ONLY) or _NEVER
+            self._deadlines[number] = turn.deadlines.first_name(ONLY) or _NEVER
+
+    def due_ms(self) -> int | None:
+        self._refresh()
+        first = min(min(self._timers), min(self._deadlines))
+        return None if first == _NEVER else due_of(first)
+
+    def fire_one(self) -> bool:
+        """Fire the earliest timer that is due or, when none is, a partition's due deadlines."""
+        self._refresh()
+        if (handle := min(self._timers)) != _NEVER and due_of(handle) <= self.now_ms:
+            partition = self._enter(self._timers.index(handle))
+            partition.fire(handle)
+            self._applied += 1
+            self._leave(partition)
+        elif (handle := min(self._deadlines)) != _NEVER and due_of(handle) <= self.now_ms:
+            self._apply(self._deadlines.index(handle), [FireDeadlines(EVERYWHERE, self.now_ms)])
+        else:
+            return False
+        return True
+
+    def has_work(self) -> bool:
+        """Whether anything waits or runs that time alone can move on."""
+        for partition in self.partitions:
+            for kind, _, detail in map(tally.parts, partition.counts):
+                if kind != "permits" and detail not in ("pause", "parked"):
+                    return True
+        return False
