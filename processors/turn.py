@@ -73,7 +73,7 @@ class Turn(Store):
     def publish(self, record: Output | EventRecord) -> None:
         self.effects.records.append(record)
 
-    def note(self, subject: str, kind: str, workflow: str | None, **detail: Any) -> None:
+    def note(self, subject: str, kind: str, workflow: str | None, /, **detail: Any) -> None:
         self.effects.records.append(
             LedgerEntry(
                 subject=subject, type=kind, workflow=workflow, detail=detail, at=self.now_ms

@@ -261,7 +261,7 @@ class Context:
         payload: P = None,  # type: ignore[assignment]
         on_parent_close: ClosePolicy = "cancel",
     ) -> ChildHandle[T]:
-        """Start a workflow through its own controls. Await the handle's `result()` for its output."""
+        """Start a workflow through its own controls. The handle's `result()` gives its output."""
         self._claim(name)
         if on_parent_close not in get_args(ClosePolicy):
             problem = f"has on_parent_close={on_parent_close!r}; use one of {get_args(ClosePolicy)}"
