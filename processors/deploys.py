@@ -64,7 +64,7 @@ def _carry_over(turn: Turn, old: Plan, declared: Plan) -> Plan:
 
 def _heirs(old: Rules, new: Rules) -> dict[str, str]:
     """A limit that goes while another of its kind comes has had its key changed."""
-    heirs = {}
+    heirs: dict[str, str] = {}
     for kind in (*_AT_PERMITS, "rate_limit"):
         gone = [each for each in old.limits if each.startswith(kind) and each not in new.limits]
         come = [each for each in new.limits if each.startswith(kind) and each not in old.limits]

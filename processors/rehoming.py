@@ -113,11 +113,12 @@ class _Dealer:
         for turn in self._turns:
             for name in turn.meta.loads.keys() - workers.keys():
                 self._spilled.append(c.WorkerGone(EVERYWHERE, name, crashed=False))
-        own = {first.plans: plan, first.pause_sets: first.pauses, first.rosters: workers}
+        own = {first.plans.code: plan, first.pause_sets.code: first.pauses}
+        own[first.rosters.code] = workers
         for number, meta in enumerate(self._metas):
-            for table, row in {**own, first.metas: meta}.items():
+            for code, row in {**own, first.metas.code: meta}.items():
                 if row:
-                    yield number, ((table.code + ONLY).encode(), dump(row))
+                    yield number, ((code + ONLY).encode(), dump(row))
         commands = [*self._spilled, *(each for log in unread for each in log)]
         commands = [each for each in commands if not isinstance(each, _OBSOLETE)]
         # A claim's answer must not overtake its start, which may now share its partition.

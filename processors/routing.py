@@ -24,12 +24,16 @@ def read_key(what: str, reader: KeyReader, payload: object) -> str:
         raise InvalidInput(cut(f"{what} {reader.label!r} raised {error!r}")) from None
 
 
+def optional_key(what: str, reader: KeyReader | None, payload: object) -> str | None:
+    return None if reader is None else read_key(what, reader, payload)
+
+
 def event_key(event: EventType[Any], payload: object) -> str | None:
-    return event.key and read_key(f"event {event.name!r}: key", event.key, payload)
+    return optional_key(f"event {event.name!r}: key", event.key, payload)
 
 
 def limit_bucket(limit: Limit, payload: object) -> str:
-    return bucket(limit.name, limit.key and read_key(f"{limit.kind} key", limit.key, payload))
+    return bucket(limit.name, optional_key(f"{limit.kind} key", limit.key, payload))
 
 
 def matches(entry: Canceller, event: object, payload: object) -> bool:
@@ -77,7 +81,7 @@ class Router:
         keys: list[str | None] = []  # in the order that a start meets their controls
 
         def read(kind: str, reader: KeyReader | None) -> str | None:
-            keys.append(reader and read_key(f"{kind} key", reader, payload))
+            keys.append(optional_key(f"{kind} key", reader, payload))
             return keys[-1]
 
         home = self._collapse(route, payload, keys) if self._collapses else None
@@ -99,8 +103,8 @@ class Router:
 
     def _collapse(self, route: Route, payload: object, keys: list[str | None]) -> str:
         workflow, name = self.workflow, self.workflow.name
-        burst = workflow.debounce_key and read_key("debounce key", workflow.debounce_key, payload)
-        batch = workflow.batch_key and read_key("batch key", workflow.batch_key, payload)
+        burst = optional_key("debounce key", workflow.debounce_key, payload)
+        batch = optional_key("batch key", workflow.batch_key, payload)
         keys += [batch, burst]
         home_key = batch if workflow.batch else burst
         home = place(name if home_key is None else home_key)
@@ -115,7 +119,7 @@ class Router:
         return tuple(
             Watch(
                 entry.event,
-                entry.key and read_key("cancel_on key", entry.key, payload),
+                optional_key("cancel_on key", entry.key, payload),
                 entry.reason,
                 entry.within_ms,
                 position if entry.match else None,

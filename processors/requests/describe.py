@@ -86,7 +86,7 @@ def on_describe_bucket(turn: Turn, command: DescribeBucket) -> None:
     if kind_of(address) == "singleton":
         slot = turn.slots.get(address)
         holders = [(slot.holder.ticket, slot.holder.workflow, slot.holder.tenant)] if slot else []
-        wait = {"control": "singleton", "key": key_of(address), "limit": 1}
+        wait: Json = {"control": "singleton", "key": key_of(address), "limit": 1}
     else:
         tickets = turn.holders.scan(address, _MOST_HOLDERS)
         holders = [(each.id, each.workflow, each.tenant) for _, each in tickets]

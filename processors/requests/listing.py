@@ -49,7 +49,8 @@ def merge(one: Page, other: Page, request: Request) -> Page:
     newest_first = request.name == "runs"
     horizons = [each.horizon for each in (one, other) if each.horizon is not None]
     horizon = (max if newest_first else min)(horizons, default=None)
-    items, size = [], 0
+    items: list[tuple[str, bytes]] = []
+    size = 0
     for key, text in sorted(dict(one.items + other.items).items(), reverse=newest_first):
         if horizon is not None and (key < horizon if newest_first else key > horizon):
             break

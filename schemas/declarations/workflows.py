@@ -120,7 +120,9 @@ class Workflow(Generic[P, R]):
         handler = options.get("on_failure")
         self.on_failure = handler and check.name("on_failure", workflow_name(handler))
         self.schedule = check.one("schedule", options.get("schedule"), Schedule)
-        self.schedule_rule = self.schedule and check_schedule(check, self.schedule, self.payload)
+        self.schedule_rule = None
+        if self.schedule is not None:
+            self.schedule_rule = check_schedule(check, self.schedule, self.payload)
 
     def _canceller(self, entry: CancelOn) -> Canceller:
         check = self._check

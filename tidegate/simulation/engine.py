@@ -145,7 +145,7 @@ class Engine:
                 return
 
     def due_ms(self) -> int | None:
-        times = [self.node.due_ms(), self._loop and self._loop.due_ms]
+        times = [self.node.due_ms(), self._loop.due_ms if self._loop else None]
         times.append(self._endings[0][0] if self._endings else None)
         return min((each for each in times if each is not None), default=None)
 

@@ -116,8 +116,8 @@ class Context:
     async def step(
         self,
         name: str,
-        fn: Callable[..., Any],
-        *args: Any,
+        fn: Callable[[*Args], Any],
+        *args: *Args,
         retry: Retry | None = None,
         timeout: Duration | None = None,
         errors: Errors = (),

@@ -6,7 +6,7 @@ from typing import Any
 from tidegate.processors.routing import limit_bucket
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.checks import Checker
-from tidegate.schemas.declarations.controls import Concurrency, Throttle
+from tidegate.schemas.declarations.controls import Concurrency, RateLimit, Throttle
 from tidegate.schemas.declarations.limits import check_limits
 from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.tasks import ForPermits, StepLimit
@@ -26,12 +26,12 @@ def permits_for(
 ) -> ForPermits | None:
     """Keys read the run's payload. With no pool, the workflow's calls of `fn` share the limit."""
     check = Checker(subject)
-    controls = [
+    controls: list[Concurrency | Throttle | RateLimit] = [
         *check.several("throttle", throttle, Throttle),
         *check.several("concurrency", concurrency, Concurrency),
     ]
     owner = f"{workflow}.{getattr(fn, '__name__', 'step')}"
-    limits = sorted(check_limits(check, owner, [*controls], ANY), key=lambda each: each.order)
+    limits = sorted(check_limits(check, owner, controls, ANY), key=lambda each: each.order)
     run_pools = {limit.pool for _, limit in catalog.pools.values()}
     for limit in limits:
         if limit.pool in run_pools:
