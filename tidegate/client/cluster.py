@@ -1,0 +1,145 @@
+"""An app's public topics as a client finds them: whether they exist, and where they end."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+from confluent_kafka import OFFSET_BEGINNING, IsolationLevel, Message, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
+
+from tidegate.files import FilePath, read_properties
+from tidegate.schemas.codecs import Codec
+from tidegate.schemas.durations import Instant, instant_ms
+from tidegate.schemas.errors import BrokerUnavailable, ConfigError, RegistryUnavailable
+from tidegate.schemas.records import INPUTS, Input, Output
+from tidegate.topology import clients, provision
+from tidegate.topology.settings import Settings
+from tidegate.topology.topics import topic_name
+
+KafkaConfig = Mapping[str, Any] | FilePath | None
+Since = Literal["beginning", "now"] | Instant
+
+TOPICS_PATIENCE_S = 10.0  # for a node that was started at the same moment
+REGISTRY_PATIENCE_S = 30.0
+POLL_S = 0.1  # how soon a reader notices that it is closed; records wake it at once
+
+
+def settings_for(brokers: str | None, config: KafkaConfig, registry: str | None) -> Settings:
+    """What is not given comes from the variables that the commands read."""
+    if config is None:
+        config = os.environ.get("TIDEGATE_KAFKA_CONFIG") or {}
+        brokers = brokers or os.environ.get("TIDEGATE_BROKERS")
+    properties = config if isinstance(config, Mapping) else read_properties(config)
+    if not brokers and not properties.keys() & {"bootstrap.servers", "metadata.broker.list"}:
+        brokers = os.environ.get("TIDEGATE_BROKERS")
+    registry = registry or os.environ.get("TIDEGATE_SCHEMA_REGISTRY")
+    return Settings(brokers or None, kafka_config=properties, schema_registry=registry or None)
+
+
+def no_topic(name: str, where: str) -> ConfigError:
+    return ConfigError(
+        f"topic {name} does not exist in {where}; a node creates it, "
+        "so start one with `tidegate node APP` or `tidegate dev APP`"
+    )
+
+
+class Cluster:
+    """It connects when first asked. Topics go by their short names."""
+
+    def __init__(self, app_name: str, settings: Settings) -> None:
+        self.app_name, self.settings = app_name, settings
+        self._admin: AdminClient | None = None
+        self._partitions: dict[tuple[str, str], int] = {}
+        self._connecting = threading.Lock()
+
+    @property
+    def admin(self) -> AdminClient:
+        # Not held while connecting, or threads would wait out an outage one after another.
+        admin = self._admin if self._admin is not None else clients.connect(self.settings)
+        with self._connecting:
+            if self._admin is None:
+                self._admin = admin
+            return self._admin
+
+    @cached_property
+    def codec(self) -> Codec:
+        return clients.codec(self.app_name, self.settings)
+
+    def name(self, topic: str) -> str:
+        return topic_name(self.app_name, topic)
+
+    def short(self, message: Message) -> str:
+        return (message.topic() or "")[len(self.app_name) + 1 :]
+
+    def knows(self, topic: str, operation: str) -> bool:
+        return (topic, operation) in self._partitions
+
+    def require(self, topic: str, operation: str) -> int:
+        """Its partition count, once it exists and this user may READ or WRITE it."""
+        if not self.knows(topic, operation):
+            admin, name = self.admin, self.name(topic)
+            deadline = time.monotonic() + TOPICS_PATIENCE_S
+            while (found := provision.require(admin, {name: [operation]})) is None:
+                if time.monotonic() > deadline:
+                    raise no_topic(name, f"Kafka at {self.settings.bootstrap}")
+                time.sleep(0.1)
+            self._partitions[topic, operation] = found[name]
+        return self._partitions[topic, operation]
+
+    def positions(self, topic: str, since: Since) -> list[TopicPartition]:
+        """Where to begin in each partition."""
+        at_ms = None if since in ("beginning", "now") else instant_ms(since)
+        name, numbers = self.name(topic), range(self.require(topic, "READ"))
+        offsets = dict.fromkeys(numbers, OFFSET_BEGINNING)
+        if since != "beginning":
+            offsets = self._offsets(name, numbers, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+        if at_ms is not None:
+            later = self._offsets(name, numbers, OffsetSpec.for_timestamp(at_ms))
+            offsets |= {number: offset for number, offset in later.items() if offset >= 0}
+        return [TopicPartition(name, number, offset) for number, offset in offsets.items()]
+
+    def decode(self, message: Message) -> Input | Output:
+        """Raises `InvalidInput`. It waits a while for a registry that gives no answer."""
+        topic = self.short(message)
+        read = self.codec.read_input if topic in INPUTS else self.codec.read_output
+        deadline = time.monotonic() + REGISTRY_PATIENCE_S
+        while True:
+            try:
+                return read(topic, message.value(), message.headers())
+            except RegistryUnavailable:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+
+    def close(self) -> None:
+        self._admin = None
+
+    def _offsets(self, name: str, numbers: range, spec: OffsetSpec) -> dict[int, int]:
+        deadline = time.monotonic() + TOPICS_PATIENCE_S
+        while True:
+            futures = self.admin.list_offsets(
+                {TopicPartition(name, number): spec for number in numbers},
+                isolation_level=IsolationLevel.READ_UNCOMMITTED,
+                request_timeout=provision.REQUEST_SECONDS,
+            )
+            try:
+                with provision.asking(f"read {name}"):
+                    return {at.partition: each.result().offset for at, each in futures.items()}
+            except provision.NoAnswer:  # a new topic, or one whose leader is changing
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+
+
+def check_message(message: Message, what: str) -> bool:
+    """Whether it is a record. Of errors, only those that will not pass are raised."""
+    if (error := message.error()) is None:
+        return True
+    if refused := clients.refusal(error, what):
+        raise refused
+    if error.fatal():
+        raise BrokerUnavailable(f"could not {what}: {error.str()}")
+    return False

@@ -1,0 +1,234 @@
+"""Reading `outcomes`, alone or as a group that goes on where it left off.
+
+An outcome counts as handled when the next is asked for, or when its iterator is closed with no
+exception in flight. An iterator that is only dropped cannot tell `break` from an exception, so the
+group gets its last outcome again.
+"""
+
+import asyncio
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Self
+
+from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+from msgspec.structs import replace
+
+from tidegate.client.cluster import POLL_S, Cluster, Since, check_message
+from tidegate.handles import opened
+from tidegate.schemas import limits
+from tidegate.schemas.errors import BrokerUnavailable, InvalidInput
+from tidegate.schemas.records import Outcome
+from tidegate.schemas.sealing import Sealer
+from tidegate.topology import clients, provision
+from tidegate.topology.topics import reader_group
+
+_JOIN_PATIENCE_S = 60
+_FIRST_FETCH_S = 2
+_COMMITTING = {"enable.auto.commit": True, "enable.auto.offset.store": False}
+_QUICK_TAKEOVER = {
+    "session.timeout.ms": 6000,
+    "heartbeat.interval.ms": 1000,
+    "auto.commit.interval.ms": 200,
+}
+
+
+def outcomes_group(app_name: str, group: str) -> str:
+    """Under the app's prefix, which the client's ACLs cover."""
+    return f"{app_name}.outcomes.{limits.check_name('group', group)}"
+
+
+class Feed:
+    """`fetch` blocks and hands out nothing, so giving up on it loses nothing."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        sealer: Sealer,
+        group: str | None,
+        since: Since,
+        timeout_s: float | None,
+    ) -> None:
+        self._cluster, self._sealer, self._timeout_s = cluster, sealer, timeout_s
+        self._grouped = group is not None
+        self._fetched: deque[Message] = deque()
+        self._ready: deque[tuple[Message, Outcome]] = deque()
+        self._last: Message | None = None
+        self._asked_at = time.monotonic()
+        self._joined_at: list[float] = []
+        self._lock = threading.Lock()
+        self._closing = False
+        positions = cluster.positions("outcomes", since)
+        if group is None:
+            self._consumer = clients.consumer(cluster.settings, reader_group(cluster.app_name))
+            self._consumer.assign(positions)
+            self._joined_at.append(time.monotonic())
+        else:
+            name = outcomes_group(cluster.app_name, group)
+            self._consumer = clients.consumer(
+                cluster.settings, name, _COMMITTING, tuning=_QUICK_TAKEOVER
+            )
+            on_assign = partial(_take_up, positions, self._joined_at)
+            self._consumer.subscribe([cluster.name("outcomes")], on_assign=on_assign)
+
+    def ask(self) -> None:
+        """The caller is done with the last outcome."""
+        self._asked_at = time.monotonic()
+        last, self._last = self._last, None
+        if last is not None and self._grouped and not self._closing:
+            with suppress(KafkaException):  # its partition has gone to another member
+                self._consumer.store_offsets(last)
+
+    def take(self) -> Outcome | None:
+        if not self._ready:
+            return None
+        self._last, outcome = self._ready.popleft()
+        return outcome
+
+    def fetch(self, most: int) -> bool:
+        """Wait briefly for outcomes. False once the feed is closed, or its timeout has passed."""
+        with self._lock:
+            if self._closing:
+                return False
+            if not self._fetched and (first := self._consumer.poll(POLL_S)) is not None:
+                self._fetched.append(first)
+                self._fetched.extend(self._consumer.consume(most - 1, 0) if most > 1 else ())
+            while self._fetched:
+                self._read(self._fetched[0])
+                self._fetched.popleft()
+            return bool(self._ready) or not self._timed_out()
+
+    def close(self) -> None:
+        was_closing, self._closing = self._closing, True
+        with self._lock:
+            self._ready.clear()
+            if not was_closing:
+                self._consumer.close()  # commits what was stored, and leaves the group
+
+    def _read(self, message: Message) -> None:
+        name = self._cluster.name("outcomes")
+        if not check_message(message, f"read {name}"):
+            return
+        try:
+            outcome = self._cluster.decode(message)
+        except InvalidInput as error:
+            where = f"{name} [{message.partition()}] at offset {message.offset()}"
+            raise InvalidInput(f"the record of {where} is not an outcome: {error}") from None
+        assert isinstance(outcome, Outcome)
+        if self._sealer:
+            outcome = replace(outcome, output=opened(self._sealer, outcome.output))
+        self._ready.append((message, outcome))
+
+    def _timed_out(self) -> bool:
+        """The wait for a killed member's partitions is not silence."""
+        if self._timeout_s is None:
+            return False
+        now = time.monotonic()
+        if self._joined_at:
+            settled_at = self._joined_at[0] + max(self._timeout_s, _FIRST_FETCH_S)
+            return now > max(self._asked_at + self._timeout_s, settled_at)
+        if now > self._asked_at + max(self._timeout_s, _JOIN_PATIENCE_S):
+            raise BrokerUnavailable(
+                "Kafka gave this reader no share of the outcomes; check that it is up, "
+                "and that no other reader of the group is stuck"
+            )
+        return False
+
+
+def _take_up(
+    positions: list[TopicPartition],
+    joined_at: list[float],
+    consumer: Consumer,
+    partitions: list[TopicPartition],
+) -> None:
+    """A new group commits its beginning at once, or after a kill `since` would mean a later one."""
+    first = {each.partition: each.offset for each in positions if each.offset >= 0}
+    if first and partitions:
+        with provision.asking("keep the group's position"):
+            partitions = consumer.committed(partitions, provision.REQUEST_SECONDS)
+            new = [each for each in partitions if each.offset < 0 and each.partition in first]
+            for each in new:
+                each.offset = first[each.partition]
+            consumer.assign(partitions)
+            if new:
+                consumer.commit(offsets=new, asynchronous=False)
+    joined_at[:] = [time.monotonic()]
+
+
+class Outcomes:
+    """An iterator of `Outcome`, and a context manager. One thread at a time may iterate."""
+
+    def __init__(self, feed: Feed) -> None:
+        self._feed = feed
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Outcome:
+        self._feed.ask()
+        while (outcome := self._feed.take()) is None:
+            if not self._feed.fetch(1):
+                self._feed.close()
+                raise StopIteration
+        return outcome
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self._feed.close()
+
+    def close(self) -> None:
+        """Count the last outcome as handled, unless an exception is in flight, and end."""
+        if sys.exception() is None:
+            self._feed.ask()
+        self._feed.close()
+
+
+class AsyncOutcomes:
+    """As `Outcomes`. It connects, and fixes what "now" is, when it is entered or first asked."""
+
+    def __init__(self, open_feed: Callable[[], Feed]) -> None:
+        self._open_feed = open_feed
+        self._feed: Feed | None = None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Outcome:
+        feed = await self._opened()
+        feed.ask()
+        while (outcome := feed.take()) is None:
+            if not await asyncio.to_thread(feed.fetch, 32):
+                await asyncio.to_thread(feed.close)
+                raise StopAsyncIteration
+        return outcome
+
+    async def __aenter__(self) -> Self:
+        await self._opened()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def __del__(self) -> None:
+        if self._feed is not None:
+            self._feed.close()
+
+    async def aclose(self) -> None:
+        if self._feed is not None:
+            if sys.exception() is None:
+                self._feed.ask()
+            await asyncio.to_thread(self._feed.close)
+
+    async def _opened(self) -> Feed:
+        if self._feed is None:
+            self._feed = await asyncio.to_thread(self._open_feed)
+        return self._feed

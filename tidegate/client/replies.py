@@ -1,0 +1,92 @@
+"""One reader of `replies` for all of a client's requests."""
+
+import threading
+from concurrent.futures import Future, InvalidStateError
+from contextlib import closing, suppress
+
+from confluent_kafka import Message
+
+from tidegate.client.cluster import POLL_S, Cluster, check_message
+from tidegate.schemas.errors import InvalidInput, RegistryUnavailable, TidegateError
+from tidegate.schemas.records import Reply
+from tidegate.topology import clients
+from tidegate.topology.topics import reader_group
+
+
+def fail(future: Future[Reply], error: BaseException) -> None:
+    with suppress(InvalidStateError):  # it was answered or given up first
+        future.set_exception(error)
+
+
+class Listener:
+    """It reads from where the topic ended when it was made, so it misses no later reply."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        ends = cluster.positions("replies", "now")
+        self._consumer = clients.consumer(cluster.settings, reader_group(cluster.app_name))
+        self._consumer.assign(ends)
+        self._waiting: dict[bytes, set[Future[Reply]]] = {}
+        self._lock = threading.Lock()
+        self._ended: Exception | None = None
+        self._thread = threading.Thread(target=self._serve, name="tidegate-replies", daemon=True)
+        self._thread.start()
+
+    @property
+    def listening(self) -> bool:
+        return self._ended is None
+
+    def expect(self, request_id: str) -> Future[Reply]:
+        """Call it before sending the request. Cancel the future to stop waiting."""
+        key = request_id.encode()
+        future: Future[Reply] = Future()
+        with self._lock:
+            if self._ended is not None:
+                raise self._ended
+            self._waiting.setdefault(key, set()).add(future)
+        future.add_done_callback(lambda _: self._forget(key, future))
+        return future
+
+    def close(self) -> None:
+        self._end(TidegateError("the client was closed while it waited for a reply"))
+        self._thread.join()
+
+    def _forget(self, key: bytes, future: Future[Reply]) -> None:
+        with self._lock:
+            self._waiting[key].discard(future)
+            if not self._waiting[key]:
+                del self._waiting[key]
+
+    def _serve(self) -> None:
+        what = f"read {self._cluster.name('replies')}"
+        with closing(self._consumer):
+            try:
+                while self._ended is None:
+                    message = self._consumer.poll(POLL_S)
+                    if message is None or not check_message(message, what):
+                        continue
+                    if message.key() in self._waiting:
+                        self._deliver(message)
+            except Exception as error:
+                self._end(error)
+
+    def _deliver(self, message: Message) -> None:
+        with self._lock:
+            futures = list(self._waiting.get(message.key() or b"", ()))
+        try:
+            reply = self._cluster.decode(message)
+        except (InvalidInput, RegistryUnavailable) as error:
+            for future in futures:
+                fail(future, type(error)(f"a node replied, but the reply cannot be read: {error}"))
+            return
+        assert isinstance(reply, Reply)
+        for future in futures:
+            with suppress(InvalidStateError):
+                future.set_result(reply)
+
+    def _end(self, error: Exception) -> None:
+        with self._lock:
+            self._ended = self._ended or error
+            futures = [future for each in self._waiting.values() for future in each]
+        for future in futures:
+            fail(future, error)

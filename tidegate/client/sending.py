@@ -1,0 +1,141 @@
+"""Records on their way to Kafka: by the client's own producer, or in the caller's transaction."""
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from itertools import count
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, murmur2
+
+from tidegate.client.cluster import POLL_S, TOPICS_PATIENCE_S, Cluster, no_topic
+from tidegate.schemas.errors import BrokerUnavailable, TidegateError
+from tidegate.topology import clients, provision
+
+Keyed = tuple[str, bytes]
+DELIVERY_MS = 30_000
+
+
+class NotAcknowledged(BrokerUnavailable):
+    """Kafka may or may not have the record."""
+
+
+def promise() -> Future[None]:
+    """One that its waiter cannot cancel, so that it can always be fulfilled."""
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()
+    return future
+
+
+class _Delivery:
+    """Done once Kafka has answered for every record."""
+
+    def __init__(self, topic: str, size: int) -> None:
+        self.future = promise()
+        self.error: KafkaError | None = None
+        self._topic, self._size, self._answers = topic, size, count(1)
+
+    def note(self, error: KafkaError | None, _message: Message | None = None) -> None:
+        if error is not None:
+            self.error = error
+        if next(self._answers) < self._size:
+            return
+        if self.error is None:
+            self.future.set_result(None)
+        else:
+            self.future.set_exception(self._failure(self.error))
+
+    def _failure(self, error: KafkaError) -> TidegateError:
+        what = "the record" if self._size == 1 else f"all {self._size:,} records"
+        return clients.refusal(error, f"write to {self._topic}") or NotAcknowledged(
+            f"Kafka did not acknowledge {what} for {self._topic} ({error.str()}); check that it "
+            "is up, and send again: what has an id is taken only once"
+        )
+
+
+class Sender:
+    """A thread takes Kafka's answers, so that any number of threads and tasks can wait for them."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._producer = clients.producer(
+            cluster.settings, {"message.timeout.ms": DELIVERY_MS}, tuning={"linger.ms": 0}
+        )
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="tidegate-sender", daemon=True)
+        self._thread.start()
+
+    def send(self, topic: str, records: Sequence[Keyed]) -> Future[None]:
+        """Blocks only while the producer's queue is full."""
+        name, produce = self._cluster.name(topic), self._producer.produce
+        delivery = _Delivery(name, len(records))
+        note = delivery.note
+        for key, value in records:
+            while delivery.error is None:
+                try:
+                    produce(name, value, key, on_delivery=note)
+                    break
+                except BufferError:
+                    self._closed.wait(0.01)
+                except KafkaException as failure:
+                    delivery.error = failure.args[0]
+            else:
+                note(None)
+        return delivery.future
+
+    def has_room(self) -> bool:
+        return len(self._producer) < 1000
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def _serve(self) -> None:
+        while not self._closed.is_set():
+            self._producer.poll(POLL_S)
+        if self._producer.flush(1):  # whoever still waits is told
+            self._producer.purge()
+            self._producer.flush(1)
+
+
+class BorrowedProducer:
+    """The caller's producer. Flushing, committing and aborting stay with the caller."""
+
+    def __init__(self, cluster: Cluster, producer: Producer) -> None:
+        self._cluster, self._producer = cluster, producer
+        self._partitions: dict[str, int] = {}
+
+    def send(self, topic: str, records: Sequence[Keyed]) -> None:
+        name = self._cluster.name(topic)
+        if name not in self._partitions:
+            self._partitions[name] = self._count(name)
+        for key, value in records:
+            # Its own partitioner is probably not murmur2, and one key must keep to one partition.
+            self._produce(name, key, value, murmur2(key.encode(), self._partitions[name]))
+
+    def _produce(self, name: str, key: str, value: bytes, partition: int) -> None:
+        while True:
+            try:
+                return self._producer.produce(name, value, key, partition)
+            except BufferError:
+                self._producer.poll(0.01)
+            except KafkaException as failure:
+                error = failure.args[0]
+                if error.code() != KafkaError._STATE:
+                    raise  # the caller's own handling of transactions needs Kafka's error
+                raise TidegateError(
+                    f"the producer takes no record for {name} now; call its begin_transaction() "
+                    "first, after aborting a transaction that has failed"
+                ) from failure
+
+    def _count(self, name: str) -> int:
+        deadline = time.monotonic() + TOPICS_PATIENCE_S
+        while True:
+            # All topics, because asking a producer for one by name may create it, wrongly set up.
+            with provision.asking("reach Kafka with the given producer"):
+                found = self._producer.list_topics(timeout=provision.REQUEST_SECONDS).topics
+            if name in found and found[name].partitions:
+                return len(found[name].partitions)
+            if time.monotonic() > deadline:
+                raise no_topic(name, "the producer's cluster, or its user has no ACL on it")
+            time.sleep(0.2)
