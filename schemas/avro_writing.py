@@ -66,7 +66,7 @@ _PRIMITIVES: dict[str, tuple[type, Put]] = {
 
 
 def _union(branches: list[Any]) -> Put:
-    options = []
+    options: list[tuple[type, Put, bytes]] = []
     for index, branch in enumerate(branches[1:], 1):
         kind, put_branch = _PRIMITIVES[branch] if isinstance(branch, str) else (ErrorInfo, _error)
         options.append((kind, put_branch, _long(index)))

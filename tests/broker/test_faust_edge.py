@@ -3,8 +3,10 @@ import threading
 import uuid
 
 import pytest
+from mode.threads import WorkerThread
 
 from tests.support.plain_kafka import PlainKafka
+from tests.support.waiting import wait_until
 from tidegate.faust_edge import Reader
 from tidegate.topology.settings import Settings
 
@@ -19,6 +21,12 @@ def topic(kafka):
     name = uuid.uuid4().hex
     kafka.create(name, 3)
     return name
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left():
+    yield
+    wait_until(lambda: not any(isinstance(each, WorkerThread) for each in threading.enumerate()))
 
 
 async def until(condition):
@@ -50,12 +58,14 @@ def test_a_follower_sees_only_new_committed_records_and_can_skip_ahead(brokers, 
         await until(lambda: kafka.write(topic, ["last"]) or b"last" in seen)
         assert seen.count(b"flood") < 25_000
         running.cancel()
+        await asyncio.wait([running])
 
     flooded = threading.Event()
     reader = Reader(Settings(brokers), [topic], handle)
     asyncio.run(scenario())
 
 
+@pytest.mark.filterwarnings("ignore:coroutine 'sleep' was never awaited")  # Faust's, at a stop
 def test_a_handlers_error_ends_the_reader_and_commits_nothing(brokers, kafka, topic):
     kafka.write(topic, ["a", "b"])
 

@@ -29,7 +29,7 @@ def schemas(
 
     One TOPIC gives the text of an .avsc file; otherwise it is a JSON object by topic.
     """
-    if app in _TOPICS:
+    if app is not None and app in _TOPICS:
         app, topics = None, (app, *topics)
     loaded = None if app is None else load_app(app)
     if register:
