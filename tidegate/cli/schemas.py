@@ -30,7 +30,8 @@ def schemas(
     One TOPIC gives the text of an .avsc file; otherwise it is a JSON object by topic.
     """
     if app is not None and app in _TOPICS:
-        app, topics = None, (app, *topics)
+        topics = (app, *topics)
+        app = None
     loaded = None if app is None else load_app(app)
     if register:
         if loaded is None:
