@@ -1,6 +1,7 @@
 """All that a processor may touch: the partition's clock, its tables, and ways to act."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from tidegate.processors import tally
@@ -36,6 +37,8 @@ class Turn(Store):
         self.effects = Effects(partitions)
         self.local: deque[Command] = deque()
         self.work = 0  # one per command, row of a loop or 4 KiB; the same on every replay
+        # For a simulation's summary: subject, workflow, control, bucket, starts and time.
+        self.on_wait: Callable[[str, str, str, str | None, int, int], None] | None = None
         self._forgetting: dict[tuple[str, int], Forget] = {}
 
     def open(self, now_ms: int, effects: Effects) -> None:

@@ -58,7 +58,7 @@ def duration_text(ms: int) -> str:
     return "".join(terms) or "0s"
 
 
-def instant_ms(value: Instant) -> int:
+def instant_ms(value: Instant, numbers: str = "epoch milliseconds") -> int:
     """Epoch milliseconds, from the same, RFC 3339 text or a datetime with a zone."""
     shown = repr(value)[:80]
     moment: object = _parse_instant(value) if isinstance(value, str) else value
@@ -69,7 +69,7 @@ def instant_ms(value: Instant) -> int:
     if isinstance(moment, int | float) and type(moment) is not bool and 0 <= moment <= LATEST_MS:
         return round(moment)
     raise InvalidInput(
-        f"{shown} is not a time; write epoch milliseconds, or RFC 3339 like 2030-01-31T09:00:00Z"
+        f"{shown} is not a time; write {numbers}, or RFC 3339 like 2030-01-31T09:00:00Z"
     )
 
 

@@ -62,7 +62,7 @@ class Simulator:
             adjust(plan)
         self.effects.broadcast(Declare(EVERYWHERE, plan))
 
-    def feed(self, topic: str, key: bytes | None, value: bytes | None) -> None:
+    def feed(self, topic: str, key: bytes | None, value: bytes | None) -> Source:
         """Read one input record. Its commands wait for `settle`."""
         assert self._intake is not None
         self._offset += 1
@@ -73,6 +73,7 @@ class Simulator:
             self._intake.refuse(error, source, self.effects)
         else:
             self._intake.take(record, source, self.effects)
+        return source
 
     def settle(self) -> bool:
         """Deliver commands until none is left. False if there was nothing to do."""

@@ -11,6 +11,7 @@ from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Bucket, Fate, Job, Run, Wait, Waiting
 from tidegate.processors.runs import journal, lifecycle
 from tidegate.processors.runs.states import input_of
+from tidegate.processors.starts.jobs import bucket_of
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import DescribeBucket, Request
 from tidegate.schemas.keys import control_of, key_of, kind_of
@@ -51,12 +52,6 @@ def _start_wait(turn: Turn, row: Waiting) -> Json:
     return {"control": row.stage, "key": None, "until": start.due_ms}
 
 
-def _bucket_of(job: Job) -> str | None:
-    if job.stage == "singleton":
-        return job.route.singleton
-    return job.route.permits[job.permits] if job.stage in ("concurrency", "throttle") else None
-
-
 def _job_wait(turn: Turn, job: Job) -> Json:
     if job.stage == "batch" and job.route.batch:
         key, until_ms = key_of(job.route.batch), batch.due_ms(turn, job)
@@ -67,13 +62,13 @@ def _job_wait(turn: Turn, job: Job) -> Json:
         reason = held.reason if held else "the workflow is not declared" if gone else None
         tenant = pause.parts(job.held)[1]
         return {"control": "pause", "key": tenant, "by": held and held.by, "reason": reason}
-    address = _bucket_of(job)
+    address = bucket_of(job)
     return {"control": job.stage, "key": address and key_of(address)}
 
 
 def _answer(turn: Turn, job: Job | None, request: Request, description: Json) -> None:
     """The bucket that a job waits at knows its holders, so it finishes the answer."""
-    address = job and _bucket_of(job)
+    address = bucket_of(job) if job and job.stage != "batch" else None
     if address:
         turn.send(DescribeBucket(address, request, msgspec.json.encode(description)))
     else:

@@ -26,6 +26,9 @@ def set_stage(turn: Turn, row: Waiting, stage: StartStage) -> None:
     else:
         turn.starts.add(start.ref, row)
     row.stage = stage
+    if turn.on_wait is not None:
+        bucket = start.route.debounce if stage == "debounce" else None
+        turn.on_wait(start.ref, start.workflow, stage, bucket, stage not in _UNCOUNTED, turn.now_ms)
 
 
 def _address(row: Waiting, stage: StartStage) -> str:

@@ -106,6 +106,15 @@ def set_stage(turn: Turn, job: Job, stage: str) -> None:
         turn.jobs.save(job.id, job)
     else:
         turn.jobs.remove(job.id)
+    if turn.on_wait is not None:
+        turn.on_wait(job.id, job.workflow, stage, bucket_of(job), job.counted, turn.now_ms)
+
+
+def bucket_of(job: Job) -> str | None:
+    """Where a job waits."""
+    if job.stage in ("concurrency", "throttle"):
+        return job.route.permits[job.permits]
+    return {"batch": job.route.batch, "singleton": job.route.singleton}.get(job.stage)
 
 
 def advance(turn: Turn, job: Job) -> None:

@@ -1,0 +1,94 @@
+"""What a simulation did to each workflow's starts."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from tidegate.schemas.keys import key_of
+from tidegate.schemas.records import Admission, DeadLetter, Outcome, Output, Receipt
+
+_TOP_KEYS = 5
+
+
+@dataclass
+class _Figures:
+    fates: Counter[str] = field(default_factory=Counter)
+    outcomes: Counter[str] = field(default_factory=Counter)
+    waits_ms: list[int] = field(default_factory=list)
+    live: int = 0
+    peak: int = 0
+    waiting: int = 0
+    waited_ms: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+
+
+class Summary:
+    def __init__(self) -> None:
+        self._workflows: defaultdict[str, _Figures] = defaultdict(_Figures)
+        self._waits: dict[str, tuple[_Figures, str, str | None, int, int]] = {}
+        self._dead_letters = 0
+
+    def on_record(self, record: Output) -> None:
+        if type(record) is Receipt:
+            self._workflows[record.workflow].fates[record.status] += 1
+        elif type(record) is Admission:
+            figures = self._workflows[record.workflow]
+            figures.waits_ms.append(record.waited_ms)
+            figures.live += 1
+            figures.peak = max(figures.peak, figures.live)
+        elif type(record) is Outcome:
+            figures = self._workflows[record.workflow]
+            figures.outcomes[record.status] += 1
+            figures.live -= 1
+        elif type(record) is DeadLetter:
+            self._dead_letters += 1
+
+    def on_wait(
+        self,
+        subject: str,
+        workflow: str,
+        control: str,
+        bucket: str | None,
+        starts: int,
+        now_ms: int,
+    ) -> None:
+        """So many starts now wait at this control; none, when they have left."""
+        self._end_wait(subject, now_ms)
+        if starts:
+            self._waits[subject] = (self._workflows[workflow], control, bucket, starts, now_ms)
+
+    def _end_wait(self, subject: str, now_ms: int) -> None:
+        if (wait := self._waits.pop(subject, None)) and now_ms > wait[4]:
+            figures, control, bucket, starts, since_ms = wait
+            figures.waited_ms[control, bucket and key_of(bucket)] += starts * (now_ms - since_ms)
+
+    def close(self, now_ms: int) -> dict[str, Any]:
+        for subject, (figures, _, _, starts, _) in list(self._waits.items()):
+            figures.waiting += starts
+            self._end_wait(subject, now_ms)
+        workflows = {name: _plain(each) for name, each in sorted(self._workflows.items())}
+        return {"until": now_ms / 1000, "dead_letters": self._dead_letters, "workflows": workflows}
+
+
+def _plain(figures: _Figures) -> dict[str, Any]:
+    waits = sorted(figures.waits_ms)
+    shares = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "max": 1} if waits else {}
+    controls: Counter[str] = Counter()
+    for (control, _), waited_ms in figures.waited_ms.items():
+        controls[control] += waited_ms
+    keyed = Counter({where: ms for where, ms in figures.waited_ms.items() if where[1] is not None})
+    return {
+        "starts": figures.fates.total() + figures.waiting,
+        "fates": dict(figures.fates.most_common()),
+        "still_waiting": figures.waiting,
+        "runs": len(waits),
+        "outcomes": dict(figures.outcomes.most_common()),
+        "still_running": figures.live,
+        "peak_concurrency": figures.peak,
+        "wait_ms": {name: waits[math.ceil(len(waits) * at) - 1] for name, at in shares.items()},
+        "waited_ms_by_control": dict(controls.most_common()),
+        "waited_ms_by_key": [
+            {"control": control, "key": key, "waited_ms": waited_ms}
+            for (control, key), waited_ms in keyed.most_common(_TOP_KEYS)
+        ],
+    }

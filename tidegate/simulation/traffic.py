@@ -1,0 +1,95 @@
+"""Recorded or invented input: JSON Lines of `{"t": seconds, "topic": ..., "value": ...}`."""
+
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tidegate.files import FilePath, UnreadableFile, read_json_lines
+from tidegate.schemas.durations import duration_ms, instant_ms
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.limits import LATEST_MS
+from tidegate.schemas.records import INPUTS, OUTPUTS
+
+_SHAPE = 'each line is {"t": seconds, "topic": "starts", "value": {...}}'
+_FIELDS = ("t", "topic", "value", "key", "runs")
+
+
+class Line(NamedTuple):
+    at_ms: int
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    runs: tuple[str | None, int] | None  # the start's id, and how long its run lasts
+
+
+def read_traffic(path: FilePath) -> list[Line]:
+    """By time, since a recording interleaves partitions. Recorded outputs are passed over."""
+    lines = []
+    for number, fields in read_json_lines(path):
+        try:
+            if (line := _line(fields)) is not None:
+                lines.append(line)
+        except InvalidInput as error:
+            raise UnreadableFile(path, number, str(error)) from None
+    lines.sort(key=itemgetter(0))
+    return lines
+
+
+def seconds_ms(value: Any) -> int:
+    """Epoch seconds, or RFC 3339."""
+    try:
+        seconds = float(value) if type(value) in (int, float, str) else None
+    except (ValueError, OverflowError):
+        seconds = None
+    if seconds is None and isinstance(value, str):
+        return instant_ms(value, "epoch seconds")
+    if seconds is None or not 0 <= seconds * 1000 <= LATEST_MS:
+        raise InvalidInput(f"{repr(value)[:80]} is not a time; write epoch seconds, or RFC 3339")
+    return round(seconds * 1000)
+
+
+def _line(fields: Any) -> Line | None:
+    if not isinstance(fields, dict):
+        raise InvalidInput(f"this is not a JSON object; {_SHAPE}")
+    for name in _FIELDS[:3]:
+        if name not in fields:
+            raise InvalidInput(f"{name!r} is missing; {_SHAPE}")
+    topic = str(fields["topic"]).rpartition(".")[2]
+    if topic in OUTPUTS:
+        return None
+    if topic not in INPUTS:
+        raise InvalidInput(f"topic {topic[:80]!r} is not one of {', '.join(INPUTS)}")
+    value, key = fields["value"], fields.get("key")
+    return Line(
+        _named("t", seconds_ms, fields["t"]),
+        topic,
+        None if key is None else str(key).encode(errors="replace"),
+        _bytes(value),
+        _runs(fields, value) if topic == "starts" and isinstance(value, dict) else None,
+    )
+
+
+def _bytes(value: Any) -> bytes | None:
+    """Text stands for a record's own bytes, which is how one that is not JSON is written."""
+    if value is None or isinstance(value, str):
+        return None if value is None else value.encode(errors="replace")
+    try:
+        return msgspec.json.encode(value)
+    except (UnicodeError, RecursionError) as error:
+        raise InvalidInput(f"its value cannot be written as JSON: {error}") from None
+
+
+def _runs(fields: dict[str, Any], start: dict[str, Any]) -> tuple[str | None, int] | None:
+    runs = fields.get("runs", start.get("runs"))
+    if runs is None:
+        return None
+    start_id = start.get("id")
+    return (start_id if isinstance(start_id, str) else None), _named("runs", duration_ms, runs)
+
+
+def _named(name: str, read: Any, value: Any) -> int:
+    try:
+        return int(read(value))
+    except InvalidInput as error:
+        raise InvalidInput(f"{name}: {error}") from None

@@ -1,0 +1,77 @@
+"""Plays traffic through an app's declarations."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from typing import Any
+
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import placed_id
+from tidegate.schemas.records import Admission, Output
+from tidegate.simulation.engine import Engine
+from tidegate.simulation.summary import Summary
+from tidegate.simulation.traffic import Line
+
+_MOST_LATE_SLOTS = 100_000
+_PLACED = len(placed_id("0" * 8, ""))
+
+
+class WhatIf:
+    def __init__(
+        self,
+        catalog: Catalog,
+        partitions: int,
+        from_ms: int,
+        run_for_ms: int,
+        *,
+        execute: bool,
+        on_record: Callable[[Output], None] | None = None,
+    ) -> None:
+        self._summary, self._observe, self._run_for_ms = Summary(), on_record, run_for_ms
+        self._durations: dict[str, int] = {}
+        self._slots = 0
+        self._engine = Engine(
+            catalog,
+            partitions,
+            from_ms,
+            self._on_record,
+            execute=execute,
+            run_for=self._duration_ms,
+        )
+        for partition in self._engine.node.partitions:
+            partition.turn.on_wait = self._summary.on_wait
+        if execute:
+            self._engine.start_worker(catalog, 2**30)
+
+    def play(self, lines: Iterable[Line], until_ms: int | None) -> dict[str, Any]:
+        """Until that time or, without one, until nothing is waiting or running."""
+        with closing(self._engine) as engine:
+            for line in lines:
+                if until_ms is not None and line.at_ms > until_ms:
+                    break
+                if line.at_ms > engine.now_ms:
+                    engine.advance(line.at_ms)
+                source = engine.node.feed(line.topic, line.key, line.value)
+                if line.runs is not None:
+                    self._durations[line.runs[0] or source.unique] = line.runs[1]
+                engine.settle()
+            self._slots = 0
+            engine.advance(until_ms, self._is_over if until_ms is None else bool)
+            return self._summary.close(engine.now_ms)
+
+    def _is_over(self) -> bool:
+        if self._slots > _MOST_LATE_SLOTS:
+            raise InvalidInput(
+                "something is always waiting or running; say when to stop: --until T"
+            )
+        return not self._engine.node.has_work()
+
+    def _on_record(self, record: Output) -> None:
+        self._summary.on_record(record)
+        self._slots += getattr(record, "start_id", "").startswith("schedule:")
+        if self._observe is not None:
+            self._observe(record)
+
+    def _duration_ms(self, admission: Admission) -> int:
+        known, start_id = self._durations, admission.start_id
+        return known.get(start_id, known.get(start_id[_PLACED:], self._run_for_ms))
