@@ -1,0 +1,142 @@
+"""What an outsider can know of an app: its declarations, the inputs sent and the outputs read."""
+
+import json
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tidegate.schemas import records as r
+from tidegate.schemas.durations import duration_ms, instant_ms
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import key_text
+
+UNREADABLE = object()
+
+
+@dataclass
+class Sent:
+    """An input. `at` is its append time, if the sender knows it."""
+
+    fields: dict
+    at: int | None
+    order: int
+
+    @property
+    def arrival(self):
+        if self.at is None:
+            return None
+        if self.fields.get("at") is not None:
+            return max(self.at, instant_ms(self.fields["at"]))
+        return self.at + duration_ms(self.fields.get("delay") or 0)
+
+
+@dataclass
+class Run:
+    """One generation. `began` and `ended` are places in the order that records were seen."""
+
+    admission: r.Admission
+    began: int
+    outcome: r.Outcome | None = None
+    ended: float = math.inf
+    receipts: list = field(default_factory=list)
+
+    @property
+    def at(self):
+        return self.admission.at
+
+    @property
+    def until(self):
+        return math.inf if self.outcome is None else self.outcome.at
+
+    def __str__(self):
+        it = self.admission
+        return f"run {it.run_id}/{it.generation} of start {it.start_id!r} at {it.at}"
+
+
+class History:
+    def __init__(self, app):
+        self.deploys = [(-math.inf, app.catalog)]
+        self.starts = defaultdict(list)  # by workflow and id, which may be None
+        self.inputs = {"events": [], "controls": []}
+        self.outputs = defaultdict(list)  # by type, each with its place in the order
+        self._order = 0
+        self._values = {}
+
+    def deployed(self, app, at_ms):
+        self.deploys.append((at_ms, app.catalog))
+
+    def sent(self, topic, value, at_ms=None):
+        """An input that Kafka acknowledged: a dict, a record, or JSON bytes."""
+        self._order += 1
+        try:
+            fields = json.loads(value if isinstance(value, bytes) else msgspec.json.encode(value))
+        except ValueError:
+            return
+        if not isinstance(fields, dict):
+            return
+        sent = Sent(fields, at_ms, self._order)
+        if topic != "starts":
+            self.inputs[topic].append(sent)
+        elif isinstance(fields.get("workflow"), str) and fields["workflow"]:
+            start_id = fields.get("id")
+            usable = isinstance(start_id, str) and start_id
+            self.starts[fields["workflow"], start_id if usable else None].append(sent)
+
+    def saw(self, *records):
+        """Outputs, of any topic. Free-form fields may be values or `Raw`."""
+        for record in records:
+            self._order += 1
+            self.outputs[type(record)].append((self._order, record))
+
+    def seen(self, kind):
+        return [record for _, record in self.outputs[kind]]
+
+    def runs(self):
+        runs = {}
+        for order, it in self.outputs[r.Admission]:
+            runs.setdefault((it.run_id, it.generation), Run(it, order))
+        for order, it in self.outputs[r.Outcome]:
+            if (run := runs.get((it.run_id, it.generation))) and run.outcome is None:
+                run.outcome, run.ended = it, order
+        for it in self.seen(r.Receipt):
+            if it.status == "admitted" and (run := runs.get((it.run_id, 1))):
+                run.receipts.append(it)
+        return runs
+
+    def catalogs(self, since_ms=-math.inf, until_ms=math.inf):
+        """The declarations that were in force at some time in this span, ends included."""
+        ends = [at for at, _ in self.deploys[1:]] + [math.inf]
+        spans = zip(self.deploys, ends, strict=True)
+        return [catalog for (at, catalog), end in spans if at <= until_ms and end >= since_ms]
+
+    def versions(self, workflow, since_ms=-math.inf, until_ms=math.inf):
+        found = (each.workflows.get(workflow) for each in self.catalogs(since_ms, until_ms))
+        return [each for each in found if each is not None]
+
+    def first_sent(self, workflow, start_id):
+        """The record that a start id stands for, unless one of several was rejected."""
+        sends = self.starts.get((workflow, start_id))
+        same = sends and all(it.fields == sends[0].fields for it in sends)
+        return sends[0] if same else None
+
+    def key(self, declared, reader, payload):
+        """A key's text, None for no key, or UNREADABLE."""
+        if reader is None:
+            return None
+        text = msgspec.json.encode(payload)
+        try:
+            if (declared, text) not in self._values:
+                self._values[declared, text] = declared.payload.load(text)
+            return key_text(reader.read(self._values[declared, text]))
+        except (InvalidInput, LookupError, AttributeError, TypeError):
+            return UNREADABLE
+
+
+def items_of(declared, admission):
+    payload = admission.payload
+    if isinstance(payload, msgspec.Raw):
+        payload = json.loads(bytes(payload))
+    batched = declared.batch and isinstance(payload, dict) and payload.keys() == {"items"}
+    return payload["items"] if batched else [payload]
