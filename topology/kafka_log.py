@@ -57,6 +57,8 @@ class KafkaLog(KafkaReader):
         """
         if self._is_open:
             self._drop_producer()
+        # One that has been through a broker's restart may never reach the group's coordinator.
+        self._admin = clients.admin(self._settings)
         self._check()
         if self._producer is None:
             fixed = {"transactional.id": self._transactional_id, "queue.buffering.max.messages": 0}

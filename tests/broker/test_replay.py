@@ -2,6 +2,7 @@
 
 import pytest
 from confluent_kafka import TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
 from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
@@ -19,8 +20,13 @@ def app(brokers, tmp_path):
 
 
 def sizes(app):
-    topics = [name for name in app.kafka.topics(app.topic("")) if not name.endswith("members")]
-    return {name: len(app.kafka.read(name, "read_uncommitted")) for name in topics}
+    wanted = {
+        TopicPartition(name, number): OffsetSpec.latest()
+        for name, topic in app.kafka.topics(app.topic("")).items()
+        for number in topic.partitions
+    }
+    ends = app.kafka.admin.list_offsets(wanted)
+    return {(where.topic, where.partition): end.result(30).offset for where, end in ends.items()}
 
 
 def test_the_commands_give_the_changelogs_digest_or_replay_says_why_not(app):

@@ -17,6 +17,7 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from tests.support.fault_app import make_app
 from tests.support.plain_kafka import PlainKafka
 from tests.support.waiting import wait_until
+from tidegate.schemas.errors import TidegateError
 from tidegate.schemas.records import OUTPUTS
 from tidegate.topology import clients, provision
 from tidegate.topology.members import live_members
@@ -120,7 +121,7 @@ class Deployment:
         self._base = Settings(brokers, Path(folder), partitions, encoding="json")
         self._producer = clients.producer(self._base)
         self._cleanup = ExitStack()
-        self._processes = []
+        self._processes, self._threads = [], []
         self._reader = None
         self._seen = defaultdict(list)
 
@@ -159,6 +160,7 @@ class Deployment:
 
     def thread_node(self, disk="a", app=None, **changes):
         node = ThreadNode((app or self.app).catalog, self.settings(disk, **changes))
+        self._threads.append(node)
         self._cleanup.callback(node.stop)
         return node
 
@@ -195,8 +197,14 @@ class Deployment:
         return [record for record in records if fields.items() <= record.items()]
 
     def wait_for(self, short, count=1, timeout=60, **fields):
+        def arrived():
+            for node in self._threads:
+                if node.error is not None and not isinstance(node.error, TidegateError):
+                    raise node.error
+            return len(self.seen(short, **fields)) >= count
+
         wait_until(
-            lambda: len(self.seen(short, **fields)) >= count,
+            arrived,
             timeout,
             lambda: f"{count} of {short} with {fields}; saw {len(self.seen(short, **fields))}",
         )
@@ -208,9 +216,9 @@ class Deployment:
 
     def assert_settled_once(self, start_ids):
         """Each start gets exactly one receipt, and each admission exactly one outcome."""
-        receipts = self.wait_for("receipts", len(start_ids), timeout=120)
+        receipts = self.wait_for("receipts", len(start_ids), timeout=30)
         runs = {receipt["run_id"] for receipt in receipts if receipt["status"] == "admitted"}
-        self.wait_for("outcomes", len(runs), timeout=120)
+        self.wait_for("outcomes", len(runs), timeout=30)
         assert Counter(each["start_id"] for each in self.all_of("receipts")) == Counter(start_ids)
         assert Counter(each["run_id"] for each in self.all_of("admissions")) == Counter(runs)
         assert Counter(each["run_id"] for each in self.all_of("outcomes")) == Counter(runs)
