@@ -1,11 +1,11 @@
 # Each target makes its own virtual environment, and remakes it when the dependencies change.
-# PYTHON= picks the interpreter. ARGS= goes to the demo, pytest or the chaos run.
+# PYTHON= picks the interpreter. ARGS= goes to the demo, pytest, the benchmarks or the chaos run.
 
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3.14 python; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 
-.PHONY: demo test lint chaos constraints clean
+.PHONY: demo test lint bench chaos constraints clean
 
 demo: .venv-demo/installed
 	@$(call java,.venv-demo)
@@ -18,6 +18,10 @@ test: .venv-test/installed
 chaos: .venv-test/installed
 	@$(call java,.venv-test)
 	.venv-test/bin/python -m tests.chaos $(ARGS)
+
+bench: .venv-test/installed
+	@$(call java,.venv-test)
+	.venv-test/bin/python -m benchmarks $(ARGS)
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check .
@@ -35,7 +39,7 @@ constraints:
 	rm -rf .venv-pins
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-lint .venv-pins build dist *.egg-info
+	rm -rf .venv-demo .venv-test .venv-lint .venv-pins .venv-peers build dist *.egg-info
 
 extra-test = [test]
 extra-lint = [lint]

@@ -1,0 +1,103 @@
+"""The workflows that are measured. Like the peers', each body notes its run in a ledger file."""
+
+import asyncio
+import time
+
+from pydantic import BaseModel
+
+from benchmarks.peers import common
+from tidegate import App, CancelOn, Concurrency, Debounce, RateLimit, Singleton, Throttle
+
+DEBOUNCE_SECONDS = 2.0  # as in the DBOS benchmark
+app = App("bench")
+
+
+class Item(BaseModel):
+    n: int
+    key: str = ""
+    hold: float = 0
+
+
+class Wide(BaseModel):
+    """A key for each control, so that each is on a partition of its own."""
+
+    n: int
+    order: str
+    user: str
+    cart: str
+    tenant: str
+    region: str
+    session: str
+    rank: int
+
+
+class Session(BaseModel):
+    session: str
+
+
+logout = app.event("logout", Session, key="session")
+
+
+async def step() -> int:
+    return 1
+
+
+async def body(ctx, item: Item) -> int:
+    started = time.time()
+    if item.hold:
+        await asyncio.sleep(item.hold)
+    common.record(item.n, started)
+    return item.n
+
+
+plain = app.workflow("plain")(body)
+gated = app.workflow("gated", concurrency=Concurrency(common.LIMITS["gated"], key="key"))(body)
+handover = app.workflow("handover", concurrency=Concurrency(1, key="key"))(body)
+debounce = app.workflow("debounce", debounce=Debounce(DEBOUNCE_SECONDS, key="key"))(body)
+hot_key = app.workflow("hot_key", concurrency=Concurrency(1000, key="key"))(body)
+queued = app.external("queued", Item, concurrency=Concurrency(1, key="key"))
+
+
+@app.workflow
+async def steps(ctx, item: Item) -> int:
+    started = time.time()
+    done = sum([await ctx.step(f"step-{n}", step) for n in range(common.STEPS)])
+    common.record(item.n, started, done)
+    return item.n
+
+
+@app.workflow
+async def ignore(ctx, report: dict) -> None:
+    pass
+
+
+@app.workflow(
+    idempotency_key="order",
+    rate_limit=RateLimit(1000, "1s", key="user"),
+    singleton=Singleton("skip", key="cart"),
+    concurrency=Concurrency(50, key="tenant"),
+    throttle=Throttle(1000, "1s", key="region"),
+    priority="rank",
+    start_timeout="10m",
+    finish_timeout="10m",
+    cancel_on=CancelOn(logout, key="session"),
+    on_failure=ignore,
+)
+async def every_control(ctx, item: Wide) -> int:
+    common.record(item.n, time.time())
+    return item.n
+
+
+@app.workflow
+async def timer(ctx, due_ms: int) -> int:
+    return due_ms
+
+
+@app.workflow
+async def sleeper(ctx, item: Item) -> None:
+    await ctx.sleep("long", "30d")
+
+
+@app.workflow
+async def long_run(ctx, count: int) -> int:
+    return sum([await ctx.step(f"step-{n}", step) for n in range(count)])

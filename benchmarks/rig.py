@@ -1,0 +1,142 @@
+"""A fresh broker, nodes, a worker and a client, all with default settings."""
+
+import re
+import shutil
+import sys
+import time
+from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
+from pathlib import Path
+
+import psutil
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+
+from benchmarks.app import Item, app, plain
+from benchmarks.peers import common
+from tidegate import Client
+from tidegate.infra.broker import Broker
+from tidegate.infra.tether import Tethered
+from tidegate.topology import clients
+from tidegate.topology.members import live_members
+from tidegate.topology.settings import Settings
+
+CHUNK = 1000  # starts per call of start_many
+
+
+def until(check, what, timeout=600, interval=0.05):
+    deadline = time.monotonic() + timeout
+    while not (result := check()):
+        common.require(time.monotonic() < deadline, f"timed out waiting for {what}")
+        time.sleep(interval)
+    return result
+
+
+@contextmanager
+def rig(partitions=12, nodes=1):
+    with common.workspace() as folder, ExitStack() as cleanup:
+        broker = cleanup.enter_context(Broker(data_dir=folder / "kafka"))
+        made = Rig(broker, folder, partitions, cleanup)
+        try:
+            made.start(nodes)
+            yield made
+        except Exception:
+            for log in sorted(folder.glob("*.log")):
+                print(f"--- {log.name}\n{log.read_text()[-2000:]}", file=sys.stderr)
+            raise
+
+
+class Rig:
+    def __init__(self, broker, folder, partitions, cleanup):
+        self.broker, self.folder, self._cleanup = broker, folder, cleanup
+        self.settings = Settings(broker.address, partitions=partitions)
+        self.client = cleanup.enter_context(Client(app, broker.address))
+        self.nodes = {}
+
+    def start(self, nodes):
+        for number in range(nodes):
+            self.start_node(f"node-{number}")
+        self.start_worker()
+        self.wait_for_nodes(nodes)
+        self._codec = clients.codec(app.name, self.settings)
+        self._outcomes = self._cleanup.enter_context(closing(clients.consumer(self.settings, "b")))
+        partitions = range(self.settings.partitions)
+        self._outcomes.assign(
+            [TopicPartition(f"{app.name}.outcomes", n, OFFSET_BEGINNING) for n in partitions]
+        )
+
+    def _spawn(self, name, role, *flags):
+        command = [sys.executable, "-m", "tidegate", role, "benchmarks.app:app"]
+        command += ["--brokers", self.broker.address, *map(str, flags)]
+        child = Tethered(command, self.folder / f"{name}.log")
+        self._cleanup.callback(child.kill)
+        return child
+
+    def start_node(self, name):
+        flags = ["--state-dir", self.folder / name, "--partitions", self.settings.partitions]
+        self.nodes[name] = self._spawn(name, "node", *flags)
+
+    def start_worker(self):
+        self.worker = self._spawn("worker", "worker")
+
+    def wipe(self, name):
+        shutil.rmtree(self.folder / name)
+
+    def wait_for_nodes(self, count):
+        def shared():
+            members = live_members(app.name, self.settings)
+            shares = [len(node.partitions) for node in members.nodes if node.partitions]
+            return members.workers and (len(shares), sum(shares)) == (count, partitions)
+
+        partitions, log = self.settings.partitions, self.folder / "node-0.log"
+        until(lambda: "working on" in log.read_text(), "the topics")
+        until(shared, f"{count} nodes", interval=0.2)
+
+    def send(self, workflow, payloads):
+        payloads = iter(payloads)
+        while chunk := list(islice(payloads, CHUNK)):
+            self.client.start_many(workflow, chunk)
+
+    def collect(self, count):
+        """When a read-committed consumer had so many more outcomes, and then those."""
+        messages, deadline = [], time.monotonic() + 600
+        while len(messages) < count:
+            common.require(time.monotonic() < deadline, f"{len(messages)} of {count} outcomes")
+            messages += self._outcomes.consume(min(5000, count - len(messages)), 0.02)
+        finished = time.time()
+        outcomes = [self._codec.read_output("outcomes", each.value()) for each in messages]
+        common.require(all(each.status == "succeeded" for each in outcomes), "a run failed")
+        common.require(len({each.run_id for each in outcomes}) == count, "an outcome is doubled")
+        return finished, outcomes
+
+    def touch_every_partition(self):
+        """Returns once each partition has started and ended a run."""
+        count = 10 * self.settings.partitions
+        self.send(plain, [Item(n=-1)] * count)
+        self.collect(count)
+
+    def count(self, **fields):
+        items = self.client.list("counts", timeout=300).result["items"]
+        return sum(each["count"] for each in items if fields.items() <= each.items())
+
+    def processes(self):
+        return {
+            "node": [psutil.Process(each.process.pid) for each in self.nodes.values()],
+            "worker": [psutil.Process(self.worker.process.pid)],
+            "broker": [psutil.Process(self.broker.pid)],
+        }
+
+    def cpu_seconds(self):
+        return {
+            role: sum(sum(each.cpu_times()[:2]) for each in group)
+            for role, group in self.processes().items()
+        }
+
+    def megabytes(self, role):
+        return self.processes()[role][0].memory_info().rss / 1e6
+
+    def peak_megabytes(self, role):
+        status = Path(f"/proc/{self.processes()[role][0].pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 / 1e6
+
+    def kafka_bytes(self):
+        return sum(each.stat().st_size for each in self.folder.glob(f"kafka/**/{app.name}.*/*.log"))

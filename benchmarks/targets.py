@@ -1,0 +1,80 @@
+"""What each figure must reach. `f` looks up a median by measurement and name."""
+
+from operator import ge, le
+
+
+def _ratio(top, bottom, name="per_s"):
+    return lambda f: f(top, name) / f(bottom, name)
+
+
+def _within(measurement, top, bottom):
+    return lambda f: f(measurement, top) / f(measurement, bottom)
+
+
+def _figure(measurement, name):
+    return lambda f: f(measurement, name)
+
+
+TARGETS = [
+    ("plain / Restate", _ratio("plain", "restate.plain"), ge, 2),
+    ("gated / Restate", _ratio("gated", "restate.gated"), ge, 2),
+    ("steps / Restate", _ratio("steps", "restate.steps"), ge, 2),
+    ("debounce / DBOS", _ratio("debounce", "dbos.debounce"), ge, 30),
+    ("handover / DBOS", _ratio("handover", "dbos.handover"), ge, 3),
+    ("latency p50 / DBOS", _ratio("latency", "dbos.latency", "p50_ms"), le, 1),
+    ("every control / plain", _ratio("every_control", "plain"), ge, 1 / 6),
+    (
+        "plain with 1,000,000 waiting / plain",
+        lambda f: f("backlog", "plain_per_s") / f("plain", "per_s"),
+        ge,
+        0.8,
+    ),
+    ("node's peak MB with 1,000,000 waiting", _figure("backlog", "node_peak_mb"), le, 500),
+    ("plain at 96 partitions / at 12", _ratio("partitions_96", "plain"), ge, 0.5),
+    ("timers' p99 lateness at half load, ms", _figure("timers", "p99_ms"), le, 100),
+    ("idle node and worker, % of a core", _figure("idle", "percent"), le, 3),
+    ("start_many, starts a second", _figure("client", "start_many_per_s"), ge, 30_000),
+    ("tidegate --help, s", _figure("client", "help_s"), le, 0.3),
+    (
+        "a start on another key, with 1,000,000 waiting / none",
+        _within("backlog", "other_key_ms_with", "other_key_ms_without"),
+        le,
+        2,
+    ),
+    ("tidegate why with 1,000,000 waiting, s", _figure("backlog", "why_s"), le, 1),
+    ("restore of 1,000,000 waiting, s", _figure("backlog", "restore_1m_s"), le, 60),
+    (
+        "restore of 1,000,000 / 100,000",
+        _within("backlog", "restore_1m_s", "restore_100k_s"),
+        le,
+        12,
+    ),
+    ("simulate 100,000 lines, s", _figure("simulate", "lines_100k_s"), le, 30),
+    ("simulate 1,000,000 / 100,000", _within("simulate", "lines_1m_s", "lines_100k_s"), le, 12),
+    (
+        "worker's MB, 110,000 asleep / 10,000",
+        _within("sleepers", "mb_at_110k", "mb_at_10k"),
+        le,
+        1.2,
+    ),
+    ("a run of 10,000 steps / 1,000", _within("long_run", "steps_10k_s", "steps_1k_s"), le, 12),
+    ("stop after a node's SIGKILL, s", _figure("takeover", "node_kill_s"), le, 15),
+    ("stop when it restarts on its disk, s", _figure("takeover", "restart_s"), le, 5),
+    ("stop after a clean stop, s", _figure("takeover", "clean_stop_s"), le, 3),
+    ("stop after a worker's SIGKILL, s", _figure("takeover", "worker_kill_s"), le, 15),
+]
+
+
+def judge(medians):
+    """Each target whose figures were measured: its title, value, bound and whether it holds."""
+    for title, value_of, holds, bound in TARGETS:
+        try:
+            value = value_of(lambda measurement, name: medians[measurement][name])
+        except KeyError:
+            continue
+        yield (
+            title,
+            value,
+            f"{'>=' if holds is ge else '<='} {round(bound, 3):,}",
+            holds(value, bound),
+        )
