@@ -23,7 +23,7 @@ class Members:
 
 def live_members(app_name: str, settings: Settings) -> Members:
     """Those heard in the last seconds. A node's heartbeat holds its partitions and its lag."""
-    deadline = time.monotonic() + 3
+    deadline = time.monotonic() + REQUEST_SECONDS
     while True:
         try:
             return _read_members(app_name, settings)
