@@ -1,6 +1,7 @@
 """The ceiling: Tidegate's hops and records on a real broker, with no rules and no validation.
 
-start -> node -> commands -> node -> receipt, admission, task -> worker -> commands -> node -> outcome.
+start -> node -> commands -> node -> receipt, admission, task -> worker -> commands -> node
+-> outcome.
 Needs confluent-kafka, rocksdict and orjson.
 """
 
