@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from tidegate.monitoring.tracing import with_current_trace
 from tidegate.processors.routing import Router, event_key
 from tidegate.schemas import limits
 from tidegate.schemas.declarations.catalog import Catalog
@@ -76,7 +77,7 @@ class Composer:
                 record.delay = f"{duration_ms(delay)}ms"
             if tenant is not None:
                 record.tenant = limits.check_name("tenant", tenant)
-            if context is not None:
+            if (context := with_current_trace(context)) is not None:
                 record.context = json_of("context", context, limits.CONTEXT_BYTES)
             if id is not None:
                 limits.check_name("id", id)

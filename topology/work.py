@@ -13,7 +13,8 @@ from tidegate.schemas.effects import Effects, load_commands
 from tidegate.schemas.errors import InvalidInput, RegistryUnavailable
 from tidegate.schemas.keys import EVERYWHERE
 from tidegate.schemas.limits import INPUT_BYTES
-from tidegate.schemas.records import DeadLetter, LedgerEntry
+from tidegate.schemas.records import DeadLetter, LedgerEntry, StartRecord
+from tidegate.schemas.trace_context import adopt_headers
 from tidegate.topology.holdings import Feed, Holdings, Home
 from tidegate.topology.ports import Clock, Fetched, Shard
 from tidegate.topology.roster import Roster
@@ -84,6 +85,8 @@ class Work:
             except InvalidInput as error:
                 intake.refuse(error, source, effects)
             else:
+                if record.headers and type(understood) is StartRecord:
+                    adopt_headers(understood, record.headers)
                 intake.take(understood, source, effects)
             feed.pop()
 

@@ -4,6 +4,7 @@ import logging
 from datetime import UTC, datetime
 
 from tidegate.cli.terminal import json_text, printable
+from tidegate.monitoring.tracing import trace_ids
 
 
 class TextLines(logging.Formatter):
@@ -23,6 +24,7 @@ class JsonLines(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),
+            **trace_ids(),
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)

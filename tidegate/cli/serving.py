@@ -9,6 +9,7 @@ import click
 
 from tidegate.app import App
 from tidegate.cli.logs import start_logging
+from tidegate.cli.monitoring import monitoring_options
 from tidegate.cli.options import (
     accept_lost_input_option,
     app_argument,
@@ -18,6 +19,7 @@ from tidegate.cli.options import (
 )
 from tidegate.cli.signals import interrupt, on_stop
 from tidegate.cli.terminal import print_json, say
+from tidegate.monitoring.monitor import Monitor
 from tidegate.topology.settings import Settings
 
 
@@ -31,13 +33,15 @@ from tidegate.topology.settings import Settings
     help="Where Kafka keeps its topics.",
 )
 @json_option
-def broker(port: int, data_dir: Path, as_json: bool) -> None:
+@monitoring_options
+def broker(port: int, data_dir: Path, as_json: bool, monitor: Monitor) -> None:
     """Run a local Apache Kafka on loopback, until this command ends."""
     from tidegate.infra.broker import Broker
 
     on_stop(interrupt)
     kafka = Broker(port, data_dir=data_dir, notify=lambda text: say(text, err=True))
     with suppress(KeyboardInterrupt), kafka:
+        monitor.check("broker", lambda: None if kafka.running else "Kafka has ended")
         if as_json:
             print_json({"brokers": kafka.address, "version": kafka.version})
         else:
@@ -49,21 +53,25 @@ def broker(port: int, data_dir: Path, as_json: bool) -> None:
 @app_argument
 @accept_lost_input_option
 @common_options
-def node(app: App, settings: Settings, as_json: bool) -> None:
+@monitoring_options
+def node(app: App, settings: Settings, as_json: bool, monitor: Monitor) -> None:
     """Run the stream processor, which creates missing topics. Start more to scale."""
     stop = threading.Event()
     on_stop(stop.set)
     from tidegate.topology.node import Node
 
     start_logging(as_json)
-    Node(app.catalog, settings).run(stop)
+    this = Node(app.catalog, settings, monitor.node_observer(app.catalog))
+    monitor.check("node", lambda: this.problem)
+    this.run(stop)
 
 
 @click.command()
 @app_argument
 @capacity_option
 @common_options
-def worker(app: App, settings: Settings, as_json: bool, capacity: int) -> None:
+@monitoring_options
+def worker(app: App, settings: Settings, as_json: bool, capacity: int, monitor: Monitor) -> None:
     """Run workflows' bodies. Start more to scale. SIGTERM lets the steps in flight finish."""
 
     async def serve() -> None:
@@ -71,7 +79,9 @@ def worker(app: App, settings: Settings, as_json: bool, capacity: int) -> None:
         on_stop(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
         from tidegate.worker.link import Worker
 
-        await Worker(app.catalog, settings, capacity).run(stop)
+        this = Worker(app.catalog, settings, capacity)
+        monitor.watch_worker(this)
+        await this.run(stop)
 
     start_logging(as_json)
     asyncio.run(serve())

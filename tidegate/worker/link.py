@@ -22,7 +22,8 @@ _NEEDS = {"tasks": ["READ"], "members": ["WRITE"], "commands": ["WRITE"]}
 
 class Worker:
     def __init__(self, catalog: Catalog, settings: Settings, capacity: int = 1000) -> None:
-        self._catalog, self._settings, self._capacity = catalog, settings, capacity
+        self._catalog, self._settings, self.capacity = catalog, settings, capacity
+        self.leases_lost = 0
         self._term: Term | None = None
         self.ready = threading.Event()  # set once Kafka has its first heartbeat
 
@@ -32,6 +33,10 @@ class Worker:
         if (term := self._term) is None:
             return "not connected to Kafka, or the app's topics do not exist yet"
         return None if term.lease.alive() else term.lease.why_lost
+
+    @property
+    def runs(self) -> int:
+        return 0 if (term := self._term) is None else term.runs
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop`, then drain. After a lost lease it goes on under a new id."""
@@ -49,12 +54,13 @@ class Worker:
             if term.failure is not None:
                 raise term.failure
             if not stop.is_set():
+                self.leases_lost += 1
                 log.warning("%s stopped its bodies: %s", term.id, term.lease.why_lost)
             predecessor = term.id
 
     async def _greet(self, term: Term) -> None:
         await term.heard.wait()
-        log.info("%s of app %r takes up to %d runs", term.id, self._catalog.name, self._capacity)
+        log.info("%s of app %r takes up to %d runs", term.id, self._catalog.name, self.capacity)
         self.ready.set()
 
     async def _begin_term(self, admin: AdminClient, stop: asyncio.Event) -> Term | None:
@@ -74,7 +80,7 @@ class Worker:
             stopping.cancel()
         if opened is None:
             return None
-        return Term(worker_id, self._catalog, self._capacity, *opened, self._settings)
+        return Term(worker_id, self._catalog, self.capacity, *opened, self._settings)
 
     def _open(self, admin: AdminClient, worker_id: str) -> tuple[Layout, KafkaReader] | None:
         name = self._catalog.name

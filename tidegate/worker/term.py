@@ -61,6 +61,10 @@ class Term:
             for job in (self._read_notices, self._send_heartbeats)
         ]
 
+    @property
+    def runs(self) -> int:
+        return self._executor.in_memory
+
     async def serve(self, stop: asyncio.Event, predecessor: str | None) -> None:
         """Until the lease is lost, or `stop` is set and the bodies have drained."""
         if predecessor is not None:
