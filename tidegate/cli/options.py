@@ -7,6 +7,7 @@ def example(app: App, settings: Settings, as_json: bool) -> None: ...
 """
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 import click
 
 from tidegate.cli.loading import load_app
+from tidegate.cli.terminal import now_ms
 from tidegate.files import read_properties
 from tidegate.schemas.durations import duration_ms, instant_ms
 from tidegate.schemas.errors import InvalidInput
@@ -45,8 +47,22 @@ def _retention(text: str) -> dict[str, int | None]:
     return kept
 
 
+def moment_ms(text: str) -> int:
+    """A time. A date alone is its midnight in UTC."""
+    is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip())
+    return instant_ms(f"{text.strip()}T00:00Z" if is_date else text)
+
+
+def past_ms(text: str) -> int:
+    """A time, or a duration with a unit, which means that long ago."""
+    if re.fullmatch(r"[\d.]+\s*[A-Za-z].*", text.strip()):
+        return max(0, now_ms() - duration_ms(text))
+    return moment_ms(text)
+
+
+SINCE = Parsed("time", lambda text: text if text in ("beginning", "now") else past_ms(text))
 SECONDS = Parsed("duration", lambda value: duration_ms(value) / 1000)
-INSTANT_MS = Parsed("time", instant_ms)
+INSTANT_MS = Parsed("time", moment_ms)
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -81,7 +97,7 @@ _settings_flags: Callable[[Any], Any] = together(
         type=click.Choice(["avro", "json"]),
         default=Settings.encoding,
         show_default=True,
-        help="How to write records. Both are always read.",
+        help="How a node writes outputs. Both are always read.",
     ),
     click.option(
         "--state-dir",

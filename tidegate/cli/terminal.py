@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterable, Sequence
 
 import click
@@ -62,3 +63,7 @@ def _cell(value: object) -> str:
     if type(value) is int:
         return f"{value:,}"
     return "-" if value is None or value == "" else printable(value)
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000

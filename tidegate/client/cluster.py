@@ -3,9 +3,9 @@
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from confluent_kafka import OFFSET_BEGINNING, IsolationLevel, Message, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
@@ -19,6 +19,7 @@ from tidegate.topology import clients, provision
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import topic_name
 
+T = TypeVar("T")
 KafkaConfig = Mapping[str, Any] | FilePath | None
 Since = Literal["beginning", "now"] | Instant
 
@@ -37,6 +38,18 @@ def settings_for(brokers: str | None, config: KafkaConfig, registry: str | None)
         brokers = os.environ.get("TIDEGATE_BROKERS")
     registry = registry or os.environ.get("TIDEGATE_SCHEMA_REGISTRY")
     return Settings(brokers or None, kafka_config=properties, schema_registry=registry or None)
+
+
+def patiently(read: Callable[[], T]) -> T:
+    """Waits a while for a Schema Registry that gives no answer."""
+    deadline = time.monotonic() + REGISTRY_PATIENCE_S
+    while True:
+        try:
+            return read()
+        except RegistryUnavailable:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
 
 
 def no_topic(name: str, where: str) -> ConfigError:
@@ -102,17 +115,10 @@ class Cluster:
         return [TopicPartition(name, number, offset) for number, offset in offsets.items()]
 
     def decode(self, message: Message) -> Input | Output:
-        """Raises `InvalidInput`. It waits a while for a registry that gives no answer."""
+        """Raises `InvalidInput`."""
         topic = self.short(message)
         read = self.codec.read_input if topic in INPUTS else self.codec.read_output
-        deadline = time.monotonic() + REGISTRY_PATIENCE_S
-        while True:
-            try:
-                return read(topic, message.value(), message.headers())
-            except RegistryUnavailable:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(0.02)
+        return patiently(lambda: read(topic, message.value(), message.headers()))
 
     def close(self) -> None:
         self._admin = None

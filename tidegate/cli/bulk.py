@@ -1,0 +1,158 @@
+"""`cancel` and `restart`: of one target, or of all that the filters of `runs` find."""
+
+import asyncio
+from collections import Counter
+from typing import Any
+
+import click
+
+from tidegate.app import App
+from tidegate.cli.listing import WAITING, Filters, filter_options, print_work
+from tidegate.cli.options import together
+from tidegate.cli.requests import (
+    TARGET,
+    Decorator,
+    Json,
+    confirmed,
+    connect,
+    report,
+    request_options,
+    target_arguments,
+    targeted,
+    title,
+)
+from tidegate.cli.terminal import counted, print_json, say
+from tidegate.client import AsyncClient
+from tidegate.schemas.codecs import to_plain
+from tidegate.schemas.records import Reply
+from tidegate.topology.settings import Settings
+
+Words = tuple[str, ...]
+
+_AT_ONCE = 500
+_FILTERS = ("workflow", "status", "since", "error_type")
+_STATES = {
+    "cancel": (*WAITING, "live", "ready", "running", "sleeping", "parked"),
+    "restart": ("failed",),
+}
+_DONE = {"cancel": "Cancelled", "restart": "Restarted"}
+
+_one_or_many: Decorator = together(
+    target_arguments(f"[{TARGET}]"),
+    filter_options,
+    click.option("--all", "everything", is_flag=True, help="Act with no target and no filter."),
+    click.option("--dry-run", is_flag=True, help="Show what it would act on, and change nothing."),
+    request_options,
+)
+
+
+@click.command()
+@_one_or_many
+def cancel(**given: Any) -> None:
+    """Stop a waiting start or a run; or, with filters, all that match."""
+    _act("cancel", **given)
+
+
+@click.command()
+@click.option("--from-step", help="Run this step and the later ones again.")
+@_one_or_many
+def restart(**given: Any) -> None:
+    """Send a failed run through its controls again; or, with filters, all that match."""
+    _act("restart", **given)
+
+
+def _act(
+    op: str,
+    /,
+    app: App,
+    words: Words,
+    settings: Settings,
+    as_json: bool,
+    everything: bool,
+    dry_run: bool,
+    **how: Any,
+) -> None:
+    chosen = {name: how.pop(name) for name in _FILTERS}
+    filtered = everything or any(value is not None for value in chosen.values())
+    if words and filtered:
+        raise click.UsageError("Give a target or filters, not both.")
+    if words:
+        return _act_on_one(op, app, settings, targeted(app, words, how), as_json, dry_run)
+    if not filtered and how["tenant"] is None:
+        raise click.UsageError("Name a target, give a filter such as --workflow, or pass --all.")
+    if how.pop("idempotency_key") or how.pop("generation"):
+        raise click.UsageError("--idempotency-key and --generation need a target.")
+    if chosen["status"] not in (None, *_STATES[op]):
+        raise click.UsageError(f"{op} takes --status {', '.join(_STATES[op])}.")
+    filters = Filters(**chosen, tenant=how["tenant"], timeout=how["timeout"])
+    client = connect(app, settings)
+    # Starts before runs, or each freed slot would admit a start that is about to be cancelled.
+    waiting = list(filters.waiting(client)) if op == "cancel" else []
+    runs = list(filters.runs(client, default="live" if op == "cancel" else "failed"))[::-1]
+    if dry_run or not (waiting or runs):
+        print_work(waiting + runs, as_json)
+        if waiting or runs:
+            say(f"Would {op} {_amounts(waiting + runs)}. Nothing was changed.", err=as_json)
+        return
+    replies = asyncio.run(_send_all(op, app, settings, [waiting, runs], how))
+    _report_all(op, waiting + runs, replies, as_json)
+
+
+def _act_on_one(
+    op: str, app: App, settings: Settings, target: Json, as_json: bool, dry_run: bool
+) -> None:
+    client = connect(app, settings)
+    if not dry_run:
+        reply = getattr(client, op)(**target)
+        return report(reply, as_json, f"{_DONE[op]} {title(target)}.", ended_is_fine=op == "cancel")
+    target = {name: value for name, value in target.items() if name not in ("id", "from_step")}
+    found = confirmed(client.describe(**target))
+    if as_json:
+        return print_json(found)
+    verdict = "Would" if found["state"] in _STATES[op] else "Would not"
+    say(f"{verdict} {op} {title(target)}, whose state is {found['state']}. Nothing was changed.")
+
+
+def _target_of(item: Json) -> Json:
+    if "run_id" in item:
+        return {"run_id": item["run_id"], "generation": item["generation"]}
+    return {"workflow": item["workflow"], "start_id": item["start_id"]}
+
+
+async def _send_all(
+    op: str, app: App, settings: Settings, rounds: list[list[Json]], how: Json
+) -> list[Reply]:
+    replies: list[Reply] = []
+    async with AsyncClient.from_settings(app, settings) as client:
+
+        async def send(item: Json) -> Reply:
+            target = _target_of(item)
+            own_id = how["id"] and ":".join(map(str, [how["id"], *target.values()]))
+            reply: Reply = await getattr(client, op)(**{**how, **target, "id": own_id})
+            return reply
+
+        for work in rounds:
+            for first in range(0, len(work), _AT_ONCE):
+                replies += await asyncio.gather(*map(send, work[first : first + _AT_ONCE]))
+    return replies
+
+
+def _report_all(op: str, work: list[Json], replies: list[Reply], as_json: bool) -> None:
+    statuses = Counter(reply.status for reply in replies)
+    for item, reply in zip(work, replies, strict=True):
+        if as_json:
+            print_json(_target_of(item) | to_plain(reply))
+        elif reply.status in ("rejected", "not_found"):
+            say(f"Could not {op} {title(_target_of(item))}: {reply.reason}", err=True)
+    done = [item for item, reply in zip(work, replies, strict=True) if reply.status == "confirmed"]
+    ended = statuses["already_terminal"]
+    late = f" Another {ended:,} had already ended." if ended else ""
+    say(f"{_DONE[op]} {_amounts(done)}.{late}", err=as_json)
+    if statuses["rejected"] or statuses["not_found"]:
+        click.get_current_context().exit(1)
+
+
+def _amounts(work: list[Json]) -> str:
+    runs = sum("run_id" in item for item in work)
+    counts = {"waiting start": len(work) - runs, "run": runs}
+    return " and ".join(counted(n, noun) for noun, n in counts.items() if n) or "nothing"

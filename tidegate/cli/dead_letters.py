@@ -1,0 +1,133 @@
+"""`dead-letters list` and `retry`."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import click
+
+from tidegate.app import App
+from tidegate.cli import wording
+from tidegate.cli.options import SINCE, app_argument, common_options, together
+from tidegate.cli.publishing import publish
+from tidegate.cli.requests import Decorator, Json
+from tidegate.cli.terminal import counted, now_ms, print_json, say, shortened
+from tidegate.client.cluster import Cluster, Since
+from tidegate.client.retrying import Retrier, value_of
+from tidegate.client.tailing import tail
+from tidegate.schemas.codecs import to_plain
+from tidegate.schemas.errors import InvalidInput, TidegateError
+from tidegate.schemas.records import DeadLetter, Input
+from tidegate.topology.settings import Settings
+
+_choosing: Decorator = together(
+    app_argument,
+    click.argument("ids", metavar="[ID]...", nargs=-1),
+    click.option("--topic", help="Only those from this topic, such as starts."),
+    click.option("--match", metavar="TEXT", help="Only those whose reason has this in it."),
+    click.option(
+        "--since", type=SINCE, default="beginning", help="A time, or how long ago, such as 15m."
+    ),
+    common_options,
+)
+
+
+@click.group("dead-letters")
+def dead_letters() -> None:
+    """List and retry the records that could not be used."""
+
+
+@dead_letters.command("list")
+@_choosing
+def list_(app: App, settings: Settings, as_json: bool, **filters: Any) -> None:
+    """List dead letters, the oldest first. They stay listed after a retry."""
+    count, now = 0, now_ms()
+    for letter in _find(Cluster(app.name, settings), **filters):
+        count += 1
+        value = letter.value
+        with suppress(TidegateError):  # without the key, it is shown as it is
+            value = value_of(letter, app.catalog.sealer)
+        if as_json:
+            print_json(to_plain(letter) | {"value": value and b64encode(value).decode()})
+            continue
+        say(f"{letter.id}  ({letter.topic}, {wording.relative(letter.at, now)})")
+        say(f"  {letter.reason}")
+        if value:
+            say(f"  {shortened(value[:1000].decode(errors='backslashreplace'), 200)}")
+    if not as_json:
+        say(f"{counted(count, 'dead letter')}.")
+
+
+@dead_letters.command()
+@click.option("--all", "everything", is_flag=True, help="Retry with no ID and no filter.")
+@click.option("--dry-run", is_flag=True, help="Say which would be sent, and publish nothing.")
+@_choosing
+def retry(
+    app: App,
+    settings: Settings,
+    as_json: bool,
+    everything: bool,
+    dry_run: bool,
+    ids: tuple[str, ...],
+    topic: str | None,
+    match: str | None,
+    since: Since,
+) -> None:
+    """Send dead letters again, once APP can use them. Retrying one twice does not run it twice.
+
+    Exits with 1 if any is still unusable.
+    """
+    if not (everything or ids or topic or match or since != "beginning"):
+        raise click.UsageError("Name dead letters by ID, give a filter, or pass --all.")
+    cluster = Cluster(app.name, settings)
+    retrier = Retrier(app.catalog, cluster)
+    records: list[tuple[str, Input]] = []
+    verdicts: list[Json] = []
+    for letter in _find(cluster, ids, topic, match, since):
+        try:
+            records += retrier.records_for(letter)
+        except InvalidInput as error:
+            verdicts.append({"id": letter.id, "status": "unusable", "reason": str(error)})
+        else:
+            verdicts.append({"id": letter.id, "status": "usable" if dry_run else "sent"})
+    if not dry_run:
+        publish(app, settings, records)
+    _report(verdicts, as_json, "Would send" if dry_run else "Sent")
+
+
+def _report(verdicts: list[Json], as_json: bool, verb: str) -> None:
+    unusable = sum(each["status"] == "unusable" for each in verdicts)
+    for each in verdicts:
+        if as_json:
+            print_json(each)
+        elif each["status"] == "unusable":
+            say(f"{each['id']} is still unusable: {each['reason']}", err=True)
+    say(
+        f"{verb} {len(verdicts) - unusable:,} of {counted(len(verdicts), 'dead letter')}.",
+        err=as_json,
+    )
+    if unusable:
+        click.get_current_context().exit(1)
+
+
+def _find(
+    cluster: Cluster, ids: tuple[str, ...], topic: str | None, match: str | None, since: Since
+) -> Iterator[DeadLetter]:
+    seen: set[tuple[str, str]] = set()  # a source that was killed may have written one twice
+    for message in chain.from_iterable(tail(cluster, ["dead-letters"], since)):
+        letter = cluster.decode(message)
+        assert isinstance(letter, DeadLetter)
+        if (ids and letter.id not in ids) or (letter.id, letter.reason) in seen:
+            continue
+        seen.add((letter.id, letter.reason))
+        if (
+            topic in (None, letter.topic, cluster.name(letter.topic))
+            and (match or "") in letter.reason
+        ):
+            yield letter
+    if missing := set(ids) - {found for found, _ in seen}:
+        raise InvalidInput(
+            f"there is no dead letter {min(missing)!r}; see `tidegate dead-letters list APP`"
+        )

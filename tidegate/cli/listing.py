@@ -1,0 +1,159 @@
+"""`runs` and `list`, and the filters that `cancel` and `restart` share with `runs`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import click
+
+from tidegate.app import App
+from tidegate.cli import wording
+from tidegate.cli.options import Parsed, app_argument, common_options, past_ms, together
+from tidegate.cli.requests import Decorator, Json, connect, items, tenant_option, timeout_option
+from tidegate.cli.terminal import now_ms, print_json, print_table, say, shortened
+from tidegate.client import Client
+from tidegate.processors.requests.listing import KINDS, RUN_STATES
+from tidegate.topology.settings import Settings
+
+_CONTROLS = ("delay", "debounce", "batch", "singleton", "pause", "concurrency", "throttle")
+WAITING = ("waiting", *_CONTROLS)
+
+workflow_option = click.option("--workflow", help="Only this workflow's.")
+limit_option = click.option(
+    "--limit", type=click.IntRange(0), default=50, show_default=True, help="0 lists them all."
+)
+filter_options: Decorator = together(
+    workflow_option,
+    click.option(
+        "--status",
+        "--state",
+        type=click.Choice([*WAITING, *RUN_STATES]),
+        help="Starts that are waiting, or wait at one control; or runs in one state.",
+    ),
+    click.option(
+        "--since",
+        type=Parsed("time", past_ms),
+        help="Only those admitted, or if waiting sent, since this time or this long ago.",
+    ),
+    click.option("--error-type", help="Only runs that failed with this type of error."),
+)
+
+
+@dataclass(frozen=True)
+class Filters:
+    workflow: str | None
+    status: str | None
+    since: int | None
+    error_type: str | None
+    tenant: str | None
+    timeout: float
+
+    def waiting(self, client: Client, page: int | None = None) -> Iterator[Json]:
+        if self.status in (None, *WAITING) and self.error_type is None:
+            control = self.status if self.status in _CONTROLS else None
+            found = self._list(client, "waiting", control, page)
+            yield from (each for each in found if each["sent_at"] >= (self.since or 0))
+
+    def runs(
+        self, client: Client, page: int | None = None, default: str | None = None
+    ) -> Iterator[Json]:
+        """The newest first. `default` is the state to look for where no --status is given."""
+        if self.status not in WAITING:
+            for run in self._list(client, "runs", self.status or default, page):
+                fits = self.error_type in (None, (run["error"] or {}).get("type"))
+                if fits and run["admitted_at"] >= (self.since or 0):
+                    yield run
+
+    def _list(
+        self, client: Client, kind: str, status: str | None, page: int | None
+    ) -> Iterator[Json]:
+        who = {"workflow": self.workflow, "tenant": self.tenant, "timeout": self.timeout}
+        return items(client, kind, page, status=status, **who)
+
+
+@click.command()
+@app_argument
+@filter_options
+@tenant_option
+@limit_option
+@timeout_option
+@common_options
+def runs(app: App, settings: Settings, as_json: bool, limit: int, **given: Any) -> None:
+    """List the starts that wait, and then runs, the newest first. --limit counts for each."""
+    client, filters = connect(app, settings), Filters(**given)
+    most = limit + 1 if limit else None
+    found = [list(islice(each(client, most), most)) for each in (filters.waiting, filters.runs)]
+    shown = [item for each in found for item in each[: limit or None]]
+    print_work(shown, as_json)
+    if len(shown) < sum(map(len, found)):
+        say("There are more: raise --limit, or use --limit 0 for all.", err=True)
+
+
+def print_work(work: Sequence[Json], as_json: bool) -> None:
+    """Waiting starts and runs."""
+    if as_json:
+        for item in work:
+            print_json(item)
+        return
+    if not work:
+        return say("No waiting start or run matches.")
+    now = now_ms()
+    waiting = sorted((item for item in work if "run_id" not in item), key=lambda it: it["sent_at"])
+    if waiting:
+        headings = ["waiting start", "workflow", "tenant", "sent", "waits for"]
+        print_table(headings, [_waiting_row(each, now) for each in waiting])
+    if admitted := [_run_row(item, now) for item in work if "run_id" in item]:
+        if waiting:
+            say("")
+        print_table(["run", "workflow", "state", "key", "admitted", "took", "error"], admitted)
+
+
+def _waiting_row(start: Json, now: int) -> list[object]:
+    wait = wording.wait_summary(start["waiting_for"], now)
+    sent = wording.relative(start["sent_at"], now)
+    return [start["start_id"], start["workflow"], start["tenant"], sent, wait]
+
+
+def _run_row(run: Json, now: int) -> list[object]:
+    generation = f" (generation {run['generation']})" if run["generation"] > 1 else ""
+    return [
+        run["run_id"],
+        run["workflow"],
+        run["state"] + generation,
+        None if run["key"] in (None, run["run_id"]) else shortened(run["key"], 40),
+        wording.relative(run["admitted_at"], now),
+        run["ended_at"] and wording.span(run["ended_at"] - run["admitted_at"]),
+        shortened(wording.error_text(run["error"]), 60),
+    ]
+
+
+@click.command("list")
+@app_argument
+@click.argument("kind", type=click.Choice(KINDS), default="runs")
+@workflow_option
+@click.option("--status", help="A state of runs, or the control that starts wait at.")
+@tenant_option
+@limit_option
+@timeout_option
+@common_options
+def list_(app: App, kind: str, settings: Settings, as_json: bool, limit: int, **how: Any) -> None:
+    """List one kind of thing. `keys` are those with the longest queues."""
+    found = list(islice(items(connect(app, settings), kind, limit, **how), limit or None))
+    if as_json or kind in ("runs", "waiting"):
+        return print_work(found, as_json)
+    if not found:
+        return say(f"There are no {kind}.")
+    print_items(found)
+
+
+def print_items(found: Sequence[Json]) -> None:
+    names, now = list({name: None for item in found for name in item}), now_ms()
+
+    def cell(name: str, value: Any) -> object:
+        if value and name in ("at", "next_at", "until", "active_slot"):
+            return wording.relative(value, now)
+        return wording.span(value) if value and name.endswith("_ms") else value
+
+    headings = [name.removesuffix("_ms").replace("_", " ") for name in names]
+    print_table(headings, [[cell(name, item.get(name)) for name in names] for item in found])

@@ -1,0 +1,120 @@
+"""What the commands that ask a node share: targets, flags, pages and the showing of replies."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+import msgspec
+
+from tidegate.app import App
+from tidegate.cli.options import SECONDS, app_argument, common_options, together
+from tidegate.cli.terminal import print_json, printable, say
+from tidegate.client import Client
+from tidegate.operations import DEFAULT_TIMEOUT
+from tidegate.schemas import json_records
+from tidegate.schemas.codecs import to_plain
+from tidegate.schemas.errors import InvalidInput, TidegateError
+from tidegate.schemas.records import Reply
+from tidegate.topology.settings import Settings
+
+Json = dict[str, Any]
+Decorator = Callable[[Any], Any]
+
+TARGET = "RUN_ID | WORKFLOW START_ID"
+_PAGE_ITEMS = 1000
+
+tenant_option = click.option("--tenant", help="Only this tenant's work.")
+timeout_option = click.option(
+    "--timeout",
+    type=SECONDS,
+    default=DEFAULT_TIMEOUT,
+    show_default=True,
+    help="How long to wait for a reply.",
+)
+request_options: Decorator = together(
+    click.option("--reason", help="For the receipt, the outcome and the ledger."),
+    click.option("--by", help="Who asks, for the ledger."),
+    click.option("--id", help="A request sent again with the same id acts once."),
+    tenant_option,
+    timeout_option,
+    common_options,
+)
+target_options: Decorator = together(
+    click.option(
+        "--idempotency-key",
+        multiple=True,
+        help="With WORKFLOW, in place of START_ID. Repeat it for each part of the key.",
+    ),
+    click.option("--generation", type=click.IntRange(1), help="Only this generation of the run."),
+)
+
+
+def target_arguments(metavar: str = TARGET) -> Decorator:
+    return together(
+        app_argument, click.argument("words", nargs=-1, metavar=metavar), target_options
+    )
+
+
+def connect(app: App, settings: Settings) -> Client:
+    """A client that is closed when the command ends."""
+    return click.get_current_context().with_resource(Client.from_settings(app, settings))
+
+
+def targeted(app: App, words: tuple[str, ...], how: Json) -> Json:
+    """The flags in `how` and the target that `words` name, as a client's keywords."""
+    how = dict(how)
+    parts = how.pop("idempotency_key", ())
+    if parts and len(words) == 1:
+        return how | {"workflow": words[0], "idempotency_key": parts if parts[1:] else parts[0]}
+    if parts:
+        raise click.UsageError("With --idempotency-key, name only the workflow.")
+    if len(words) == 2:
+        return how | {"workflow": words[0], "start_id": words[1]}
+    if len(words) != 1:
+        raise click.UsageError("Name a target: a run id, or a workflow and a start id.")
+    if words[0] in app.catalog.workflows:
+        raise click.UsageError(f"{words[0]!r} is a workflow; add the id of one of its starts.")
+    return how | {"run_id": words[0]}
+
+
+def title(target: Json) -> str:
+    if "run_id" in target:
+        return f"run {target['run_id']}"
+    if "start_id" in target:
+        return f"start {target['start_id']} of {target['workflow']}"
+    return f"the start of {target['workflow']} with that idempotency key"
+
+
+def parse_json(what: str, text: str | None) -> Any:
+    try:
+        return None if text is None else msgspec.json.decode(text.lstrip("\ufeff"))
+    except json_records.UNREADABLE as error:
+        hint = """; quote it for the shell, as in '{"name": "text"}'"""
+        raise InvalidInput(json_records.explain(what, error) + hint) from None
+
+
+def confirmed(reply: Reply) -> Any:
+    if reply.status != "confirmed":
+        raise TidegateError(f"{reply.status.replace('_', ' ')}: {reply.reason}")
+    return reply.result
+
+
+def report(reply: Reply, as_json: bool, done: str, *, ended_is_fine: bool = False) -> None:
+    """Exits with 1 unless the request is confirmed."""
+    fine = reply.status == "confirmed" or (ended_is_fine and reply.status == "already_terminal")
+    if as_json:
+        print_json(to_plain(reply))
+        click.get_current_context().exit(0 if fine else 1)
+    if not fine:
+        confirmed(reply)
+    say(done if reply.status == "confirmed" else f"Nothing to do: {printable(reply.reason)}.")
+
+
+def items(client: Client, kind: str, limit: int | None = None, **filters: Any) -> Iterator[Json]:
+    """All of a list, page after page. `limit` only sizes the pages."""
+    cursor, size = None, min(limit or _PAGE_ITEMS, _PAGE_ITEMS)
+    while True:
+        page = confirmed(client.list(kind, limit=size, cursor=cursor, **filters))
+        yield from page["items"]
+        if (cursor := page["cursor"]) is None:
+            return

@@ -1,0 +1,96 @@
+"""`status`: an app at a glance."""
+
+from collections import Counter, defaultdict
+from itertools import islice
+
+import click
+import msgspec
+
+from tidegate.app import App
+from tidegate.cli.listing import print_items
+from tidegate.cli.options import app_argument, common_options
+from tidegate.cli.requests import Json, connect, items, timeout_option
+from tidegate.cli.terminal import counted, print_json, print_table, say
+from tidegate.schemas.errors import TidegateError
+from tidegate.topology import clients
+from tidegate.topology.members import Members, live_members
+from tidegate.topology.settings import Settings
+
+_BUSIEST_KEYS = 5
+_RUN_STATES = ("ready", "running", "sleeping", "parked")
+_SECTIONS = {"keys": "Longest queues", "pauses": "Pauses", "schedules": "Schedules"}
+
+
+@click.command()
+@app_argument
+@timeout_option
+@common_options
+def status(app: App, settings: Settings, as_json: bool, timeout: float) -> None:
+    """Show the nodes and workers, what waits and runs, and the longest queues.
+
+    Exits with 1 if no node is running.
+    """
+    clients.connect(settings)
+    members = live_members(app.name, settings)
+    if not members.nodes:
+        raise TidegateError(
+            f"no node of {app.name!r} is running on Kafka at {settings.bootstrap} "
+            f"({counted(len(members.workers), 'worker')} seen); start one with `tidegate node APP`"
+        )
+    if not as_json:  # first, since a node that is restoring or far behind answers late
+        _print_members(members)
+    client = connect(app, settings)
+    found = {
+        kind: list(islice(items(client, kind, most, timeout=timeout), most))
+        for kind, most in dict(counts=None, keys=_BUSIEST_KEYS, pauses=None, schedules=None).items()
+    }
+    if as_json:
+        return print_json({"app": app.name, **_plain(members), **found})
+    say("")
+    _print_workflows(app, found, members)
+    for kind, heading in _SECTIONS.items():
+        if found[kind]:
+            click.secho(f"\n{heading}", underline=True)
+            print_items(found[kind])
+
+
+def _plain(members: Members) -> Json:
+    fields = msgspec.structs.asdict
+    return {
+        "nodes": [fields(node) for node in members.nodes],
+        "workers": [{**fields(each.info), "host": each.host} for each in members.workers],
+    }
+
+
+def _print_members(members: Members) -> None:
+    rows = []
+    for node in members.nodes:
+        restoring = f", restoring {len(node.restoring)}" if node.restoring else ""
+        share = counted(len(node.partitions), "partition")
+        rows.append((node.id, node.host, f"{share}{restoring}, lag {sum(node.lag.values()):,}"))
+    for worker in members.workers:
+        room = f"up to {counted(worker.info.capacity, 'run')}"
+        rows.append((worker.id, worker.host, room if worker.info.capacity else "draining"))
+    print_table(["member", "host", "state"], rows)
+
+
+def _print_workflows(app: App, found: dict[str, list[Json]], members: Members) -> None:
+    waiting: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    runs: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for each in found["counts"]:
+        if each["kind"] == "waiting":
+            waiting[each["workflow"]][each["control"]] += each["count"]
+        elif each["kind"] == "runs":
+            runs[each["workflow"]][each["state"]] += each["count"]
+    paused = {each["workflow"] for each in found["pauses"] if each["tenant"] is None}
+    served = {name for worker in members.workers for name in worker.info.workflows}
+    rows = []
+    for name in {**app.catalog.workflows, **waiting, **runs}:
+        declared = app.catalog.workflows.get(name)
+        notes = ["paused"] if name in paused else []
+        if declared is not None and declared.body is not None and name not in served:
+            notes.append("no worker runs it")
+        notes += [f"{count:,} at {control}" for control, count in waiting[name].most_common()]
+        states = [runs[name][state] for state in _RUN_STATES]
+        rows.append([name, waiting[name].total(), *states, ", ".join(notes)])
+    print_table(["workflow", "waiting", *_RUN_STATES, "notes"], rows)
