@@ -1,0 +1,49 @@
+"""Runs seeded histories of a whole cluster: python -m tests.cluster --histories N [--seed S]"""
+
+import argparse
+import sys
+import time
+import traceback
+from collections import Counter
+
+from tests.cluster import histories
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.cluster", description=__doc__)
+    parser.add_argument("--histories", type=int, default=1, help="how many (1)")
+    parser.add_argument("--seed", type=int, default=0, help="of the first; the others follow (0)")
+    parser.add_argument("--trace", action="store_true", help="print every event")
+    options = parser.parse_args()
+    seeds = range(options.seed, options.seed + options.histories)
+    began, passed, failed = time.monotonic(), [], []
+    for seed in seeds:
+        try:
+            passed.append(histories.run(seed, print if options.trace else None))
+        except histories.HistoryFailed as failure:
+            failed.append(seed)
+            if options.trace:
+                traceback.print_exception(failure.__cause__, file=sys.stdout)
+            print(failure, flush=True)
+        if (done := len(passed) + len(failed)) % 250 == 0:
+            print(f"{done} histories, {len(failed)} failed", file=sys.stderr, flush=True)
+    print(f"{len(passed)} passed and {len(failed)} failed, of seeds {seeds[0]} to {seeds[-1]}")
+    print(f"{time.monotonic() - began:.0f} s, of which {time.process_time():.0f} s on the CPU")
+    if passed:
+        _summarise(passed)
+    if failed:
+        sys.exit(f"failed: {' '.join(map(str, failed))}")
+
+
+def _summarise(passed):
+    starts, faults = [it.starts for it in passed], [it.injected for it in passed]
+    print(f"{sum(starts)} starts, at least {min(starts)} in each history")
+    print(f"{sum(faults)} faults injected, at least {min(faults)} in each history")
+    for title in ("faults", "results"):
+        totals = sum((getattr(it, title) for it in passed), Counter())
+        print(f"{title}:", ", ".join(f"{kind} {count}" for kind, count in sorted(totals.items())))
+    print("digest of the last:", passed[-1].digest)
+
+
+if __name__ == "__main__":
+    main()

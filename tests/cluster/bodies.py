@@ -1,0 +1,110 @@
+"""What runs do. Each attempt of a step has a result of its own, so that a repeat shows."""
+
+import asyncio
+from contextlib import suppress
+from itertools import count
+
+from tidegate import (
+    Concurrency,
+    NotAdmitted,
+    PermanentError,
+    Retry,
+    RunCancelled,
+    RunFailed,
+    Throttle,
+    WaitTimeout,
+)
+from tidegate.schemas.tasks import UNDO
+
+PLOTS = (
+    *("quick", "quick", "steps", "sleep", "gather", "retry", "fail", "undo", "permits"),
+    *("signal", "update", "event", "child", "budget"),
+)
+_RETRY = Retry(max_attempts=3, initial=0.2)
+
+
+class Bodies:
+    def __init__(self, world, checks):
+        self._world, self._checks = world, checks
+        self._results = count(1)
+
+    async def run(self, ctx, item):
+        await getattr(self, f"_{item.plot}")(ctx, item)
+        return item.rank
+
+    async def step(self, ctx, name, ms=0, failure=None, undoable=False, **options):
+        async def attempt() -> int:
+            self._checks.step_begins(ctx, name)
+            if ms:
+                await asyncio.sleep(ms / 1000)
+            if failure and (failure is PermanentError or self._world.chance(0.6)):
+                raise failure(name)
+            return next(self._results)
+
+        def undo(result):
+            self._checks.step_begins(ctx, name + UNDO)
+            self._checks.step_gave(ctx, name, result)
+
+        result = await ctx.step(
+            name, attempt, retry=_RETRY, undo=undo if undoable else None, **options
+        )
+        self._checks.step_gave(ctx, name, result)
+
+    async def _quick(self, ctx, item):
+        pass
+
+    async def _steps(self, ctx, item):
+        await self.step(ctx, "a", item.ms)
+        await self.step(ctx, "b")
+
+    async def _sleep(self, ctx, item):
+        await self.step(ctx, "a")
+        await ctx.sleep("nap", item.ms / 500)
+        await self.step(ctx, "b")
+
+    async def _gather(self, ctx, item):
+        await asyncio.gather(
+            self.step(ctx, "a", item.ms), self.step(ctx, "b"), ctx.sleep("nap", 0.3)
+        )
+
+    async def _retry(self, ctx, item):
+        await self.step(ctx, "a", failure=OSError)
+
+    async def _fail(self, ctx, item):
+        await self.step(ctx, "a")
+        await self.step(ctx, "b", failure=PermanentError)
+
+    async def _undo(self, ctx, item):
+        await self.step(ctx, "a", undoable=True)
+        await self.step(ctx, "b", item.ms, undoable=True)
+        await ctx.sleep("nap", item.ms / 1000)
+        await self.step(ctx, "c", failure=PermanentError if item.rank else None)
+
+    async def _permits(self, ctx, item):
+        slots, calls = Concurrency(2, pool="step-slots"), Throttle(3, 1, pool="step-calls")
+        await self.step(ctx, "a", item.ms, OSError, concurrency=slots, throttle=calls)
+
+    async def _signal(self, ctx, item):
+        with suppress(WaitTimeout):
+            await ctx.wait_for_signal("go", timeout=3)
+        await self.step(ctx, "a")
+
+    async def _update(self, ctx, item):
+        await ctx.wait_for_update("set", abs, timeout=3)
+
+    async def _event(self, ctx, item):
+        await ctx.emit("say", "ping", item)
+        with suppress(WaitTimeout):
+            await ctx.wait_for_event("ping", key=f"d{item.rank}", timeout=2)
+
+    async def _child(self, ctx, item):
+        policy = ("cancel", "terminate", "abandon")[item.rank]
+        task = item.model_copy(update={"plot": "undo" if item.ms % 2 else "steps"})
+        child = await ctx.start_child("kid", "child", task, on_parent_close=policy)
+        if item.ms % 3:
+            with suppress(NotAdmitted, RunFailed, RunCancelled):
+                await child.result()
+
+    async def _budget(self, ctx, item):
+        with suppress(WaitTimeout):
+            await ctx.wait_for_budget("money", lambda: self._world.chance(0.5), 1, timeout=3)

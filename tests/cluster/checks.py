@@ -1,0 +1,142 @@
+"""What only a simulation can see. The auditor judges the rest, from the public records."""
+
+from collections import Counter, defaultdict
+
+from tests.cluster.disks import Disk
+from tests.cluster.world import Broken
+from tests.support.auditor import Auditor
+from tidegate.processors.partition import Partition
+from tidegate.processors.store import ONLY, Store
+from tidegate.schemas import records as r
+from tidegate.schemas.commands import FindStalls, SlotDue
+from tidegate.schemas.stored import Loader
+from tidegate.schemas.tasks import Entry
+from tidegate.topology.memory import MemoryBacking
+from tidegate.topology.replay import Rerun
+from tidegate.topology.transaction import TURN_KEY
+
+_load_entry = Loader(Entry)
+_SCHEMA = Store(MemoryBacking(), 0)
+_JOURNAL = _SCHEMA.journal.table.code
+_LASTING = [_SCHEMA.metas, _SCHEMA.plans, _SCHEMA.rosters, _SCHEMA.calendars]
+
+
+class Checks:
+    def __init__(self, world, kafka):
+        self._world, self._kafka = world, kafka
+        self.partitions = kafka.counts["changelog"]
+        self.state = [MemoryBacking() for _ in range(self.partitions)]  # what the changelog says
+        self.auditor = None
+        self.garbage = []  # where unusable records were put
+        self._turns = defaultdict(list)  # the rows of each committed turn, by partition
+        self._generations = {}
+        self._results = {}
+        kafka.on_commit.append(self._follow)
+
+    def audit(self, app):
+        # A start may hold a permit of an old limit for long, so any deployed limit may govern it.
+        self.auditor = Auditor(app, children=("child",), deploy_lag_ms=10**12)
+
+    def saw(self, record):
+        self.auditor.saw(record)
+        if type(record) is r.Admission:
+            self._generations[record.run_id] = record.generation
+
+    def metas(self):
+        key = (_SCHEMA.metas.code + ONLY).encode()
+        return [_SCHEMA.metas.load(data) for it in self.state if (data := it.get(key))]
+
+    def _follow(self, transaction):
+        for number, changes in transaction.rows.items():
+            self.state[number].write(changes)
+            self._turns[number].append(changes)
+
+    # While a history runs.
+
+    def stores(self, node):
+        for home in node.engine.holdings.homes if node.is_owner else ():
+            stored, logged = node.disk.backing(home.number).rows, self.state[home.number].rows
+            if stored != logged:
+                what = f"the store of {node.id} differs from the changelog"
+                raise Broken(f"{what} of partition {home.number}: {_difference(stored, logged)}")
+
+    def step_begins(self, ctx, name):
+        if ctx.generation < self._generations[ctx.run_id]:
+            return  # it was terminated, and has not heard yet
+        backing = self.state[int(ctx.run_id[:8], 16) % self.partitions]
+        group = (_JOURNAL + ctx.run_id).encode()
+        rows = backing.scan(group + b"\x00", group + b"\x01", 1000)
+        if name in [_load_entry(value).name for _, value in rows]:
+            self._world.broken.append(f"run {ctx.run_id}: the recorded step {name!r} ran again")
+
+    def step_gave(self, ctx, name, result):
+        first = self._results.setdefault((ctx.run_id, ctx.generation, name), result)
+        if first != result:
+            problem = f"run {ctx.run_id}: step {name!r} gave {first}, and then {result}"
+            self._world.broken.append(problem)
+
+    # At its end.
+
+    def judge(self, skew_ms, finish_timeouts_ms):
+        self.auditor.skew_ms = skew_ms
+        found = [
+            *self.auditor.violations(),
+            *self._dead_letters(),
+            *self._deadlines(skew_ms, finish_timeouts_ms),
+            *self._leftovers(),
+            *self._replay(),
+        ]
+        if found:
+            raise Broken("\n".join(found[:10]))
+
+    def _dead_letters(self):
+        letters = self.auditor.seen(r.DeadLetter)
+        counts = Counter((it.topic, it.partition, it.offset) for it in letters)
+        for where in self.garbage:
+            if counts[where] != 1:
+                yield f"the unusable record at {where} has {counts[where]} dead letters"
+
+    def _deadlines(self, skew_ms, finish_timeouts_ms):
+        reported = {}
+        for sent in self.auditor.inputs["controls"]:
+            if sent.fields["op"] == "finish":
+                reported.setdefault((sent.fields["run_id"], sent.fields["generation"]), sent.at)
+        for it in self.auditor.seen(r.Outcome):
+            if it.error and it.error.type == "FinishTimeout":
+                due_ms = it.admitted_at + finish_timeouts_ms[it.workflow] - skew_ms
+                if reported.get((it.run_id, it.generation), due_ms) < due_ms:
+                    yield f"run {it.run_id} timed out, although its report was sent in time"
+
+    def _leftovers(self):
+        lasting, tables = {table.code for table in _LASTING}, _SCHEMA.tables()
+        for number, backing in enumerate(self.state):
+            for key, value in backing.rows.items():
+                if (code := chr(key[0])) not in lasting:
+                    row = tables[code].load(value)
+                    if not isinstance(row, SlotDue | FindStalls):
+                        yield f"partition {number} keeps {key!r} after all retention: {row}"
+        for meta in self.metas():
+            if meta.counts or meta.held or meta.lanes or meta.loads or meta.spilled:
+                yield f"an empty partition still counts something: {meta}"
+
+    def _replay(self):
+        """Turn by turn, because the last state is next to empty."""
+        for number, backing in enumerate(self.state):
+            disk, logged, turns = Disk(), MemoryBacking(), iter(self._turns[number])
+            goal = Partition(number, self.partitions, backing)
+            rerun = Rerun(number, self.partitions, disk, goal)
+            for record in self._kafka.logs["commands", number].fetch(0).records:
+                rerun.take(record)
+                if record.key == TURN_KEY:
+                    logged.write(next(turns))
+                    if (rows := disk.backing(number).rows) != logged.rows:
+                        where = f"partition {number} at offset {record.offset}"
+                        yield f"a replay of {where} differs: {_difference(rows, logged.rows)}"
+                        break
+            if logged.rows != backing.rows:
+                yield f"a replay of partition {number} does not reach the changelog's state"
+
+
+def _difference(these, those):
+    keys = sorted(key for key in {*these, *those} if these.get(key) != those.get(key))
+    return [(key, these.get(key), those.get(key)) for key in keys[:3]]

@@ -1,0 +1,103 @@
+"""Nodes, workers and Kafka, and whoever keeps them running."""
+
+from functools import cache
+from itertools import count
+
+from tests.cluster.apps import Blueprint
+from tests.cluster.bodies import Bodies
+from tests.cluster.checks import Checks
+from tests.cluster.group import Coordinator
+from tests.cluster.kafka import Kafka
+from tests.cluster.nodes import Node, new_disk
+from tests.cluster.workers import Worker
+from tidegate.schemas.codecs import Codec
+from tidegate.topology.topics import INTAKE, Layout
+
+
+@cache
+def _codec(encoding):
+    return Codec("sim", encoding)
+
+
+class Cluster:
+    def __init__(self, world):
+        self.world = world
+        self.numbers = count(1)
+        self.layout = Layout.first(world.pick(1, 2, 3, 3, 4))
+        self.pace_ms = world.pick((1, 20), (20, 120), (80, 250), (80, 250))  # of a process's hops
+        self.codec = _codec("avro" if world.chance(0.1) else "json")
+        self.kafka = Kafka(world, self.layout, world.between(1, 2))
+        self.coordinator = Coordinator(world, self.kafka.counts)
+        self.checks = Checks(world, self.kafka)
+        self.blueprint = Blueprint(world, Bodies(world, self.checks))
+        self.app = self.blueprint.build()
+        self.checks.audit(self.app)
+        self.nodes, self.workers = [], []
+        self.closed = False
+        self.changes = 0  # starts and stops that are still to come
+        for _ in range(world.pick(1, 2, 2, 2, 3)):
+            self.start_node_after(world.between(0, 300), new_disk(self))
+        for _ in range(world.between(1, 2)):
+            self.start_worker_after(world.between(0, 300))
+
+    def start_node_after(self, delay_ms, disk):
+        def start():
+            if any(node.disk is disk for node in self.nodes):  # its state directory is locked
+                self.start_node_after(200, disk)
+            else:
+                self.nodes.append(Node(self, disk))
+
+        self._change_after(delay_ms, start)
+
+    def start_worker_after(self, delay_ms):
+        self._change_after(delay_ms, lambda: self.workers.append(Worker(self, self.app)))
+
+    def restart_node(self, node):
+        if node.alive and not node.stopping:
+            node.stop()
+            self.start_node_after(self.world.between(100, 1000), node.disk)
+
+    def redeploy(self):
+        """One process at a time, so that old and new code run side by side."""
+        self.blueprint.change()
+        self.app = self.blueprint.build()
+        self.checks.auditor.deployed(self.app, self.world.now_ms - 30_000)  # by any node's clock
+        for node in self.nodes:
+            self._change_after(self.world.between(0, 4000), lambda it=node: self.restart_node(it))
+        for worker in self.workers:
+            self._change_after(self.world.between(0, 4000), worker.drain)
+
+    def is_idle(self):
+        """Every input and command is worked off, and nothing waits or runs."""
+        kafka, metas = self.kafka, self.checks.metas()
+        if self.changes or len(metas) < self.layout.partitions:
+            return False
+        if any(not name.startswith("permits") for meta in metas for name in meta.counts):
+            return False
+        if not self.nodes or not all(it.engine.ready and not it.stopping for it in self.nodes):
+            return False
+        positions = {
+            shard: feed.position
+            for node in self.nodes
+            if node.is_owner
+            for shard, feed in node.engine.holdings.feeds.items()
+        }
+        read = [(shard, log) for shard, log in kafka.logs.items() if shard[0] in _READ]
+        return all(positions.get(shard) == len(log.slots) for shard, log in read)
+
+    def close(self):
+        self.closed = True
+        for worker in list(self.workers):
+            worker.kill()
+
+    def _change_after(self, delay_ms, change):
+        def act():
+            self.changes -= 1
+            if not self.closed:
+                change()
+
+        self.changes += 1
+        self.world.after(delay_ms, act)
+
+
+_READ = (*INTAKE, "commands")

@@ -1,0 +1,115 @@
+"""One history: traffic under faults, then calm, then the passing of every retention."""
+
+import logging
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from hashlib import blake2b
+from types import SimpleNamespace
+from unittest.mock import patch
+
+from tests.cluster.cluster import Cluster
+from tests.cluster.faults import LEAST_FAULTS, Faults
+from tests.cluster.traffic import Traffic
+from tests.cluster.world import Broken, World
+from tidegate.processors.partition import BUDGET, Partition
+from tidegate.schemas import records as r
+from tidegate.topology import holdings, replay
+from tidegate.topology.topics import DAY_MS
+from tidegate.worker import lease
+
+_PATIENCE_MS = 300_000  # for all work to end, once the faults have
+
+
+@dataclass
+class Summary:
+    starts: int
+    injected: int  # the faults that the plan caused, without those that followed from them
+    faults: Counter
+    results: Counter  # receipts and outcomes, by status
+    digest: str  # of every committed transaction
+
+
+class HistoryFailed(AssertionError):
+    def __init__(self, seed, error):
+        super().__init__(
+            f"seed {seed}: {type(error).__name__}: {error}\n"
+            f"again, with every event: python -m tests.cluster --seed {seed} --trace"
+        )
+
+
+def run(seed, trace=None):
+    world = World(seed, trace)
+    with ExitStack() as stack:
+        _rig(world, stack)
+        try:
+            cluster = Cluster(world)
+            stack.callback(cluster.close)
+            return _play(world, cluster)
+        except Exception as error:
+            raise HistoryFailed(seed, error) from error
+
+
+def _rig(world, stack):
+    """Small budgets and caches make a short history spill and evict as a long one does."""
+    sized = partial(Partition, budget=world.pick(BUDGET, BUDGET, 30, 6))
+    cached = partial(sized, cache_rows=world.pick(2048, 4))
+    monotonic = SimpleNamespace(monotonic=lambda: world.now_ms / 1000)
+    stack.enter_context(patch.object(holdings, "Partition", cached))
+    stack.enter_context(patch.object(replay, "Partition", sized))
+    stack.enter_context(patch.object(lease, "time", monotonic))
+    stack.callback(logging.disable, logging.root.manager.disable)
+    logging.disable(logging.NOTSET if world.trace else logging.CRITICAL)
+
+
+def _play(world, cluster):
+    digest = blake2b(digest_size=8)
+    cluster.kafka.on_commit.append(lambda it: digest.update(_bytes_of(it)))
+    traffic, faults = Traffic(cluster), Faults(cluster)
+    span_ms = world.between(4000, 12_000)
+    traffic.plan(span_ms)
+    faults.plan(span_ms + 2000)
+    world.run_for(span_ms + 3000)
+    while faults.count < LEAST_FAULTS:
+        faults.inject()
+        world.run_for(500)
+    faults.end()
+    _settle(world, cluster, traffic)
+    _pass_retention(world, cluster, traffic)
+    offsets_ms, fixed = faults.clock_offsets_ms, cluster.blueprint.fixed
+    timeouts_ms = {name: it.get("finish_timeout", 0) * 1000 for name, it in fixed.items()}
+    cluster.checks.judge(max(offsets_ms) - min(offsets_ms), timeouts_ms)
+    auditor = cluster.checks.auditor
+    results = Counter(it.status for it in auditor.seen(r.Receipt) + auditor.seen(r.Outcome))
+    return Summary(len(auditor.starts), faults.count, world.faults, results, digest.hexdigest())
+
+
+def _bytes_of(transaction):
+    rows = [part or b"" for changes in transaction.rows.values() for it in changes for part in it]
+    return b"".join([*rows, *(value for _, value in transaction.outputs)])
+
+
+def _settle(world, cluster, traffic):
+    began_ms, cleared_ms = world.now_ms, 0
+    while not cleared_ms or traffic.unsent or not cluster.is_idle():
+        if world.now_ms - began_ms > _PATIENCE_MS:
+            counts = [meta.counts for meta in cluster.checks.metas()]
+            raise Broken(f"work is stuck after the faults have ended: {counts} {traffic.live}")
+        if world.now_ms - cleared_ms > 15_000:
+            cleared_ms = world.now_ms
+            traffic.clear_up()
+        world.run_for(500)
+    for node in cluster.nodes:
+        cluster.checks.stores(node)
+
+
+def _pass_retention(world, cluster, traffic):
+    """Twice, because what expires may be remembered for a while in its turn."""
+    for _ in range(2):
+        world.note("two days pass")
+        world.now_ms += 2 * DAY_MS
+        cluster.kafka.compact()
+        world.run_for(1000)
+        while traffic.unsent or not cluster.is_idle():
+            world.run_for(250)

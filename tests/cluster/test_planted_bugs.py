@@ -1,0 +1,93 @@
+"""Each test plants a bug in the product, and shows that histories which pass without it fail."""
+
+import pytest
+
+from tests.cluster import histories
+from tidegate.processors.controls import permits
+from tidegate.processors.handlers import HANDLERS
+from tidegate.processors.store import Store
+from tidegate.schemas.commands import ReturnPermit
+from tidegate.topology.engine import Engine
+from tidegate.topology.holdings import Holdings
+from tidegate.topology.memory import MemoryBacking
+from tidegate.topology.restore import Restore
+
+TIMERS = Store(MemoryBacking(), 0).timers.table.code.encode()
+
+
+def assert_caught(monkeypatch, symptom):
+    for seed in range(300):
+        try:
+            histories.run(seed)
+        except histories.HistoryFailed as failure:
+            assert f"seed {seed}:" in str(failure)
+            if any(each in str(failure) for each in symptom):
+                monkeypatch.undo()
+                assert histories.run(seed).starts
+                return
+    pytest.fail("no history showed the bug")
+
+
+def test_turns_that_send_no_offsets_to_fence_them_are_caught(monkeypatch):
+    commit = Engine._commit
+
+    def unfenced(self, transaction, assignment):
+        # A partition keeps its position in its rows, so nothing but the fencing is lost.
+        offsets = transaction.offsets
+        for shard in [shard for shard in offsets if shard[0] == "commands"]:
+            self.holdings.feeds[shard].committed = offsets.pop(shard)
+        commit(self, transaction, assignment)
+
+    monkeypatch.setattr(Engine, "_commit", unfenced)
+    assert_caught(monkeypatch, ["differs from the changelog", "a replay of"])
+
+
+def test_a_store_that_is_written_before_the_commit_is_caught(monkeypatch):
+    commit = Engine._commit
+
+    def hasty(self, transaction, assignment):
+        self._store.write(transaction.rows, {})
+        commit(self, transaction, assignment)
+
+    monkeypatch.setattr(Engine, "_commit", hasty)
+    assert_caught(monkeypatch, ["differs from the changelog"])
+
+
+def test_a_cache_that_is_kept_after_an_abort_is_caught(monkeypatch):
+    start_over, open_homes, kept = Engine._start_over, Holdings._open_homes, {}
+
+    def keeping(self, reason):
+        kept.update({(self.holdings, it.number): it.partition for it in self.holdings.homes})
+        start_over(self, reason)
+
+    def reusing(self, numbers):
+        open_homes(self, numbers)
+        for home in self.homes:
+            home.partition = kept.pop((self, home.number), home.partition)
+
+    monkeypatch.setattr(Engine, "_start_over", keeping)
+    monkeypatch.setattr(Holdings, "_open_homes", reusing)
+    assert_caught(monkeypatch, ["a replay of"])
+
+
+def test_a_permit_that_is_returned_twice_is_caught(monkeypatch):
+    def twice(turn, command):
+        """Holders are a set, so the second return must free another's permit to do harm."""
+        permits.on_return(turn, command)
+        if command.used_ms is None and (other := turn.holders.first(command.to)):
+            permits.on_return(turn, ReturnPermit(command.to, other[0], ""))
+
+    monkeypatch.setitem(HANDLERS, ReturnPermit, twice)
+    assert_caught(monkeypatch, ["runs at once"])
+
+
+def test_a_timer_that_is_lost_in_a_restore_is_caught(monkeypatch):
+    take = Restore.take
+
+    def lossy(self, batch):
+        timers = [it for it in batch.records if it.key.startswith(TIMERS) and it.value]
+        batch.records = [it for it in batch.records if it not in timers[-1:]]
+        take(self, batch)
+
+    monkeypatch.setattr(Restore, "take", lossy)
+    assert_caught(monkeypatch, ["differs from the changelog"])
