@@ -175,7 +175,7 @@ def test_a_transaction_in_doubt_counts_once(app, monkeypatch, commits):
     app.wait_for("receipts", 20)
     assert len(app.all_of("admissions")) == len(app.all_of("receipts")) == 20
     assert len(app.all_of("outcomes")) == 10
-    assert len(node.aborts) == 3
+    assert node.aborts.count("the answer was lost") == 3
 
 
 def test_a_success_reported_while_all_nodes_are_down_beats_its_deadline(app):

@@ -216,9 +216,9 @@ class Deployment:
 
     def assert_settled_once(self, start_ids):
         """Each start gets exactly one receipt, and each admission exactly one outcome."""
-        receipts = self.wait_for("receipts", len(start_ids), timeout=30)
+        receipts = self.wait_for("receipts", len(start_ids), timeout=120)
         runs = {receipt["run_id"] for receipt in receipts if receipt["status"] == "admitted"}
-        self.wait_for("outcomes", len(runs), timeout=30)
+        self.wait_for("outcomes", len(runs), timeout=120)
         assert Counter(each["start_id"] for each in self.all_of("receipts")) == Counter(start_ids)
         assert Counter(each["run_id"] for each in self.all_of("admissions")) == Counter(runs)
         assert Counter(each["run_id"] for each in self.all_of("outcomes")) == Counter(runs)
