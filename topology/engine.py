@@ -131,7 +131,13 @@ class Engine:
 
     def _transact(self, assignment: Assignment) -> None:
         began_ms = self._clock.ticks_ms()
-        transaction = self._fill()
+        try:
+            transaction = self._fill()
+        except (Interrupted, RegistryUnavailable, StoreDamaged):
+            raise
+        except Exception:
+            self._require_ownership(assignment)
+            raise
         if transaction:
             self._commit(transaction, assignment)
             self._declared, self._failures, self.trouble = True, 0, None
@@ -140,6 +146,12 @@ class Engine:
                 self._observer.committed(transaction.effects, seconds, transaction.late_ms)
         for feed in self._work.blocked:
             self.holdings.put_off(feed, REGISTRY_RETRY_MS)
+
+    def _require_ownership(self, assignment: Assignment) -> None:
+        """A deposed node can read answers to its successor, which do not fit its own rows."""
+        probe = Transaction(self._layout.partitions)
+        probe.offsets = {shard: feed.committed for shard, feed in self.holdings.feeds.items()}
+        self._commit(probe, assignment)
 
     def _fill(self) -> Transaction:
         transaction, work = Transaction(self._layout.partitions), self._work

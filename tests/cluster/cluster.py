@@ -42,10 +42,11 @@ class Cluster:
 
     def start_node_after(self, delay_ms, disk):
         def start():
-            if any(node.disk is disk for node in self.nodes):  # its state directory is locked
-                self.start_node_after(200, disk)
-            else:
+            holder = next((node for node in self.nodes if node.disk is disk), None)
+            if holder is None:
                 self.nodes.append(Node(self, disk))
+            elif holder.stopping:  # the state directory is locked until it has gone
+                self.start_node_after(200, disk)
 
         self._change_after(delay_ms, start)
 

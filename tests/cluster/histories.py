@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from hashlib import blake2b
@@ -40,15 +40,19 @@ class HistoryFailed(AssertionError):
 
 
 def run(seed, trace=None):
+    try:
+        with started(seed, trace) as cluster:
+            return _play(cluster.world, cluster)
+    except Exception as error:
+        raise HistoryFailed(seed, error) from error
+
+
+@contextmanager
+def started(seed, trace=None):
     world = World(seed, trace)
     with ExitStack() as stack:
         _rig(world, stack)
-        try:
-            cluster = Cluster(world)
-            stack.callback(cluster.close)
-            return _play(world, cluster)
-        except Exception as error:
-            raise HistoryFailed(seed, error) from error
+        yield stack.enter_context(closing(Cluster(world)))
 
 
 def _rig(world, stack):
@@ -75,7 +79,9 @@ def _play(world, cluster):
         faults.inject()
         world.run_for(500)
     faults.end()
-    _settle(world, cluster, traffic)
+    for _ in range(2):  # a delayed pause may come after the first
+        traffic.clear_up()
+        _settle(world, cluster, traffic)
     _pass_retention(world, cluster, traffic)
     offsets_ms, fixed = faults.clock_offsets_ms, cluster.blueprint.fixed
     timeouts_ms = {name: it.get("finish_timeout", 0) * 1000 for name, it in fixed.items()}
@@ -91,8 +97,8 @@ def _bytes_of(transaction):
 
 
 def _settle(world, cluster, traffic):
-    began_ms, cleared_ms = world.now_ms, 0
-    while not cleared_ms or traffic.unsent or not cluster.is_idle():
+    began_ms = cleared_ms = world.now_ms
+    while traffic.unsent or not cluster.is_idle():
         if world.now_ms - began_ms > _PATIENCE_MS:
             counts = [meta.counts for meta in cluster.checks.metas()]
             raise Broken(f"work is stuck after the faults have ended: {counts} {traffic.live}")
@@ -106,10 +112,16 @@ def _settle(world, cluster, traffic):
 
 def _pass_retention(world, cluster, traffic):
     """Twice, because what expires may be remembered for a while in its turn."""
-    for _ in range(2):
+    away = cluster.nodes[1:2] if world.chance(0.3) else []
+    for node in away:
+        node.stop()
+        world.run_for(1000)
+    for returning in ([], away):
         world.note("two days pass")
         world.now_ms += 2 * DAY_MS
         cluster.kafka.compact()
+        for node in returning:
+            world.struck("store that missed deletes", node.id)
+            cluster.start_node_after(0, node.disk)
         world.run_for(1000)
-        while traffic.unsent or not cluster.is_idle():
-            world.run_for(250)
+        _settle(world, cluster, traffic)
