@@ -4,6 +4,7 @@ from tidegate.processors.rows import Burst, Waiting
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import BurstDue
 from tidegate.schemas.keys import key_of
+from tidegate.schemas.starts import Route
 
 
 def join(turn: Turn, address: str, row: Waiting) -> Waiting | None:
@@ -14,14 +15,21 @@ def join(turn: Turn, address: str, row: Waiting) -> Waiting | None:
     if previous is None:
         burst.first_ms = turn.now_ms
         arm(turn, address, burst, row.start.workflow)
-        turn.note(
-            row.start.id, "waiting", row.start.workflow, control="debounce", key=key_of(address)
-        )
+        key = own_key(row.start.route)
+        turn.note(row.start.id, "waiting", row.start.workflow, control="debounce", key=key)
     else:
         row.first_ms = previous.first_ms
         row.collapsed += previous.collapsed
     turn.bursts.put(address, burst)
     return previous
+
+
+def own_key(route: Route) -> str | None:
+    """As declared. In the burst's address it follows the batch key."""
+    key, batch = key_of(route.debounce or ""), key_of(route.batch or "")
+    if key is None or batch is None:
+        return key
+    return key.removeprefix(f"{len(batch)}:{batch}:") or None
 
 
 def due_ms(turn: Turn, burst: Burst, workflow: str) -> int:

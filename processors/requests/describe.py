@@ -48,7 +48,7 @@ def _start_wait(turn: Turn, row: Waiting) -> Json:
     start = row.start
     if row.stage == "debounce" and start.route.debounce:
         until_ms = debounce.due_ms(turn, turn.bursts[start.route.debounce], start.workflow)
-        return {"control": "debounce", "key": key_of(start.route.debounce), "until": until_ms}
+        return {"control": "debounce", "key": debounce.own_key(start.route), "until": until_ms}
     return {"control": row.stage, "key": None, "until": start.due_ms}
 
 
