@@ -124,7 +124,7 @@ def _run_row(run: Json, now: int) -> list[object]:
         None if run["key"] in (None, run["run_id"]) else shortened(run["key"], 40),
         wording.relative(run["admitted_at"], now),
         run["ended_at"] and wording.span(run["ended_at"] - run["admitted_at"]),
-        shortened(wording.error_text(run["error"]), 60),
+        shortened(wording.error_text(run["error"]), 120),
     ]
 
 

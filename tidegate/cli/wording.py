@@ -141,4 +141,7 @@ def _doing(found: Json, now_ms: int) -> str:
 def wait_text(wait: Json, now_ms: int) -> str:
     ends = "ends" if wait["kind"] in ("sleep", "retry") else "times out"
     until = f" ({ends} {relative(wait['until'], now_ms)})" if wait["until"] else ""
-    return f"the {wait['kind']} {wait['name']!r}{until}"
+    name = wait["name"]
+    if wait["kind"] in ("signal", "update"):  # its call is named like signal:approved#1
+        name = name.removeprefix(f"{wait['kind']}:").rpartition("#")[0] or name
+    return f"the {wait['kind']} {name!r}{until}"
