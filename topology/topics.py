@@ -131,6 +131,12 @@ def acls(app_name: str, role: str, source_topics: Iterable[str] = ()) -> list[Ac
             *topics("WRITE", "starts", "events", "dead-letters"),
             groups,
         ],
-        "console": client,
+        "console": [
+            *topics("WRITE", *INPUTS),  # starts and events are for retrying dead letters
+            *topics("READ", *(each for each in OUTPUTS if each != "cancellations"), "members"),
+            # The retry of a source's dead letter reads the original record.
+            *(Acl("TOPIC", topic, "LITERAL", ("READ",)) for topic in source_topics),
+            Acl("GROUP", reader_group(app_name), "LITERAL", ("READ",)),
+        ],
         "client": client,
     }[role]

@@ -12,10 +12,11 @@ from tidegate.cli import decisions
 from tidegate.cli.monitoring import monitoring_options
 from tidegate.cli.options import app_argument, capacity_option, common_options
 from tidegate.cli.signals import interrupt, on_stop
-from tidegate.cli.stack import Stack, has_console
+from tidegate.cli.stack import Stack
 from tidegate.cli.terminal import counted, now_ms, printable, say
 from tidegate.client.cluster import Cluster
 from tidegate.client.tailing import tail
+from tidegate.console.access import DEFAULT_PORT
 from tidegate.infra.ports import LOOPBACK, free_port, require_free
 from tidegate.monitoring.monitor import Monitor
 from tidegate.schemas.errors import ConfigError
@@ -24,7 +25,6 @@ from tidegate.topology.settings import DEFAULT_BROKERS, Settings
 # The order within a millisecond: what ends in it makes room for what is admitted in it.
 _SHOWN = ("events", "ledger", "cancellations", "outcomes", "receipts", "admissions", "dead-letters")
 _MOST_LINES_A_SECOND = 200
-_CONSOLE_PORT = 8288
 
 
 @click.command()
@@ -39,7 +39,7 @@ _CONSOLE_PORT = 8288
 @click.option(
     "--port",
     type=click.IntRange(1, 65535),
-    help=f"Of the console.  [default: {_CONSOLE_PORT}, or a free one]",
+    help=f"Of the console.  [default: {DEFAULT_PORT}, or a free one]",
 )
 @capacity_option
 @common_options
@@ -66,7 +66,7 @@ def dev(
     environment = environment_for(settings) | {"TIDEGATE_CAPACITY": str(capacity)}
     if given["kafka_config"]:
         environment["TIDEGATE_KAFKA_CONFIG"] = given["kafka_config"]
-    console_port = (port or _console_port()) if has_console() else None
+    console_port = port or _console_port()
     on_stop(interrupt)
     began_ms = now_ms()
     stack = Stack(app, given["app"], settings, broker_port if local else None)
@@ -95,21 +95,20 @@ def environment_for(settings: Settings) -> dict[str, str]:
 
 def _console_port() -> int:
     try:
-        require_free(_CONSOLE_PORT)
+        require_free(DEFAULT_PORT)
     except ConfigError:
         return free_port()
-    return _CONSOLE_PORT
+    return DEFAULT_PORT
 
 
 def show_log(part: str, line: str) -> None:
     click.secho(f"{part:<7} | {printable(line)}", dim=True, err=True)
 
 
-def _greet(app: App, spec: str, settings: Settings, console_port: int | None) -> None:
+def _greet(app: App, spec: str, settings: Settings, console_port: int) -> None:
     ready = f"\n{app.name} is ready, on Kafka at {settings.bootstrap}. Ctrl-C stops it."
     click.secho(ready, bold=True, err=True)
-    if console_port is not None:
-        say(f"  Console:  http://{LOOPBACK}:{console_port}", err=True)
+    say(f"  Console:  http://{LOOPBACK}:{console_port}", err=True)
     if app.catalog.workflows:
         brokers = (
             "" if settings.bootstrap == DEFAULT_BROKERS else f" --brokers {settings.bootstrap}"

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
@@ -128,7 +127,3 @@ class Stack:
                 f"({error.strerror}); choose another --state-dir"
             ) from None
         return folder
-
-
-def has_console() -> bool:
-    return find_spec("tidegate.cli.console") is not None

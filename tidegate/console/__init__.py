@@ -1,0 +1,1 @@
+"""The web console. Faust and aiohttp are imported only by `tidegate.console.running`."""

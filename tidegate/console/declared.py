@@ -1,0 +1,82 @@
+"""The app's declarations in words: each workflow's controls, in the order a start meets them."""
+
+from typing import Any
+
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.declarations.checks import KeyReader
+from tidegate.schemas.declarations.limits import Limit
+from tidegate.schemas.declarations.workflows import Workflow
+from tidegate.schemas.durations import duration_text
+
+Json = dict[str, Any]
+
+
+def declared(catalog: Catalog) -> Json:
+    return {
+        "name": catalog.name,
+        "fingerprint": catalog.fingerprint,
+        "workflows": [_workflow(each) for _, each in sorted(catalog.workflows.items())],
+    }
+
+
+def _workflow(workflow: Workflow[Any, Any]) -> Json:
+    schedule = workflow.schedule_rule
+    return {
+        "name": workflow.name,
+        "external": workflow.body is None,
+        "route": _route(workflow),
+        "facts": {name: text for name, text in _facts(workflow).items() if text},
+        "schedule": schedule and {"overlap": schedule.overlap, "backfill": schedule.backfill},
+    }
+
+
+def _route(workflow: Workflow[Any, Any]) -> list[Json]:
+    """Nodes count the waiting by kind of control, so limits of one kind share a stage."""
+    stages: dict[str, list[Json]] = {}
+
+    def add(control: str, text: str, key: KeyReader | None, **more: object) -> None:
+        stages.setdefault(control, []).append({"text": text, "key": key and key.label, **more})
+
+    if debounce := workflow.debounce:
+        most = debounce.timeout_ms and f", at most {duration_text(debounce.timeout_ms)}"
+        text = f"{duration_text(debounce.period_ms)} of quiet{most or ''}"
+        add("debounce", text, workflow.debounce_key)
+    if workflow.idempotency_key:
+        add("idempotency_key", "one run", workflow.idempotency_key)
+    if batch := workflow.batch:
+        quiet = batch.quiet_ms and f" or {duration_text(batch.quiet_ms)} of quiet"
+        text = f"{batch.max_size:,} items or {duration_text(batch.timeout_ms)}{quiet or ''}"
+        add("batch", text, workflow.batch_key)
+    for limit in workflow.rates:
+        add(limit.kind, _terms(limit), limit.key)
+    if workflow.singleton:
+        text = "skips the new" if workflow.singleton == "skip" else "cancels the old"
+        add("singleton", text, workflow.singleton_key)
+    for limit in workflow.permits:
+        add(limit.kind, _terms(limit), limit.key, name=limit.name, pool=limit.pool)
+    return [{"control": control, "rules": rules} for control, rules in stages.items()]
+
+
+def _terms(limit: Limit) -> str:
+    if limit.period_ms:
+        return f"{limit.limit:,} in {duration_text(limit.period_ms)}"
+    return f"{limit.limit:,} at once"
+
+
+def _facts(workflow: Workflow[Any, Any]) -> dict[str, str | None]:
+    def duration(ms: int | None) -> str | None:
+        return None if ms is None else duration_text(ms)
+
+    schedule = workflow.schedule_rule
+    return {
+        "Run by": "workers" if workflow.body else "an external executor",
+        "Version": workflow.version if workflow.body else None,
+        "Payload": workflow.payload.name + (", encrypted" if workflow.encrypt else ""),
+        "Started by": ", ".join(workflow.triggers),
+        "Schedule": schedule and f"{schedule.cron} ({schedule.timezone})",
+        "Cancelled by": ", ".join(each.event for each in workflow.cancellers),
+        "Priority": workflow.priority and workflow.priority.label,
+        "Start timeout": duration(workflow.start_timeout_ms),
+        "Finish timeout": duration(workflow.rules().finish_timeout_ms),
+        "On failure": workflow.on_failure,
+    }

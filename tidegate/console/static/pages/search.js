@@ -1,0 +1,22 @@
+import { get, href, targetOf } from "../api.js";
+import { h } from "../dom.js";
+import { badge, card, code, empty, heading, itemLink, table, when, workflowLink } from "../parts.js";
+
+export async function search({ query: { q } }) {
+  const asked = location.hash;
+  const { items } = q ? await get("search", { q }) : { items: [] };
+  const distinct = new Set(items.map((item) => href("run", targetOf(item))));
+  if (distinct.size === 1 && location.hash === asked) location.replace([...distinct][0]);
+  return [
+    heading(["Search ", q && h("code", q)]),
+    card(null, null, table([
+      ["State", (item) => badge(item.state)],
+      ["Run or start", itemLink],
+      ["Workflow", (item) => workflowLink(item.workflow)],
+      ["Start id", (item) => code(item.start_id)],
+      ["Matched by", (item) => item.matched],
+      ["Sent", (item) => when(item.sent_at)],
+    ], items, (item) => `${item.workflow} ${item.matched}`,
+    empty("Nothing has this id", "Give a whole run id, start id or idempotency key. Put commas between the parts of a key."))),
+  ];
+}

@@ -1,0 +1,37 @@
+// Numbers, times and the nodes' names for things, as people read them.
+
+let skew = 0;
+
+/** Ages are measured on the server's clock, which is likelier to agree with the nodes'. */
+export const setClock = (serverMs) => { skew = serverMs - Date.now(); };
+export const now = () => Date.now() + skew;
+
+export const number = (value) => (value ?? 0).toLocaleString("en-US");
+export const compact = (value) => value.toLocaleString("en-US", { notation: "compact" });
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB");
+export const instant = (ms) => new Date(ms).toLocaleString("sv-SE");
+
+const UNITS = [["d", 86_400], ["h", 3600], ["m", 60], ["s", 1]];
+
+export function duration(ms) {
+  if (ms < 1000) return `${Math.max(0, Math.round(ms))}ms`;
+  if (ms < 10_000) return `${Math.round(ms / 100) / 10}s`;
+  const seconds = Math.floor(ms / 1000);
+  const index = UNITS.findIndex(([, size]) => seconds >= size);
+  const [[unit, size], next] = UNITS.slice(index);
+  const rest = next && Math.floor((seconds % size) / next[1]);
+  return `${Math.floor(seconds / size)}${unit}${rest ? ` ${rest}${next[0]}` : ""}`;
+}
+
+export function relative(ms) {
+  const ahead = Math.round((ms - now()) / 1000) * 1000;
+  if (ahead === 0) return "now";
+  return ahead > 0 ? `in ${duration(ahead)}` : `${duration(-ahead)} ago`;
+}
+
+const CONTROLS = { idempotency_key: "idempotency", id: "id check", cancel_on: "cancel check" };
+
+export const controlName = (control) => CONTROLS[control] ?? control.replaceAll("_", " ");

@@ -1,0 +1,55 @@
+"""Users' values as text for the page. A browser's own parser would round large numbers."""
+
+import json
+from typing import Any
+
+_SEALED = "$sealed"
+_MOST_CHARACTERS = 64 * 1024
+_BRIEF_CHARACTERS = 300
+
+
+def shown(value: object) -> dict[str, Any] | None:
+    if value is None:
+        return None
+    if _is_sealed(value):
+        return {"sealed": True}
+    return shown_text(json.dumps(_without_secrets(value), indent=2, ensure_ascii=False))
+
+
+def shown_text(text: str, most: int = _MOST_CHARACTERS) -> dict[str, Any]:
+    return {"text": text[:most], "omitted": max(0, len(text) - most)}
+
+
+def described(description: dict[str, Any]) -> dict[str, Any]:
+    """A reply to `describe`, with each of its free-form values as `shown` gives it."""
+    found = {**description, "payload": shown(description.get("payload"))}
+    if steps := description.get("steps"):
+        found["steps"] = [{**step, "result": shown(step["result"])} for step in steps]
+    if outcome := description.get("outcome"):
+        found["outcome"] = {**outcome, "output": shown(outcome["output"])}
+    return found
+
+
+def brief(detail: object) -> str:
+    """A ledger entry's detail on one line."""
+    return _words(_without_secrets(detail))[:_BRIEF_CHARACTERS]
+
+
+def _words(detail: object) -> str:
+    if not isinstance(detail, dict):
+        return str(detail)
+    if detail.keys() == {"type", "message"}:
+        return f"{detail['type']}: {detail['message']}"
+    return ", ".join(f"{name}: {_words(each)}" for name, each in detail.items() if each is not None)
+
+
+def _is_sealed(value: object) -> bool:
+    return isinstance(value, dict) and value.keys() == {_SEALED}
+
+
+def _without_secrets(value: object) -> object:
+    if _is_sealed(value):
+        return "(encrypted)"
+    if isinstance(value, dict):
+        return {name: _without_secrets(each) for name, each in value.items()}
+    return list(map(_without_secrets, value)) if isinstance(value, list) else value
