@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from tidegate.infra.ports import LOOPBACK, free_port
 
-_OF_EVERY_PROCESS = ("tidegate_process_", "tidegate_build")
+_OF_EVERY_PROCESS = "tidegate_process_"
 
 
 class Part(Collector):

@@ -6,11 +6,10 @@ import threading
 from collections.abc import Callable
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from importlib.metadata import version
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from prometheus_client import CollectorRegistry, Info, ProcessCollector
+from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.exposition import choose_encoder
 
 from tidegate.schemas.errors import ConfigError
@@ -24,8 +23,6 @@ class Server(ThreadingTCPServer):
     def __init__(self, host: str, port: int, problems: Callable[[], list[str]]) -> None:
         self.problems, self.registry = problems, CollectorRegistry()
         ProcessCollector("tidegate", registry=self.registry)
-        build = Info("tidegate_build", "The release that runs.", registry=self.registry)
-        build.info({"version": version("tidegate")})
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
