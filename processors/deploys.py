@@ -33,7 +33,7 @@ def on_declare(turn: Turn, command: Declare) -> None:
     turn.plans.put(ONLY, new)
     for name, rules in new.workflows.items():
         schedules.declare(turn, name)
-        _apply(turn, name, old, old.workflows.get(name, rules), rules)
+        _apply(turn, name, old, old.workflows.get(name) or replace(rules, gone_ms=None), rules)
     if old.limits and old.limits != new.limits:
         turn.later(Sweep(EVERYWHERE, "buckets", []))
 
@@ -82,14 +82,22 @@ def _apply(turn: Turn, name: str, plan: Plan, old: Rules, new: Rules) -> None:
         at_ms = max(turn.now_ms, new.gone_ms + turn.plan.abandon_after_ms)
         if old.gone_ms is None or plan.abandon_after_ms != turn.plan.abandon_after_ms:
             turn.set_timer(Sweep(EVERYWHERE, "gone", [name]), at_ms)
+            turn.set_timer(Sweep(EVERYWHERE, "restarts", [name]), at_ms)
     elif old.gone_ms is not None:
         pause.release(turn, name)
     if _of_starts(old) != _of_starts(new):
         sweep("starts")
     if old.batch != new.batch or (old.limits != new.limits and len(old.limits) > 1):
         sweep("jobs")
+    if len(old.limits) > 1 and any(_is_lowered(each, plan, turn.plan) for each in old.limits):
+        sweep("lowered")
     if old.singleton and not new.singleton:
         sweep("slots")
+
+
+def _is_lowered(control: str, old: Plan, new: Plan) -> bool:
+    before, now = old.limit(control), new.limit(control)
+    return before is not None and now is not None and now.limit < before.limit
 
 
 def _of_starts(rules: Rules) -> tuple[object, ...]:
@@ -121,14 +129,26 @@ def _visit_start(turn: Turn, ref: str, row: Waiting) -> None:
 
 
 def _visit_gone(turn: Turn, _ref: str, row: Waiting) -> None:
-    if row.stage != "id" and stopping.is_abandoned(turn, row.start.workflow):
+    if row.stage != "id" and pause.is_abandoned(turn, row.start.workflow):
         stopping.abandon_gone(turn, row)
+
+
+def _visit_restart(turn: Turn, _key: str, job: Job) -> None:
+    if job.restart is not None and pause.is_abandoned(turn, job.workflow):
+        jobs.refuse(turn, job, "abandoned", pause.why_gone(job.workflow))
 
 
 def _visit_job(turn: Turn, _key: str, job: Job) -> None:
     if job.stage == "batch":
         batch.arm(turn, job)
     elif job.stage in _AT_PERMITS and jobs.in_order(turn, job.route.permits) != job.route.permits:
+        jobs.return_permits(turn, job)
+        jobs.advance(turn, job)
+
+
+def _visit_lowered(turn: Turn, _key: str, job: Job) -> None:
+    """The permits that it took before its last one may be more than today's limit allows."""
+    if job.stage in _AT_PERMITS and job.permits:
         jobs.return_permits(turn, job)
         jobs.advance(turn, job)
 
@@ -153,6 +173,8 @@ _SWEEPS: dict[
     "starts": (lambda turn: turn.starts, lambda row: row.start.workflow, _visit_start),
     "gone": (lambda turn: turn.starts, lambda row: row.start.workflow, _visit_gone),
     "jobs": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_job),
+    "restarts": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_restart),
+    "lowered": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_lowered),
     "paused": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_paused),
     "buckets": (lambda turn: turn.crowded, str, _visit_bucket),
     "slots": (lambda turn: turn.slots, lambda slot: slot.holder.workflow, _visit_slot),

@@ -105,7 +105,8 @@ class _Dealer:
         """Each partition's own rows, then the commands.
 
         The old partitions may differ in how far they had come with a deploy. So the new ones
-        begin with the oldest plan, and meet the unread declarations again.
+        begin with the oldest plan, and meet the unread declarations again: as spilled commands,
+        which come before any timer, since a timer may need the newest.
         """
         first = self._turns[0]
         plan = min((turn.plan for turn in self._turns), key=lambda each: each.stamp_ms)
@@ -115,12 +116,18 @@ class _Dealer:
                 self._spilled.append(c.WorkerGone(EVERYWHERE, name, crashed=False))
         own = {first.plans.code: plan, first.pause_sets.code: first.pauses}
         own[first.rosters.code] = workers
+        commands = [*self._spilled, *(each for log in unread for each in log)]
+        declares = {dump(each): None for each in commands if isinstance(each, c.Declare)}
         for number, meta in enumerate(self._metas):
+            meta.spilled = len(declares)
+            for data in declares:
+                meta.serial += 1
+                name = f"{first.spill.table.code}{ONLY}\x00{meta.serial:012x}"
+                yield number, (name.encode(), data)
             for code, row in {**own, first.metas.code: meta}.items():
                 if row:
                     yield number, ((code + ONLY).encode(), dump(row))
-        commands = [*self._spilled, *(each for log in unread for each in log)]
-        commands = [each for each in commands if not isinstance(each, _OBSOLETE)]
+        commands = [each for each in commands if not isinstance(each, (c.Declare, *_OBSOLETE))]
         # A claim's answer must not overtake its start, which may now share its partition.
         commands.sort(key=lambda each: (each.to != EVERYWHERE, isinstance(each, c.ClaimId)))
         commands += sorted(self._regather, key=lambda each: each.to[PLACE:])

@@ -68,6 +68,7 @@ class IdClaimed(Command):
     owner: str
     fresh: bool
     requests: list[Request] | None = None  # that came before the start
+    identity: str = ""  # where a fresh claim was made
 
 
 class ReleaseId(Command):

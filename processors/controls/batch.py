@@ -20,6 +20,11 @@ def fits(size: int) -> bool:
     return size + len(_OPENING) + len(_CLOSING) <= BATCH_BYTES
 
 
+def max_size(turn: Turn, job: Job) -> int:
+    rule = turn.plan.workflows[job.workflow].batch
+    return 1 if rule is None else rule.max_size
+
+
 def collecting(turn: Turn, address: str) -> Job | None:
     job_id = turn.batches.get(address)
     return None if job_id is None else turn.jobs.find(job_id)

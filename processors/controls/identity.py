@@ -34,7 +34,7 @@ def on_claim_id(turn: Turn, claim: ClaimId) -> None:
     else:
         turn.fates.put(claim.to, Fate("elsewhere", ref=claim.ref))
         early = [replace(each, to=claim.ref, via="start") for each in early_requests(fate)]
-        turn.send(IdClaimed(claim.ref, claim.ref, fresh=True, requests=early))
+        turn.send(IdClaimed(claim.ref, claim.ref, fresh=True, requests=early, identity=claim.to))
 
 
 def on_release_id(turn: Turn, release: ReleaseId) -> None:

@@ -27,6 +27,15 @@ def _blocks(turn: Turn, group: str) -> bool:
     return group in turn.pauses or turn.plan.workflows[parts(group)[0]].gone_ms is not None
 
 
+def is_abandoned(turn: Turn, workflow: str) -> bool:
+    gone_ms = turn.plan.workflows[workflow].gone_ms
+    return gone_ms is not None and gone_ms + turn.plan.abandon_after_ms <= turn.now_ms
+
+
+def why_gone(workflow: str) -> str:
+    return f"workflow {workflow!r} is no longer declared"
+
+
 def holding(turn: Turn, workflow: str, tenant: str | None, *, newcomer: bool) -> str | None:
     """The group that a job must join. A newcomer also stays behind a group that is draining."""
     if not (turn.pauses or turn.meta.held or turn.plan.workflows[workflow].gone_ms is not None):

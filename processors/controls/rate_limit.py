@@ -109,7 +109,7 @@ def on_refund(turn: Turn, refund: RefundRate) -> None:
 def on_prune(turn: Turn, command: PruneRate) -> None:
     """A deadline, so that a backlog is judged against the times from before an outage."""
     rule = turn.plan.limit(control_of(command.to))
-    keep_ms = _LATENESS_MS + rule.period_ms if rule else 0
+    keep_ms = _LATENESS_MS + rule.period_ms + _held_ms(turn, command.to) if rule else 0
     arrivals = Arrivals(turn, command.to)
     while arrivals.pages and arrivals.pages[0].touched_ms + keep_ms <= command.due_ms:
         arrivals.drop_first_page()
@@ -118,3 +118,17 @@ def on_prune(turn: Turn, command: PruneRate) -> None:
         turn.set_deadline(PruneRate(command.to, due_ms), due_ms)
     else:
         turn.rates.delete(command.to)
+
+
+def _held_ms(turn: Turn, address: str) -> int:
+    """How long after its arrival a debounce and a batch may bring a start here."""
+    owner = control_of(address).partition("/")[2]
+    return max(
+        (
+            (rules.debounce.period_ms if rules.debounce else 0)
+            + (rules.batch.timeout_ms if rules.batch else 0)
+            for name, rules in turn.plan.workflows.items()
+            if (rules.debounce or rules.batch) and owner.startswith(f"{name}(")
+        ),
+        default=0,
+    )

@@ -50,6 +50,8 @@ def on_rename(turn: Turn, rename: RenameHolder) -> None:
     slot = turn.slots.get(rename.to)
     if slot is not None and slot.holder.ticket == rename.holder.ticket:
         turn.slots.put(rename.to, Slot(rename.holder, slot.heir))
+    elif slot is not None and slot.heir is not None and slot.heir.ticket == rename.holder.ticket:
+        turn.slots.put(rename.to, Slot(slot.holder, rename.holder))
 
 
 def dissolve(turn: Turn, address: str, slot: Slot) -> None:

@@ -134,6 +134,9 @@ def advance(turn: Turn, job: Job) -> None:
         if turn.plan.workflows[job.workflow].singleton == "cancel":
             _confirm_restart(turn, job)
         return
+    if group is not None and job.restart is not None and pause.is_abandoned(turn, job.workflow):
+        refuse(turn, job, "abandoned", pause.why_gone(job.workflow))
+        return
     _confirm_restart(turn, job)
     if group is not None:
         return_permits(turn, job)
@@ -173,7 +176,7 @@ def _ask_permit(turn: Turn, job: Job) -> None:
 def _admit(turn: Turn, job: Job) -> None:
     items = items_of(turn, job)
     rules = turn.plan.workflows[job.workflow]
-    if len(items) > 1 and rules.batch is None:
+    if len(items) > 1 and len(items) > batch.max_size(turn, job):
         split(turn, job)
     elif stale := [row for row in items if row.start.shape != rules.shape]:
         set_stage(turn, job, "validation")
@@ -196,11 +199,18 @@ def recheck(turn: Turn, row: Waiting) -> None:
 
 
 def split(turn: Turn, job: Job) -> None:
-    """The workflow no longer takes batches, so each item goes on alone."""
-    items = items_of(turn, job)
-    dissolve(turn, job)
-    for row in items:
-        enter(turn, row)
+    """A redeploy has made batches smaller. The first items keep the job, and so its place."""
+    most = batch.max_size(turn, job)
+    rest = items_of(turn, job)[most:]
+    del job.items[most:]
+    job.size -= sum(map(batch.size_of, rest))
+    advance(turn, job)
+    for at in range(0, len(rest), most):
+        part = new_job(turn, rest[at])
+        turn.jobs.insert(part.id, part)
+        for row in rest[at : at + most]:
+            add_item(turn, part, row)
+        advance(turn, part)
 
 
 def return_permits(turn: Turn, job: Job) -> None:

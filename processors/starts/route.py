@@ -3,7 +3,7 @@
 id -> cancel_on -> delay -> debounce -> idempotency key -> batch -> job
 """
 
-from tidegate.processors.controls import batch, debounce, identity
+from tidegate.processors.controls import batch, debounce, identity, pause
 from tidegate.processors.events import join
 from tidegate.processors.requests import targets
 from tidegate.processors.rows import Job, Waiting
@@ -42,6 +42,10 @@ def _ignore(turn: Turn, start: Start) -> None:
 
 def on_id_claimed(turn: Turn, verdict: c.IdClaimed) -> None:
     row = turn.starts.get(verdict.to)
+    if row is None and verdict.fresh:  # it repeated a start that has been forgotten since
+        turn.send(c.ReleaseId(verdict.identity, verdict.to))
+        for request in verdict.requests or ():
+            targets.on_request(turn, request)
     if row is None or row.stage != "id":
         return
     start = row.start
@@ -75,7 +79,7 @@ def on_open_gate(turn: Turn, command: c.OpenGate) -> None:
 
 def _delay(turn: Turn, row: Waiting) -> None:
     start = row.start
-    if stopping.is_abandoned(turn, start.workflow):
+    if pause.is_abandoned(turn, start.workflow):
         stopping.abandon_gone(turn, row)
     elif start.due_ms is None:
         _debounce(turn, row)
@@ -141,6 +145,11 @@ def _join_job(turn: Turn, row: Waiting) -> None:
     route = row.start.route
     if route.debounce is not None:
         earlier = debounce.earlier(turn, route.debounce)
+        if earlier is not None and earlier.first_ms > row.first_ms:  # it overtook this one's claim
+            earlier.collapsed += row.collapsed
+            turn.starts.put(earlier.start.ref, earlier)
+            fates.supersede(turn, row, earlier, "debounce")
+            return
         debounce.remember(turn, route.debounce, row)
         if earlier is not None and _replace(turn, earlier, row):
             return
@@ -195,7 +204,7 @@ def on_batch_due(turn: Turn, due: c.BatchDue) -> None:
 
 def _close(turn: Turn, job: Job) -> None:
     batch.close(turn, job)
-    if len(job.items) > 1 and turn.plan.workflows[job.workflow].batch is None:
+    if len(job.items) > batch.max_size(turn, job):
         jobs.split(turn, job)
     else:
         jobs.advance(turn, job)

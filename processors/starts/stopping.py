@@ -3,6 +3,7 @@
 import msgspec
 
 from tidegate.processors import failures
+from tidegate.processors.controls import pause
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.runs import lifecycle
 from tidegate.processors.starts import fates, jobs
@@ -32,14 +33,18 @@ def cancel_item(turn: Turn, ref: str, reason: str, *, terminate: bool = False) -
     fate = turn.fates.get(ref)
     if fate is None or fate.run_id is None or fate.cancelled:
         return
-    run = turn.runs.find(fate.run_id)
+    job = turn.jobs.find(fate.run_id)  # of a run that is between two generations
+    table = turn.runs if job is None else turn.ended
+    run = table.find(fate.run_id)
     if run is None:
         return
     fate.cancelled = True
     turn.fates.put(ref, fate)
     run.items -= 1
-    turn.runs.save(run.id, run)
-    if run.items == 0:
+    table.save(run.id, run)
+    if run.items == 0 and job is not None:
+        jobs.refuse(turn, job, "cancelled", reason)
+    elif run.items == 0:
         (lifecycle.terminate if terminate else lifecycle.stop)(
             turn, run, Stopping("cancelled", reason)
         )
@@ -101,13 +106,8 @@ def on_expired(turn: Turn, command: c.StartExpired) -> None:
     _give_up(turn, row, "expired", "start_timeout", error)
 
 
-def is_abandoned(turn: Turn, workflow: str) -> bool:
-    gone_ms = turn.plan.workflows[workflow].gone_ms
-    return gone_ms is not None and gone_ms + turn.plan.abandon_after_ms <= turn.now_ms
-
-
 def abandon_gone(turn: Turn, row: Waiting) -> None:
-    reason = f"workflow {row.start.workflow!r} is no longer declared"
+    reason = pause.why_gone(row.start.workflow)
     _give_up(turn, row, "abandoned", reason, ErrorInfo("Abandoned", reason))
 
 
