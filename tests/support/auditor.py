@@ -150,7 +150,8 @@ class Auditor(History):
             declared, item = routed[-1], items_of(routed[-1], run.admission)[0]
             for name, (reader, *_) in limits_of(declared).items():
                 key = self.key(declared, reader, item)
-                if key is not UNREADABLE and all(name in limits_of(it) for it in routed):
+                labels = {name in limits_of(it) and _label(limits_of(it)[name][0]) for it in routed}
+                if key is not UNREADABLE and len(labels) == 1:
                     most = max(limits_of(it)[name][1] for it in current)
                     most_ever = max(limits_of(it)[name][1] for it in routed)
                     buckets[name, key].append((run, most, most_ever))
@@ -166,8 +167,7 @@ class Auditor(History):
         def limits_of(declared):
             found = _terms(declared.permits, "concurrency")
             if declared.singleton:
-                reader = declared.singleton_key
-                found[f"singleton/{declared.name}({reader and reader.label})"] = (reader, 1)
+                found[f"singleton/{declared.name}"] = (declared.singleton_key, 1)
             return found
 
         for bucket, members in self._buckets(runs, limits_of).items():
@@ -272,3 +272,7 @@ class Auditor(History):
 
 def _terms(limits, kind):
     return {it.name: (it.key, it.limit) for it in limits if it.kind == kind}
+
+
+def _label(reader):
+    return "" if reader is None else reader.label

@@ -153,4 +153,5 @@ def _workflows_whose_keys_nest(history):
 
 def _outline(declared):
     singleton = declared.singleton, declared.singleton_key and declared.singleton_key.label
-    return (singleton, declared.payload.shape, *(it.name for it in declared.permits))
+    permits = [(it.name, it.key and it.key.label) for it in declared.permits]
+    return (singleton, declared.payload.shape, *permits)

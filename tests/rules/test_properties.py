@@ -1,0 +1,105 @@
+"""Any combination of controls keeps the promises, under any traffic, and leaves nothing behind."""
+
+from dataclasses import replace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.rules.scenarios import (
+    Player,
+    actions,
+    inputs,
+    limits,
+    one_of,
+    seeded,
+    waits,
+    workflows,
+)
+
+partitions, budgets = st.integers(1, 7), one_of(1, 3, 2000)
+traffic = st.lists(actions, min_size=10, max_size=40)
+
+
+def play(declared, steps, **how):
+    player = Player(declared, **how)
+    for step in steps:
+        player.play(*step)
+        assert player.rig.unsaved_rows() == []
+    player.finish()
+    return player.rig
+
+
+@seeded(150)
+@given(workflows(), traffic, partitions, budgets)
+def test_any_controls_keep_the_promises_and_leave_nothing(declared, steps, count, budget):
+    play(declared, steps, partitions=count, budget=budget)
+
+
+def races(extra):
+    """Several inputs under way at once, whose hops are read in any order."""
+    hops = st.tuples(st.just("deliver"), st.tuples(st.integers(1, 40), st.integers(0, 99)))
+    together = st.lists(st.one_of(inputs.map(tuple), hops, *extra), min_size=3, max_size=10)
+    return st.lists(st.tuples(st.just("together"), together) | waits, min_size=4, max_size=12)
+
+
+@seeded(80)
+@given(workflows(), races([st.tuples(st.just("repartition"), partitions)]), partitions, budgets)
+def test_the_promises_hold_when_hops_race_and_partitions_change(declared, steps, count, budget):
+    play(declared, steps, partitions=count, budget=budget)
+
+
+@seeded(50)
+@given(workflows(), traffic, st.data())
+def test_a_repartition_in_any_history_changes_no_fate(declared, steps, data):
+    def story(rig):
+        receipts = {
+            (it.start_id, it.status, it.at, it.instead)
+            for it in rig.receipts()
+            if it.workflow != "handler"
+        }
+        return receipts, sorted(rig.ended("w") + rig.ended("v")), len(rig.reports())
+
+    count, at = data.draw(partitions), data.draw(st.integers(0, len(steps)))
+    moved = [*steps[:at], ("repartition", data.draw(partitions)), *steps[at:]]
+    assert story(play(declared, moved, partitions=count)) == story(
+        play(declared, steps, partitions=count)
+    )
+
+
+@st.composite
+def with_other_limits(draw, declared):
+    drawn = {}
+
+    def changed(it):
+        if it.pool is not None:
+            return replace(it, limit=drawn.setdefault(it.pool, draw(limits)))
+        return replace(it, limit=draw(limits))
+
+    kinds = ("concurrency", "throttle")
+    return {
+        name: options | {kind: [changed(it) for it in options.get(kind, ())] for kind in kinds}
+        for name, options in declared.items()
+    }
+
+
+@seeded(80)
+@given(workflows(), partitions, budgets, st.data())
+def test_the_promises_hold_through_redeploys(declared, count, budget, data):
+    deploys = st.tuples(st.just("deploy"), with_other_limits(declared) | workflows())
+    steps = data.draw(traffic)
+    for _ in range(data.draw(st.integers(1, 3))):
+        steps.insert(data.draw(st.integers(3, len(steps))), data.draw(deploys))
+    play(declared, steps, partitions=count, budget=budget)
+
+
+@seeded(50)
+@given(
+    workflows(),
+    races(
+        [st.tuples(st.just("deploy"), workflows()), st.tuples(st.just("repartition"), partitions)]
+    ),
+    partitions,
+    budgets,
+)
+def test_the_promises_hold_when_redeploys_race_with_the_rest(declared, steps, count, budget):
+    play(declared, steps, partitions=count, budget=budget, instant=False)
