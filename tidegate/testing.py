@@ -225,12 +225,26 @@ class Simulation(Operations[r.Reply]):
 
     def start_worker(self, app: App | None = None, *, capacity: int | None = None) -> str:
         catalog = self._catalog if app is None else app.catalog
-        name = self._engine.start_worker(catalog, capacity or self._capacity)
+        name = self._engine.start_worker(catalog, self._capacity if capacity is None else capacity)
         self._engine.settle()
         return name
 
     def kill_worker(self, name: str | None = None) -> None:
-        """One worker, or all. Their runs wait for `start_worker`."""
-        for each in [name] if name else list(self._engine.workers):
+        """One worker, or all, as by SIGKILL. A step may call it, to die at that point."""
+        for each in self._workers(name):
             self._engine.kill_worker(each)
         self._engine.settle()
+
+    def stop_worker(self, name: str | None = None) -> None:
+        """One worker, or all, as by SIGTERM: steps in flight finish, and runs are handed back."""
+        for each in self._workers(name):
+            self._engine.drain_worker(each)
+        self._engine.settle()
+
+    def _workers(self, name: str | None) -> Iterable[str]:
+        live = tuple(self._engine.workers)
+        if name is not None and name not in live:
+            raise InvalidInput(
+                f"there is no worker {name!r}; there are {', '.join(live) or 'none'}"
+            )
+        return live if name is None else (name,)

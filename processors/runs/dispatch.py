@@ -73,11 +73,12 @@ def serve(turn: Turn, _command: Dispatch | None = None) -> None:
 def _choose(turn: Turn, run: Run) -> str | None:
     knowing = [each for each in turn.workers.values() if run.workflow in each.workflows]
     able = [each for each in knowing if run.version in each.workflows[run.workflow]]
-    if not able and (run.token or run.version != turn.plan.workflows[run.workflow].version):
-        # A new run waits for the workers of its own deploy. Any other is failed by name.
-        able = knowing
+    if not able:
+        able = [each for each in knowing if _has_moved_on(turn, run, each)]
     loads = turn.meta.loads
     free = [each for each in able if loads.get(each.id, 0) < _share(turn, each)]
+    if len(free) > 1 and turn.meta.busy:
+        free = [each for each in free if each.id not in turn.meta.busy] or free
     if len(free) < 2:
         return free[0].id if free else None
     # Ties rotate, or every partition would send its first run to the same worker.
@@ -85,10 +86,19 @@ def _choose(turn: Turn, run: Run) -> str | None:
     return min(free[first:] + free[:first], key=lambda it: loads.get(it.id, 0) / it.capacity).id
 
 
+def _has_moved_on(turn: Turn, run: Run, worker: WorkerInfo) -> bool:
+    """A worker with later code fails a run by name. A run waits for one with earlier code to go."""
+    theirs = worker.workflows[run.workflow][0]
+    if theirs.isdecimal() and run.version.isdecimal():
+        return int(theirs) > int(run.version)
+    return run.token > 0 or run.version != turn.plan.workflows[run.workflow].version
+
+
 def _share(turn: Turn, worker: WorkerInfo) -> int:
-    return (
-        -(-worker.capacity // turn.partitions) if worker.id in turn.meta.busy else worker.capacity
-    )
+    """One run more than its capacity tells a worker that bodies which only wait must give way."""
+    if worker.id in turn.meta.busy or not worker.capacity:
+        return -(-worker.capacity // turn.partitions)
+    return worker.capacity + 1
 
 
 def is_suspect(turn: Turn, run: Run) -> bool:

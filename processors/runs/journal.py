@@ -57,6 +57,10 @@ def failed_calls(run: Run, journal: list[Entry]) -> set[str]:
     """The calls whose failure ended or parked the run. The body dealt with any earlier ones."""
     last = {each.call: each for each in journal if UNDO not in each.name}
     failed = {call: each.seq for call, each in last.items() if each.error or each.kind == "retry"}
+    for call in [call for call in failed if last[call].kind == "step" and last[call].cursor]:
+        # An update's sender was told of its handler's refusal, so the two stay or go together.
+        update = call.rpartition(":")[0]
+        failed[call] = failed[update] = last[update].seq
     since = max((each.seq for call, each in last.items() if call not in failed), default=0)
     since = min(since, failed.get(run.culprit or "", since))
     return {call for call, seq in failed.items() if seq >= since}

@@ -33,6 +33,8 @@ def on_record(turn: Turn, run: Run, report: c.Record) -> None:
     entry = report.entry
     waits.end_attempt(turn, run, entry.call)
     run.crashes, run.alone = 0, False
+    if entry.undo and run.stopping is not None:
+        lifecycle.cancel_deadline(turn, run, "grace")  # it crossed the stop, and must be undone
     if report.emits is not None:
         event_id = f"{run.id}:{run.entries}"
         turn.publish(EventRecord(report.emits, Raw(entry.value or b"null"), event_id))
@@ -67,7 +69,7 @@ def on_begin(turn: Turn, run: Run, report: c.Begin) -> None:
 
 @_fenced
 def on_forgo(turn: Turn, run: Run, report: c.Forgo) -> None:
-    waits.end_attempt(turn, run, report.call)
+    waits.forgo(turn, run, report.call)
     turn.runs.save(run.id, run)
 
 
@@ -108,6 +110,7 @@ def on_undoing(turn: Turn, run: Run, report: c.Undoing) -> None:
     run.undoable = True
     run.culprit = report.culprit or run.culprit
     lifecycle.cancel_deadline(turn, run, "grace")
+    waits.withdraw_asks(turn, run)
     turn.runs.save(run.id, run)
 
 
@@ -127,7 +130,7 @@ def on_finish(turn: Turn, run: Run, report: c.Finish) -> None:
 
 def park(turn: Turn, run: Run, error: ErrorInfo) -> None:
     dispatch.withdraw(turn, run)
-    waits.close_all(turn, run)
+    waits.close_for_parking(turn, run)
     run.ending = c.Ending(run.start_id, "failed", "parked", run.id, error=error)
     move(turn, run, "parked")
     turn.note(run.id, "parked", run.workflow, error=error)

@@ -21,6 +21,7 @@ from tidegate.schemas.tasks import (
 )
 
 _TIMED_OUT = ErrorInfo("WaitTimeout", "nothing came in time")
+_FORGONE = ErrorInfo("Forgone", "the body stopped waiting")
 
 
 def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
@@ -84,6 +85,21 @@ def close_all(turn: Turn, run: Run) -> None:
         close(turn, run, name, wait)
 
 
+def close_for_parking(turn: Turn, run: Run) -> None:
+    """Sleeps go on, and a child on its way must not be started again. The rest is asked anew."""
+    for name, wait in turn.waits.all(run.id) if run.waits else ():
+        if wait.kind not in ("sleep", "child"):
+            close(turn, run, name, wait)
+
+
+def forgo(turn: Turn, run: Run, call: str) -> None:
+    """A call was cancelled, so it takes no permit and no message."""
+    end_attempt(turn, run, call)
+    wait = turn.waits.get(run.id, call)
+    if wait is not None and isinstance(wait.what, ForMessage):
+        _resolve(turn, run, call, wait, error=_FORGONE)
+
+
 def end_attempt(turn: Turn, run: Run, call: str) -> None:
     """A step's attempt is over, so its permits are free."""
     if run.waits:
@@ -97,6 +113,13 @@ def end_attempts(turn: Turn, run: Run) -> None:
     for name, wait in turn.waits.all(run.id) if run.waits else ():
         if dispatch.is_granted(wait):
             step_permits.begin(turn, run, name, wait)
+            close(turn, run, name, wait)
+
+
+def withdraw_asks(turn: Turn, run: Run) -> None:
+    """The run begins no more steps, so it needs only the permits of those in flight."""
+    for name, wait in turn.waits.all(run.id) if run.waits else ():
+        if isinstance(wait.what, ForPermits) and not wait.begun:
             close(turn, run, name, wait)
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from tidegate.schemas.commands import Command, WorkerGone, WorkerUp
 from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import EVERYWHERE
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.records import Admission, Cancellation, ControlRecord, Outcome, Output
@@ -36,7 +37,7 @@ class Engine:
         self.execute = execute
         self._observe, self._run_for = on_record, run_for
         self._loop: VirtualLoop | None = None
-        self._loop_has_work = False
+        self._loop_has_work = self._settling = False
         self._numbers = count(1)
         self._pretending: set[tuple[str, int]] = set()
         self._endings: list[tuple[int, int, str, int, str]] = []
@@ -83,7 +84,8 @@ class Engine:
     def drain_worker(self, name: str) -> None:
         async def drain() -> None:
             await executor.drain()
-            self.kill_worker(name, crashed=False)
+            if name in self.workers:
+                self.kill_worker(name, crashed=False)
 
         assert self._loop is not None
         executor = self.workers[name]
@@ -135,6 +137,15 @@ class Engine:
 
     def settle(self) -> None:
         """Work off all that is due at this instant: hops, bodies, timers, and then reports."""
+        if self._settling:  # a step has sent something; the call that runs that step takes it up
+            return
+        self._settling = True
+        try:
+            self._settle()
+        finally:
+            self._settling = False
+
+    def _settle(self) -> None:
         while True:
             self.node.settle()
             loop = self._loop
@@ -153,6 +164,8 @@ class Engine:
         """Move the clock to `until_ms`, or as long as anything is due; stop early when `done`."""
         self.settle()
         while not done():
+            if self._settling:
+                raise InvalidInput("a step can start and emit, but not wait for time or a reply")
             due_ms = self.due_ms()
             if due_ms is None or (until_ms is not None and due_ms > until_ms):
                 self.node.now_ms = max(self.now_ms, until_ms or 0)

@@ -39,10 +39,13 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
         future = self.create_future()
+        asyncio._set_running_loop(None)  # as in a thread, where `asyncio.run` is allowed
         try:
             future.set_result(func(*args))
         except (Exception, SystemExit) as error:
             future.set_exception(error)
+        finally:
+            asyncio._set_running_loop(self)
         return future
 
     def _on_idle(self, timeout: float | None) -> None:

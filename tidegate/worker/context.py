@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import uuid
 from collections.abc import Awaitable, Callable, Generator, Iterable
 from datetime import UTC, datetime
@@ -127,12 +128,14 @@ class Context:
     ) -> Any:
         """Call `fn(*args)` until one result is recorded. A sync function runs in a thread."""
         self._claim(name)
-        if not callable(fn):
-            problem = "needs a function and its arguments, not the result of calling it"
-            raise InvalidStep(self._journal.about(name, problem))
+        self._check_function(name, fn)
         step = Step(name, fn, args, result_type(fn), retry or DEFAULT_RETRY, undo=undo)
-        step.timeout_ms = None if timeout is None else duration_ms(timeout)
-        step.errors = (errors,) if isinstance(errors, type) else tuple(errors)
+        if timeout is not None:
+            step.timeout_ms = self._read(name, duration_ms, timeout)
+        if errors:
+            step.errors = tuple(errors) if isinstance(errors, Iterable) else (errors,)
+        if problem := step.problem():
+            raise InvalidStep(self._journal.about(name, problem))
         if concurrency or throttle:
             subject = f"run {self.run_id}: step {name!r}"
             payload = self._payload[0] if self._workflow.batch else self._payload  # type: ignore[index]
@@ -161,29 +164,44 @@ class Context:
             raise InvalidStep(f"run {self.run_id}: ctx.{what} is only for the inside of a step")
         return attempt
 
-    def _outside_steps(self, name: str) -> None:
+    def _enter(self, name: str) -> None:
         if current_attempt.get() is not None:
             problem = "is called inside another step; call it from the body"
             raise InvalidStep(self._journal.about(name, problem))
+        self._journal.enter()
 
     def _claim(self, name: str) -> None:
-        self._outside_steps(name)
-        self._journal.claim(name)
+        self._enter(name)
+        self._journal.names.check(name)
+        self._journal.names.claim(name)
+
+    def _check_function(self, name: str, fn: object) -> None:
+        if not callable(fn):
+            if inspect.iscoroutine(fn):
+                fn.close()
+            problem = "needs a function and its arguments, not the result of calling it"
+            raise InvalidStep(self._journal.about(name, problem))
+
+    def _read(self, name: str, read: Callable[[Any], T], argument: object) -> T:
+        try:
+            return read(argument)
+        except InvalidInput as error:
+            raise InvalidStep(self._journal.about(name, f"has a bad argument: {error}")) from None
 
     # Waits.
 
     async def sleep(self, name: str, duration: Duration) -> None:
         self._claim(name)
-        await self._journal.wait(name, "sleep", Sleep(duration_ms(duration)))
+        await self._journal.wait(name, "sleep", Sleep(self._read(name, duration_ms, duration)))
 
     async def sleep_until(self, name: str, instant: Instant) -> None:
         self._claim(name)
-        await self._journal.wait(name, "sleep", Sleep(0, instant_ms(instant)))
+        await self._journal.wait(name, "sleep", Sleep(0, self._read(name, instant_ms, instant)))
 
     async def wait_for_signal(self, name: str, timeout: Duration = "24h") -> Any:
         """The next signal of this name, as its declared type. Raises `WaitTimeout`."""
         kind = self._declared("signal", name, self._workflow.signals)
-        return await self._waits(name).signal(name, kind, duration_ms(timeout))
+        return await self._waits(name).signal(name, kind, self._read(name, duration_ms, timeout))
 
     @overload
     async def wait_for_update(
@@ -198,7 +216,10 @@ class Context:
     ) -> Any:
         """Run `handler` on the next update as a step. The sender gets its result too."""
         kind = self._declared("update", name, self._workflow.updates)
-        return await self._waits(name).update(name, kind, handler, duration_ms(timeout))
+        self._check_function(name, handler)
+        return await self._waits(name).update(
+            name, kind, handler, self._read(name, duration_ms, timeout)
+        )
 
     async def wait_for_event(
         self,
@@ -210,7 +231,7 @@ class Context:
         timeout: Duration = "24h",
     ) -> P:
         """The first event that has this key and passes `match`. Raises `WaitTimeout`."""
-        declared = self._journal.host.catalog.event(event)
+        declared = self._read("wait_for_event", self._journal.host.catalog.event, event)
         what = f"run {self.run_id}: wait for event {declared.name!r}"
         if since not in ("run_start", "wait_start"):
             raise InvalidStep(f"{what}: since must be 'run_start' or 'wait_start'")
@@ -224,7 +245,7 @@ class Context:
             self._journal.task.sent_ms if since == "run_start" else self._journal.host.now_ms()
         )
         found: P = await self._waits(declared.name).event(
-            declared, text, match, since_ms, duration_ms(timeout)
+            declared, text, match, since_ms, self._read(declared.name, duration_ms, timeout)
         )
         return found
 
@@ -236,12 +257,15 @@ class Context:
         timeout: Duration = "7d",
     ) -> None:
         """Go on once `has_headroom()` is true. `release_budget(name)` checks it early."""
-        self._claim(name)
-        recheck_ms = max(1, duration_ms(recheck))
-        await self._waits(name).budget(name, has_headroom, recheck_ms, duration_ms(timeout))
+        self._journal.names.check(name)
+        self._check_function(name, has_headroom)
+        recheck_ms = max(1, self._read(name, duration_ms, recheck))
+        await self._waits(name).budget(
+            name, has_headroom, recheck_ms, self._read(name, duration_ms, timeout)
+        )
 
     def _waits(self, name: str) -> Waits:
-        self._outside_steps(name)
+        self._enter(name)
         return Waits(self._journal, self._values, self._steps)
 
     def _declared(self, what: str, name: str, known: dict[str, ValueType[Any]]) -> ValueType[Any]:
@@ -266,7 +290,7 @@ class Context:
         if on_parent_close not in get_args(ClosePolicy):
             problem = f"has on_parent_close={on_parent_close!r}; use one of {get_args(ClosePolicy)}"
             raise InvalidStep(self._journal.about(name, problem))
-        child = self._journal.host.catalog.workflow(workflow)
+        child = self._read(name, self._journal.host.catalog.workflow, workflow)
         text = self._checked(name, child.payload, payload, child.encrypt)
         entry = await self._journal.wait(
             name, "child", StartChild(child.name, text, on_parent_close)
@@ -280,7 +304,7 @@ class Context:
         self._claim(name)
         journal = self._journal
         if not journal.has(name):
-            declared = journal.host.catalog.event(event)
+            declared = self._read(name, journal.host.catalog.event, event)
             text = self._checked(name, declared.payload, payload, False)
             await journal.may_go_on()
             journal.check_room(name, len(text))
@@ -312,7 +336,8 @@ class Context:
         """Inside a step nothing is recorded but the step's result."""
         if current_attempt.get() is not None:
             return fresh(None)
-        name = self._journal.claim_next(kind)
+        self._journal.enter()
+        name = self._journal.names.claim_next(kind)
         if (entry := self._journal.entries.get(name)) is None:
             entry = Entry(name, "now", msgspec.json.encode(fresh(name)))
             self._journal.write(entry)

@@ -31,7 +31,11 @@ def blamed(error: E, call: str) -> E:
 
 
 def culprit(error: BaseException) -> str | None:
-    return next((vars(each)[_CULPRIT] for each in causes(error) if _CULPRIT in vars(each)), None)
+    """Also of the error that the body was handling when it raised one of its own."""
+    chain = list(causes(error))
+    if (handled := chain[-1].__context__) is not None:
+        chain += causes(handled)
+    return next((vars(each)[_CULPRIT] for each in chain if _CULPRIT in vars(each)), None)
 
 
 def fields(error: BaseException) -> dict[str, object]:
@@ -56,7 +60,10 @@ def rebuilt(
         return None
     args, attributes = saved["args"], saved["attributes"]
     assert isinstance(args, list) and isinstance(attributes, dict)
-    error = kind.__new__(kind, *args)
+    try:
+        error = kind.__new__(kind, *args)
+    except Exception:  # a type whose `__new__` wants more than its `args`
+        return None
     error.args = tuple(args)
     vars(error).update(attributes)
     return error

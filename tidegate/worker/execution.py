@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from tidegate.monitoring.tracing import traced_run
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.errors import IncompatibleVersion, SerializationError
@@ -70,7 +71,7 @@ class Execution:
         if self.journal.stuck and self.journal.host.draining:
             self.journal.report(c.Release)
         else:
-            self._report_divergence()
+            self._report_divergence(ended=False)
             self.journal.report(c.Suspend, self.journal.seen)
         self.drop()
 
@@ -114,7 +115,7 @@ class Execution:
             if not journal.closed:
                 await self._fail(error)
         else:
-            self._report_divergence()
+            self._report_divergence(ended=True)
             if journal.flights:
                 await self._land()
             journal.report(c.Finish, "succeeded", output)
@@ -137,9 +138,8 @@ class Execution:
         if journal.stopping is not None:
             self._changed()
         try:
-            result = await workflow.body(
-                Context(journal, self._values, self._steps, workflow, payload), payload
-            )
+            context = Context(journal, self._values, self._steps, workflow, payload)
+            result = await traced_run(task, workflow.body(context, payload))
         finally:
             self._in_body = False
         if task.stopping is not None or (self._interrupted and self._steps.undoable):
@@ -172,6 +172,8 @@ class Execution:
             log.warning("run %s of %s failed", self.task.run_id, self.task.workflow, exc_info=error)
         # With a missing key neither the body nor its undo can run, until somebody brings it.
         parks = isinstance(error, MissingKey) or (self._workflow.suspend_on_failure and not stopped)
+        if parks and self.task.stopping is not None:
+            culprit = UNDO
         stopping = journal.stopping = journal.stopping or Stopping("failed", None, problem)
         undoes = not parks and (self._steps.undoable or not self._steps.knows_every_undo())
         if undoes and not isinstance(error, IncompatibleVersion):
@@ -205,9 +207,11 @@ class Execution:
             journal.undoing = False
         return True
 
-    def _report_divergence(self) -> None:
+    def _report_divergence(self, *, ended: bool) -> None:
         journal = self.journal
         if self.task.entries and journal.stopping is None:
-            missed = journal.missed()
-            if missed or journal.repeated:
-                journal.report(c.Diverged, missed[:_MOST_NAMED], journal.repeated[:_MOST_NAMED])
+            # After a restart, a kept step may lie beyond a wait that is being done again.
+            missed = journal.names.missed() if ended or self.task.generation == 1 else []
+            repeated = journal.names.repeated
+            if missed or repeated:
+                journal.report(c.Diverged, missed[:_MOST_NAMED], repeated[:_MOST_NAMED])

@@ -15,6 +15,10 @@ from tidegate.worker.host import Host, once_settled
 
 LINGER_SECONDS = 2.0  # a body stays in memory across waits that are shorter
 HAND_BACK_SECONDS = 2.0  # a run that is queued for longer is offered to other workers
+# A suspect's trial waits this long, so that a dead worker's other runs, which come at the same
+# time, have had their chance to crash this one.
+TRIAL_DELAY_SECONDS = 2.0
+_SPARE_THREADS = 64  # for parallel steps, and for calls that outlive their timeout
 
 
 def wall_ms() -> int:
@@ -34,13 +38,13 @@ class Executor:
         catalog.check()
         if capacity < 1:
             raise ConfigError(f"capacity is {capacity}; it must be at least 1")
-        threads = ThreadPoolExecutor(capacity, thread_name_prefix="tidegate-step")
+        threads = ThreadPoolExecutor(capacity + _SPARE_THREADS, thread_name_prefix="tidegate-step")
         self._host = Host(catalog, worker_id, send, alive, now_ms, threads)
         self._capacity = capacity
         self._runs: dict[str, Execution] = {}
         self._running = 0
         self._queue: deque[tuple[int, Execution]] = deque()
-        self._suspects: deque[Execution] = deque()
+        self._suspects: deque[tuple[int, Execution]] = deque()
         self._alone: Execution | None = None
         self._idle: dict[Execution, tuple[int, int]] = {}  # since when, and with how much news
         self._declined: dict[int, str] = {}  # an address on each home that was told we are busy
@@ -95,16 +99,13 @@ class Executor:
         if self._host.draining:
             self._hand_back(run)
             return
-        if run.task.suspect:
-            self._suspects.append(run)
-        else:
-            self._queue.append((self._host.now_ms(), run))
+        (self._suspects if run.task.suspect else self._queue).append((self._host.now_ms(), run))
         self._start_more()
 
     def _start_more(self) -> None:
         while self._running < self._capacity:
-            if self._suspects and self._alone is None:
-                run = self._suspects.popleft()
+            if self._suspects and self._trial_is_due():
+                _, run = self._suspects.popleft()
                 self._alone = None if run.journal.closed else run
             elif self._queue:
                 _, run = self._queue.popleft()
@@ -113,6 +114,8 @@ class Executor:
             if not run.journal.closed:
                 self._running += 1
                 run.start()
+        if self._suspects and self._alone is None:
+            self._tidy_soon()
         if self._queue:
             self._tidy_soon()
             self._make_room()
@@ -120,6 +123,10 @@ class Executor:
             for address in self._declined.values():
                 self._host.send(c.HasRoom(address, self._host.worker_id))
             self._declined.clear()
+
+    def _trial_is_due(self) -> bool:
+        due_ms = self._suspects[0][0] + TRIAL_DELAY_SECONDS * 1000
+        return self._alone is None and due_ms <= self._host.now_ms()
 
     def _hand_back(self, run: Execution, *, busy: bool = False) -> None:
         if busy and not run.journal.closed:
@@ -182,7 +189,8 @@ class Executor:
                 self._evict(run, since)
         while self._queue and self._queue[0][0] + HAND_BACK_SECONDS * 1000 <= now_ms:
             self._hand_back(self._queue.popleft()[1], busy=True)
-        if self._idle or self._queue:
+        self._start_more()
+        if self._idle:
             self._tidy_soon()
 
     async def drain(self) -> None:

@@ -1,25 +1,21 @@
 """The worker's copy of a run's journal.
 
 Every call on the context ends in a named entry, and gets its result only once the home has
-committed it. Results are handed out in the journal's order, so a replay wins the same races.
+committed it.
 """
 
 import asyncio
-import heapq
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tidegate.schemas import commands as c
 from tidegate.schemas import limits
-from tidegate.schemas.errors import InvalidInput, InvalidStep, SizeLimitExceeded
+from tidegate.schemas.errors import SizeLimitExceeded
 from tidegate.schemas.records import ErrorInfo
 from tidegate.schemas.tasks import AGAIN, Entry, EntryKind, Stopping, Task, WaitFor
-from tidegate.worker.host import Host, once_settled
-
-_NAME_CHARACTERS = 200
-_NAMED_BY_USER = ("step", "raised", "sleep", "budget", "child", "emit")
+from tidegate.worker.handout import Handout
+from tidegate.worker.host import Host
+from tidegate.worker.names import Names
 
 
 class Journal:
@@ -33,28 +29,23 @@ class Journal:
         self.closed = False  # the run has left this worker
         self.stuck: dict[asyncio.Future[None], None] = {}  # calls that will never go on here
         self.flights: dict[asyncio.Task[Any], Any] = {}  # the attempts of steps
-        self.repeated: list[str] = []
+        self.busy = 0  # calls that would lose something if the body left memory now
+        self.names = Names(task.run_id)
         self.main: asyncio.Task[None] | None = None
         self.changed = changed
         self._open = {wait.name for wait in task.waits if not wait.granted}
         self._granted = {wait.name for wait in task.waits if wait.granted}
-        self._calls: set[str] = set()
-        self._numbers: Counter[str] | None = None
-        self._awaited: dict[str, asyncio.Future[Any]] = {}
+        self._handout = Handout(self.entries, changed)
         self._unconfirmed: dict[str, Entry] = {}
-        self._replayed: set[str] = set()
         self._last_value = ""  # of `now` or `uuid`, which do not wait to be committed
-        self._bytes = self._busy = 0
-        self._ready: list[tuple[int, str]] = []
-        self._pumping = False
-        self._parallel = False
+        self._bytes = 0
+        self._behind = task.entries > 0
 
     # What the home says.
 
     def load(self, entry: Entry) -> None:
         self._keep(entry)
-        if entry.kind in _NAMED_BY_USER and entry.name == entry.call:
-            self._replayed.add(entry.name)
+        self.names.expect(entry)
 
     def on_appended(self, entry: Entry) -> None:
         self.seen += 1
@@ -62,91 +53,29 @@ class Journal:
             entry.value = own.value
         self._open.discard(entry.name)
         self._keep(entry)
-        if self._parallel:
-            heapq.heappush(self._ready, (entry.seq, entry.name))
-            self._pump()
-        elif not self._wake(entry.name):
-            self.changed()
+        self._handout.arrived(entry)
 
     def on_granted(self, name: str) -> None:
         self.seen += 1
         if name in self._open:
             self._open.remove(name)
             self._granted.add(name)
-        self._wake(name)
+        self._handout.wake(name)
 
     def _keep(self, entry: Entry) -> None:
         self.entries[entry.name] = entry
         self._bytes += len(entry.value or b"")
 
-    def _wake(self, name: str) -> bool:
-        future = self._awaited.pop(name, None)
-        if future is not None and not future.done():
-            future.set_result(None)
-        return future is not None
-
-    def _pump(self) -> None:
-        """Hand out the earliest awaited result, and let the body act on it before the next."""
-        if self._pumping:
-            return
-        while self._ready:
-            name = heapq.heappop(self._ready)[1]
-            if name in self.entries and self._wake(name):
-                self._pump_later()
-                return
-        self.changed()
-
-    def _pump_later(self) -> None:
-        def go_on() -> None:
-            self._pumping = False
-            self._pump()
-
-        self._pumping = True
-        once_settled(go_on)
-
     # What the body's calls do.
-
-    def claim(self, name: str) -> None:
-        """Each call has a name of its own, which is how a replay finds its result."""
-        self.enter()
-        try:
-            limits.check_name("a step's name", name)
-        except InvalidInput as error:
-            raise InvalidStep(f"run {self.task.run_id}: {error}") from None
-        if len(name) > _NAME_CHARACTERS:
-            raise InvalidStep(self.about(name[:50], "has a name of over 200 characters"))
-        if name in self._calls:
-            if name not in self._replayed or self._replayed <= self._calls:
-                raise InvalidStep(self.about(name, "is used twice; give each call its own name"))
-            self.repeated.append(name)  # the code has changed under a run that is still replaying
-        elif len(self._calls) >= limits.JOURNAL_STEPS:
-            problem = f"is over the limit of {limits.JOURNAL_STEPS:,} steps; use child runs"
-            raise SizeLimitExceeded(self.about(name, problem))
-        self._calls.add(name)
 
     def enter(self) -> None:
         """A call from any task but the body's own means that results can race."""
         if self.closed:
             raise asyncio.CancelledError
-        self._parallel |= asyncio.current_task() is not self.main
-
-    def claim_next(self, kind: str) -> str:
-        """A name for a call that the user does not name."""
-        if self._numbers is None:
-            self._numbers = Counter()
-        self._numbers[kind] += 1
-        name = f"{kind[:180]}#{self._numbers[kind]}"
-        self.claim(name)
-        return name
-
-    def unclaim_last(self, kind: str, name: str) -> None:
-        """A wait lost a race. The next of its kind takes it over, so that no message is lost."""
-        if self._numbers and name == f"{kind[:180]}#{self._numbers[kind]}":
-            self._numbers[kind] -= 1
-            self._calls.discard(name)
+        self._handout.parallel |= asyncio.current_task() is not self.main
 
     def about(self, name: str, problem: str) -> str:
-        return f"run {self.task.run_id}: step {name!r} {problem}"
+        return self.names.about(name, problem)
 
     def check_room(self, name: str, size: int) -> None:
         if self._bytes + size > limits.JOURNAL_BYTES:
@@ -168,29 +97,21 @@ class Journal:
         return name in self.entries or name in self._open or name in self._unconfirmed
 
     async def result(self, name: str) -> Entry:
-        if self._parallel or name not in self.entries:
+        if name not in self.entries or self._handout.parallel or not await self._is_next(name):
             await self._await(name)
         return self.entries[name]
+
+    async def _is_next(self, name: str) -> bool:
+        """A replay looks sequential until the branches that it has started make their calls."""
+        await asyncio.sleep(0)
+        other = self.names.first_unreached()
+        overtakes = other is not None and other.seq < self.entries[name].seq
+        return not (overtakes or self._handout.parallel)
 
     async def _await(self, name: str) -> None:
         if self.closed:
             raise asyncio.CancelledError
-        if (other := self._awaited.get(name)) is not None and not other.done():
-            await asyncio.wait([other])  # two branches await one child
-            if not other.cancelled():
-                return
-        future = self._awaited[name] = asyncio.get_running_loop().create_future()
-        if name not in self.entries:
-            self.changed()
-        else:
-            heapq.heappush(self._ready, (self.entries[name].seq, name))
-            if not self._pumping:
-                self._pump_later()
-        try:
-            await future
-        finally:
-            if self._awaited.get(name) is future:
-                del self._awaited[name]
+        await self._handout.wait(name)
 
     async def wait(
         self,
@@ -203,9 +124,15 @@ class Journal:
         if not self.has(name):
             await self.may_go_on()
             self.check_room(name, 0)
-            self._open.add(name)
-            self.report(c.Await, name, kind, what, note)
+            if not self.has(name):  # or another branch awaits the same child
+                self._open.add(name)
+                self.report(c.Await, name, kind, what, note)
         return await self.result(name)
+
+    def forgo(self, name: str) -> None:
+        """Have the home end a wait that nobody awaits any more."""
+        if name in self._open and self.stopping is None:
+            self.report(c.Forgo, name)
 
     async def last_turn(self, call: str) -> Entry | None:
         """Where a call that repeats had got to."""
@@ -241,6 +168,11 @@ class Journal:
 
     async def may_go_on(self, *, executes: bool = False) -> None:
         """Nothing new is begun by a run that is stopping, or on a worker that is leaving."""
+        if self._behind:
+            # A call with no result may have lost a race, and then it is about to be cancelled.
+            if self._handout.parallel or self.names.first_unreached() is not None:
+                await self._handout.caught_up()
+            self._behind = False
         while executes and self._last_value in self._unconfirmed:  # the step may depend on it
             await self._await(self._last_value)
         undoes = self.undoing and asyncio.current_task() is self.main
@@ -251,15 +183,6 @@ class Journal:
     async def all_confirmed(self) -> None:
         while self._unconfirmed:
             await self._await(next(reversed(self._unconfirmed)))
-
-    @contextmanager
-    def busy(self) -> Iterator[None]:
-        """Keep the body in memory while the user's code runs outside a step."""
-        self._busy += 1
-        try:
-            yield
-        finally:
-            self._busy -= 1
 
     async def _stick(self) -> NoReturn:
         if not self.closed:
@@ -275,25 +198,23 @@ class Journal:
     def close(self) -> None:
         """Also ends the branches that the body started and did not await."""
         self.closed = True
-        for future in [*self._awaited.values(), *self.stuck]:
+        self._handout.close()
+        for future in list(self.stuck):
             future.cancel()
 
     # What the executor asks.
 
     @property
     def replaying(self) -> bool:
-        return self._pumping
+        return self._handout.active
 
     @property
     def blocked(self) -> bool:
         """Some call waits for what is not in the journal."""
-        return bool(self.stuck or any(name not in self.entries for name in self._awaited))
+        return bool(self.stuck) or self._handout.blocked
 
     @property
     def idle(self) -> bool:
         """The body could leave memory, and nothing would be lost."""
-        active = self.flights or self._unconfirmed or self._pumping or self._busy
+        active = self.flights or self._unconfirmed or self._handout.active or self.busy
         return not active and self.blocked
-
-    def missed(self) -> list[str]:
-        return sorted(self._replayed - self._calls)

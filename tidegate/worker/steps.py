@@ -3,11 +3,13 @@
 import asyncio
 import contextvars
 import inspect
+import threading
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from tidegate.monitoring.tracing import traced_step
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.reports import StepInfo
 from tidegate.schemas.declarations.values import ANY, ValueType
@@ -46,6 +48,17 @@ class Step:
     permits: ForPermits | None = None
     kind: EntryKind = "step"
     answers: str | None = None
+
+    def problem(self) -> str | None:
+        """Found now, and not only on the day that the step first fails."""
+        if not isinstance(self.retry, Retry):
+            return f"has retry={self.retry!r}; write retry=Retry(max_attempts=...)"
+        if self.undo is not None and not callable(self.undo):
+            return "has an undo= that is not a function of its result"
+        for each in self.errors:
+            if not (isinstance(each, type) and issubclass(each, BaseException)):
+                return f"has {each!r} in errors=; list exception classes there"
+        return None
 
 
 @dataclass(slots=True)
@@ -95,6 +108,8 @@ class Steps:
                 note = _PERMANENT if is_permanent(error) else None
                 self._record(step, attempts, attempts.count, None, errors.info(error), note)
                 return
+            if journal.stopping is not None:
+                self._forgo(step)
             await journal.next_turn(
                 step.name, "retry", Sleep(wait_ms), dump(attempts), errors.info(error)
             )
@@ -116,13 +131,19 @@ class Steps:
         flight = asyncio.create_task(self._fly(step, attempt, attempts))
         journal.flights[flight] = attempt
         flight.add_done_callback(self._landed)
+        journal.busy += 1  # also between the flight's end and the counting of its failure
         try:
-            return attempts, await asyncio.shield(flight), attempt.had_effect
+            error = await asyncio.shield(flight)
+            if attempt.interrupted and error is not None:
+                raise asyncio.CancelledError  # the run is ending; the step has not failed
         except asyncio.CancelledError:
             if not self.undoable:
                 interrupt(flight, attempt)
             flight.add_done_callback(lambda _: self._forgo(step))
             raise
+        finally:
+            journal.busy -= 1
+        return attempts, error, attempt.had_effect
 
     def _landed(self, flight: "asyncio.Task[Any]") -> None:
         del self._journal.flights[flight]
@@ -132,6 +153,7 @@ class Steps:
         if step.permits is not None:
             self._journal.used_permits(step.name + PERMITS)
             self._journal.report(c.Forgo, step.name)
+        self._journal.changed()
 
     async def _fly(self, step: Step, attempt: Attempt, attempts: Attempts) -> BaseException | None:
         """Record the result, or give the error that may be retried."""
@@ -154,12 +176,12 @@ class Steps:
 
     def _hooked(self, step: Step, attempt: Attempt, number: int) -> Awaitable[Any]:
         call: Callable[[], Awaitable[Any]] = partial(self._call, step, attempt)
+        task, name = self._journal.task, step.name.replace(PART, ":")
         if hooks := self._journal.host.catalog.step_hooks:
-            task, name = self._journal.task, step.name.replace(PART, ":")
             about = StepInfo(task.workflow, task.run_id, name, attempt.step_id, number)
             for hook in reversed(hooks):
                 call = partial(hook, about, call)
-        return call()
+        return traced_step(task, name, number, call())
 
     async def _call(self, step: Step, attempt: Attempt) -> Any:
         if step.timeout_ms is None:
@@ -179,12 +201,17 @@ class Steps:
         """Call the user's function: on the loop if it is async, else in a thread."""
         if inspect.iscoroutinefunction(fn):
             return await fn(*args)
-        call = partial(contextvars.copy_context().run, _without_stop_iteration, fn, args)
+        wanted = threading.Event()
+        wanted.set()
+        call = partial(contextvars.copy_context().run, _in_thread, fn, args, wanted)
         thread = asyncio.get_running_loop().run_in_executor(self._journal.host.threads, call)
         thread.add_done_callback(lambda done: done.cancelled() or done.exception())
         if attempt is not None:
             attempt.thread = thread
-        result = await asyncio.shield(thread)
+        try:
+            result = await asyncio.shield(thread)
+        finally:
+            wanted.clear()
         return await result if inspect.isawaitable(result) else result
 
     def _succeed(
@@ -218,6 +245,7 @@ class Steps:
         kind = "raised" if error is not None and value is not None else step.kind
         undo = step.undo is not None and error is None
         entry = Entry(step.name, kind, value, 0, 0, attempts.first_ms, count, error, undo, note)
+        entry.cursor = step.answers or ""
         self._journal.write(entry, answers=step.answers)
 
     def _outcome(self, step: Step, entry: Entry) -> Any:
@@ -269,7 +297,9 @@ def interrupt(flight: "asyncio.Task[Any]", attempt: Attempt) -> None:
         flight.cancel()
 
 
-def _without_stop_iteration(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def _in_thread(fn: Callable[..., Any], args: tuple[Any, ...], wanted: threading.Event) -> Any:
+    if not wanted.is_set():  # it timed out, or its run left, while it waited for a thread
+        return None
     try:
         return fn(*args)
     except StopIteration as error:  # a future cannot hold one, and would never be done

@@ -1,5 +1,6 @@
 """The waits that take more than one turn: for a matching event, a valid update, or a budget."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -31,16 +32,25 @@ class Waits:
         return blamed(WaitTimeout(f"run {run_id}: no {what} in {duration_text(timeout_ms)}"), call)
 
     async def _message(self, op: str, name: str, until_ms: int) -> Entry:
+        """A wait that lost a race is closed. If it took a message first, the next has that."""
         journal, kind = self._journal, f"{op}:{name}"
-        call = journal.claim_next(kind)
-        try:
-            what = ForMessage(kind, until_ms)
-            return await journal.wait(
-                call, "signal" if op == "signal" else "update", what, dump([until_ms])
-            )
-        except BaseException:
-            journal.unclaim_last(kind, call)
-            raise
+        lost = journal.names.lost.setdefault(kind, [])
+        while True:
+            inherited = bool(lost)
+            call = lost.pop(0) if inherited else journal.names.claim_next(kind)
+            if inherited and not journal.has(call):
+                continue
+            try:
+                what, note = ForMessage(kind, until_ms), dump([until_ms])
+                entry = await journal.wait(
+                    call, "signal" if op == "signal" else "update", what, note
+                )
+            except asyncio.CancelledError:
+                lost.insert(0 if inherited else len(lost), call)
+                journal.forgo(call)
+                raise
+            if entry.error is None or (entry.error.type == "WaitTimeout" and not inherited):
+                return entry
 
     async def signal(self, name: str, kind: ValueType[Any], timeout_ms: int) -> Any:
         entry = await self._message("signal", name, self._journal.host.now_ms() + timeout_ms)
@@ -54,15 +64,17 @@ class Waits:
         """An update whose handler raises is refused to its sender, and the wait goes on."""
         journal = self._journal
         until_ms = journal.host.now_ms() + timeout_ms
+        first = None
         while True:
             entry = await self._message("update", name, until_ms)
+            first = first or entry.name
             if entry.error is not None:
-                raise self._timed_out(entry.name, f"update {name!r}", timeout_ms)
+                raise self._timed_out(first, f"update {name!r}", timeout_ms)
             (until_ms,) = _load_times(entry.note or b"")
             payload = self._values.load(journal.about(entry.name, "got what"), kind, entry.value)
             step = Step(f"{entry.name}:handler", handler, (payload,), result_type(handler), _ONCE)
             step.answers = entry.cursor
-            journal.claim(step.name)
+            journal.names.claim(step.name)
             try:
                 return await self._steps.run(step)
             except (StepExhausted, InvalidStep):
@@ -77,7 +89,7 @@ class Waits:
         timeout_ms: int,
     ) -> Any:
         journal = self._journal
-        call = journal.claim_next(f"event:{event.name}")
+        call = journal.names.claim_next(f"event:{event.name}")
         until_ms, after = journal.host.now_ms() + timeout_ms, ""
         entry = await journal.last_turn(call)
         while True:
@@ -97,8 +109,9 @@ class Waits:
         self, name: str, has_headroom: Callable[[], Any], recheck_ms: int, timeout_ms: int
     ) -> None:
         journal = self._journal
-        if not journal.has(name):
-            last = await journal.last_turn(name)
+        call = journal.names.claim_next(f"budget:{name}", first=name)
+        if not journal.has(call):
+            last = await journal.last_turn(call)
             now_ms = journal.host.now_ms
             (until_ms,) = _load_times(last.note or b"") if last else (now_ms() + timeout_ms,)
             error = None
@@ -107,18 +120,18 @@ class Waits:
                     error = ErrorInfo("WaitTimeout", "no headroom in time")
                     break
                 pause = Sleep(min(recheck_ms, until_ms - now_ms()), budget=name)
-                await journal.next_turn(name, "budget", pause, dump([until_ms]))
-            journal.write(Entry(name, "budget", error=error))
-        if (await journal.result(name)).error is not None:
-            raise self._timed_out(name, f"headroom in budget {name!r}", timeout_ms)
+                await journal.next_turn(call, "budget", pause, dump([until_ms]))
+            journal.write(Entry(call, "budget", error=error))
+        if (await journal.result(call)).error is not None:
+            raise self._timed_out(call, f"headroom in budget {name!r}", timeout_ms)
 
     async def _has_headroom(self, name: str, has_headroom: Callable[[], Any]) -> bool:
         await self._journal.may_go_on(executes=True)
-        with self._journal.busy():
-            try:
-                return bool(await self._steps.invoke(has_headroom, ()))
-            except Exception:
-                log.exception(
-                    "run %s: budget %r cannot be checked", self._journal.task.run_id, name
-                )
-                return False
+        self._journal.busy += 1
+        try:
+            return bool(await self._steps.invoke(has_headroom, ()))
+        except Exception:
+            log.exception("run %s: budget %r cannot be checked", self._journal.task.run_id, name)
+            return False
+        finally:
+            self._journal.busy -= 1
