@@ -77,6 +77,9 @@ class Partition:
             turn.spill_over(local.popleft())
 
     def end(self, offset: int) -> list[Change]:
+        # Read ahead while this turn's changes are in view: the backing lacks them until the commit.
+        self.turn.timers.first_name(ONLY)
+        self.turn.deadlines.first_name(ONLY)
         self.turn.meta.offset = offset
         self.turn.metas.put(ONLY, self.turn.meta)
         return self.turn.flush()
