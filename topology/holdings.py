@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from tidegate.processors.partition import Partition
 from tidegate.schemas.errors import TidegateError
 from tidegate.schemas.tasks import WorkerInfo
-from tidegate.topology.ports import Batch, Clock, Fetched, Log, Shard, Store
+from tidegate.topology.ports import Batch, Clock, Fetched, Interrupted, Log, Shard, Store
 from tidegate.topology.restore import Restore
 from tidegate.topology.transaction import NOT_COMMANDS
 
@@ -98,6 +98,10 @@ class Holdings:
         self.unsettled = dict.fromkeys(sorted(shards), self._clock.ticks_ms())
         self._log.stop_reading(reading)
 
+    def open(self, number: int) -> Partition:
+        """As the store has it."""
+        return Partition(number, self._partitions, self._store.backing(number))
+
     def put_off(self, feed: Feed, for_ms: int) -> None:
         """Leave an input, all of whose progress is committed, and come back to it later."""
         self.inputs.remove(self.feeds.pop(feed.shard))
@@ -108,6 +112,11 @@ class Holdings:
         if feed := self.feeds.get(shard):
             feed.add(batch)
         elif shard[0] == "changelog" and (restore := self.restores.get(shard[1])):
+            if self._clock.now_ms() > restore.expires_ms:
+                raise Interrupted(
+                    f"the restore of partition {shard[1]} has outlasted the changelog's "
+                    "delete.retention.ms; if this recurs, raise that setting"
+                )
             restore.take(batch)
 
     def advance(self) -> None:
@@ -142,7 +151,7 @@ class Holdings:
         partitions = {}
         for number in numbers:
             del self.restores[number]
-            partitions[number] = Partition(number, self._partitions, self._store.backing(number))
+            partitions[number] = self.open(number)
         offsets = {("commands", n): (partitions[n].offset, self._committed[n]) for n in numbers}
         for feed in self._open_feeds(offsets):
             home = Home(feed.shard[1], partitions[feed.shard[1]], feed)

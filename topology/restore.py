@@ -25,6 +25,8 @@ class Restore:
             store.wipe(number)
             checkpoint = None
         self.position, self._whole_ms = checkpoint or (start, now_ms)
+        # After this, the changelog may have dropped the delete of a row that the store holds.
+        self.expires_ms = max(self._whole_ms, now_ms - kept_ms // 2) + kept_ms
 
     @property
     def done(self) -> bool:

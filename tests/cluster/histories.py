@@ -118,6 +118,7 @@ def _pass_retention(world, cluster, traffic):
         world.run_for(1000)
     for returning in ([], away):
         world.note("two days pass")
+        cluster.kafka.compact()
         world.now_ms += 2 * DAY_MS
         cluster.kafka.compact()
         for node in returning:

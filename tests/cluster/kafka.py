@@ -19,6 +19,7 @@ class Log:
         self.readers = {}  # how to wake each
         self.delayed_until_ms = 0
         self._unmarked = {}  # each transaction's offsets, oldest transaction first
+        self._horizons_ms = {}  # of the deletes, by offset
 
     def append(self, key, value, at_ms, transaction=None):
         offset = len(self.slots)
@@ -44,10 +45,13 @@ class Log:
             return Batch(records[:most], records[most - 1].offset + 1)
         return Batch(records, self.stable)
 
-    def compact(self, deletes_before_ms):
+    def compact(self, now_ms):
+        """A delete is kept for a time after the cleaning that first meets it."""
         later = set()
         for record in reversed(self.fetch(0).records):
-            if record.key in later or (record.value is None and record.at_ms < deletes_before_ms):
+            if record.value is None:
+                self._horizons_ms.setdefault(record.offset, now_ms + DELETE_RETENTION_MS)
+            if record.key in later or self._horizons_ms.get(record.offset, now_ms) < now_ms:
                 self.slots[record.offset] = None
             later.add(record.key)
 
@@ -139,7 +143,7 @@ class Kafka:
 
     def compact(self):
         for number in range(self.counts["changelog"]):
-            self.logs["changelog", number].compact(self._world.now_ms - DELETE_RETENTION_MS)
+            self.logs["changelog", number].compact(self._world.now_ms)
 
     def _time_out(self, transaction):
         if transaction.committed is None:

@@ -32,7 +32,9 @@ class Node:
         self._commits = 0
         disk.before_write = self._before_write
         ports = Ports(self.log, self.group, disk, self.clock, disk.remember)
-        self.engine = Engine(self.app.catalog, cluster.codec, cluster.layout, disk.identity, ports)
+        self.engine = Engine(
+            self.app.catalog, cluster.codec, cluster.layout, disk.identity, ports, strict=True
+        )
         self.world.note("start", self.id)
         self.wake()
 
