@@ -10,13 +10,20 @@ from tidegate.processors.runs import waits
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Gather, Gathered, Regather, Request
 from tidegate.schemas.keys import EVERYWHERE, PLACE
+from tidegate.schemas.limits import MIB
 from tidegate.schemas.stored import dump
+
+_MOST_PAUSE_BYTES = MIB  # all pauses share a row, which must fit in a record
 
 
 def begin(turn: Turn, request: Request) -> None:
     if request.op in ("pause", "unpause"):
         if request.workflow not in turn.plan.workflows:
             decline(turn, request, "not_found", f"unknown workflow {request.workflow!r}")
+            return
+        if request.op == "pause" and request.tenant and len(dump(turn.pauses)) > _MOST_PAUSE_BYTES:
+            reason = "too many tenants are paused; unpause some, or pause the whole workflow"
+            decline(turn, request, "rejected", reason)
             return
         detail = {"by": request.by, "reason": request.reason, "tenant": request.tenant}
         turn.note(request.workflow, f"{request.op}d", request.workflow, **detail)

@@ -8,9 +8,12 @@ from tidegate.processors.requests.replies import decline
 from tidegate.processors.rows import Fate
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import GiveUpOnStart, MessageChecked, Open, Request
+from tidegate.schemas.limits import MIB
+from tidegate.schemas.stored import dump
 
 KEEP_CANCEL_MS = 600_000
 _MOST_EARLY = 1000
+_MOST_EARLY_BYTES = 4 * MIB  # they share a row, which must fit in a record
 
 
 def on_open(turn: Turn, command: Open) -> None:
@@ -89,10 +92,15 @@ def _settled(turn: Turn, request: Request, fate: Fate) -> None:
 
 def _await_start(turn: Turn, request: Request, fate: Fate) -> None:
     """The request may have overtaken its start, which comes by another topic."""
-    if request.via != "identity" or len(fate.requests or ()) >= _MOST_EARLY:
+    if request.via != "identity":
         _settled(turn, request, fate)
         return
-    fate.requests = [*(fate.requests or ()), request]
+    early = [*(fate.requests or ()), request]
+    if len(early) > _MOST_EARLY or len(dump(early)) > _MOST_EARLY_BYTES:
+        reason = f"too many requests await start {request.subject!r}; send this one again later"
+        decline(turn, request, "rejected", reason)
+        return
+    fate.requests = early
     turn.fates.put(request.to, fate)
     turn.set_deadline(GiveUpOnStart(request.to), turn.now_ms)
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tidegate.processors.controls import debounce, identity
 from tidegate.processors.events import join
 from tidegate.processors.requests import inbox
+from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Fate, Run, Waiting
 from tidegate.processors.starts import gate
 from tidegate.processors.turn import Turn
@@ -14,6 +15,7 @@ from tidegate.schemas.commands import (
     Ending,
     ReleaseClaim,
     ReleaseId,
+    Request,
     Resend,
     SlotEnded,
 )
@@ -23,6 +25,7 @@ from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf, Start
 from tidegate.schemas.stored import dump
 
 _RESEND_SKIPPED_MS = 10_000
+_MOST_RUN_WAITERS = 4000
 
 
 def refuse(
@@ -89,9 +92,19 @@ def admit(turn: Turn, row: Waiting, run: Run, reason: str) -> None:
         run.linked = True
     turn.fates.put(start.ref, fate)
     if row.waiters:
-        run.waiters = [*(run.waiters or ()), *row.waiters]
+        _pass_on_waiters(turn, row.waiters, run)
     if row.inbox:
         run.inbox = inbox.move(turn, start.ref, row.inbox, run.id, run.inbox or {})
+
+
+def _pass_on_waiters(turn: Turn, waiters: list[Request], run: Run) -> None:
+    """A batch gathers those of all its items, and its run's row must fit in a record."""
+    kept = run.waiters = run.waiters or []
+    for request in waiters:
+        if len(kept) < _MOST_RUN_WAITERS:
+            kept.append(Request(run.id, request.op, "run", request.caller))
+        else:
+            answer(turn, request.caller, "rejected", reason="too many await this result; ask again")
 
 
 def leave(turn: Turn, row: Waiting) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from tests.rules.rig import Rig, declare
 from tidegate import Batch, CancelOn, Concurrency, Debounce, RateLimit, Singleton, Throttle
 from tidegate.schemas.commands import ClaimId
+from tidegate.schemas.limits import RECORD_BYTES
 
 KIB, DAY = 1024, 86_400
 KEYED = {
@@ -153,3 +154,38 @@ def test_an_id_that_is_repeated_just_as_it_is_forgotten_is_free_afterwards():
     assert sim.at(11).leftovers() == []
     sim.go("s")
     assert sim.ran() == [("s", 0), ("s", 11)]
+
+
+def largest_row(sim):
+    sim.node.flush()
+    return max(len(value) for each in sim.node.backings for value in each.rows.values())
+
+
+def test_messages_that_await_their_start_cannot_outgrow_a_record():
+    signal = {"op": "signal", "workflow": "w", "start_id": "s", "name": "n"}
+    with Rig(declare()) as sim:
+        with sim.unread():
+            for n in range(20):
+                sim.send("controls", {**signal, "id": f"q{n}", "payload": "x" * 500 * KIB})
+            sim.node.settle()
+            assert largest_row(sim) < RECORD_BYTES
+        assert "too many requests await start 's'" in sim.records("replies")[0].reason
+        assert len(sim.drain().records("replies")) == 20
+
+
+def test_those_who_await_the_items_of_a_batch_cannot_outgrow_a_record():
+    with Rig(declare(batch=Batch(100, 5)), runs=10) as sim:
+        sim.go(*map(str, range(90)))
+        with sim.unread():
+            for n in range(9000):
+                request = {"op": "result", "workflow": "w", "start_id": str(n % 90)}
+                sim.send("controls", {**request, "id": f"{n:01000}"})
+        assert largest_row(sim.at(5)) < RECORD_BYTES
+        assert {it.status for it in sim.drain().records("replies")} == {"confirmed", "rejected"}
+
+
+def test_the_pauses_of_tenants_cannot_outgrow_a_record():
+    with Rig(declare(), partitions=1) as sim:
+        replies = [sim.pause("w", tenant=str(n), reason="\N{FIRE}" * 1024) for n in range(300)]
+        assert "too many tenants are paused" in replies[-1].reason
+        assert sim.pause("w").status == "confirmed"

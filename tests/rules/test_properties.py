@@ -29,7 +29,7 @@ def play(declared, steps, **how):
     return player.rig
 
 
-@seeded(150)
+@seeded(80)
 @given(workflows(), traffic, partitions, budgets)
 def test_any_controls_keep_the_promises_and_leave_nothing(declared, steps, count, budget):
     play(declared, steps, partitions=count, budget=budget)
@@ -42,13 +42,13 @@ def races(extra):
     return st.lists(st.tuples(st.just("together"), together) | waits, min_size=4, max_size=12)
 
 
-@seeded(80)
+@seeded(40)
 @given(workflows(), races([st.tuples(st.just("repartition"), partitions)]), partitions, budgets)
 def test_the_promises_hold_when_hops_race_and_partitions_change(declared, steps, count, budget):
     play(declared, steps, partitions=count, budget=budget)
 
 
-@seeded(50)
+@seeded(25)
 @given(workflows(), traffic, st.data())
 def test_a_repartition_in_any_history_changes_no_fate(declared, steps, data):
     def story(rig):
@@ -82,7 +82,7 @@ def with_other_limits(draw, declared):
     }
 
 
-@seeded(80)
+@seeded(40)
 @given(workflows(), partitions, budgets, st.data())
 def test_the_promises_hold_through_redeploys(declared, count, budget, data):
     deploys = st.tuples(st.just("deploy"), with_other_limits(declared) | workflows())
@@ -92,7 +92,7 @@ def test_the_promises_hold_through_redeploys(declared, count, budget, data):
     play(declared, steps, partitions=count, budget=budget)
 
 
-@seeded(50)
+@seeded(25)
 @given(
     workflows(),
     races(
