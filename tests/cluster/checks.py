@@ -21,6 +21,12 @@ _JOURNAL = _SCHEMA.journal.table.code
 _LASTING = [_SCHEMA.metas, _SCHEMA.plans, _SCHEMA.rosters, _SCHEMA.calendars]
 
 
+class CommitOrderAuditor(Auditor):
+    def _span(self, run):
+        """Records are seen as they commit, which tells what overlaps whatever the clocks say."""
+        return run.began, run.ended
+
+
 class Checks:
     def __init__(self, world, kafka):
         self._world, self._kafka = world, kafka
@@ -35,7 +41,7 @@ class Checks:
 
     def audit(self, app):
         # A start may hold a permit of an old limit for long, so any deployed limit may govern it.
-        self.auditor = Auditor(app, children=("child",), deploy_lag_ms=10**12)
+        self.auditor = CommitOrderAuditor(app, children=("child",), deploy_lag_ms=10**12)
 
     def saw(self, record):
         self.auditor.saw(record)
