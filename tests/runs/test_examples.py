@@ -1,0 +1,80 @@
+import runpy
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.runs.support import failure, ledger
+from tidegate import RunCancelled
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def load(name):
+    return SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
+
+
+@pytest.fixture
+def shop():
+    return load("order_saga")
+
+
+def test_reindex_indexes_the_last_revision_and_no_deleted_document(simulate):
+    sim = simulate(load("reindex").app)
+    for rev in range(3):
+        for doc in ("plan", "draft"):
+            sim.start("reindex", {"tenant": "acme", "doc": doc, "rev": rev})
+        sim.advance(0.2)
+    sim.emit("doc.deleted", {"tenant": "acme", "doc": "draft"})
+    sim.run_until_idle()
+    assert [each.output for each in sim.outcomes()] == [["plan@2"]]
+
+
+def test_a_large_order_is_charged_only_once_it_is_approved(simulate, shop):
+    sim = simulate(shop.app)
+    order = sim.start("place_order", {"id": "o1", "sku": "desk", "cents": 90_000})
+    sim.advance("2d")
+    assert (len(shop.reservations), shop.charges) == (1, {})
+    sim.signal(order, "approval", {"by": "sales", "ok": True})
+    assert order.result() == "parcel-o1"
+    assert list(shop.charges.values()) == [90_000]
+
+
+@pytest.mark.parametrize(
+    ("sku", "ok", "error"),
+    [
+        ("desk", False, "NotApproved"),
+        ("desk", None, "WaitTimeout"),
+        ("piano", True, "StepExhausted"),
+    ],
+)
+def test_an_order_that_falls_through_is_taken_back(simulate, shop, sku, ok, error):
+    sim = simulate(shop.app)
+    order = sim.start("place_order", {"id": "o1", "sku": sku, "cents": 90_000})
+    if ok is not None:
+        sim.signal(order, "approval", {"by": "sales", "ok": ok})
+    assert failure(order).error_type == error
+    assert (shop.reservations, shop.charges) == ({}, {})
+
+
+def test_a_withdrawn_order_frees_its_stock(simulate, shop):
+    sim = simulate(shop.app)
+    order = sim.start("place_order", {"id": "o1", "sku": "desk", "cents": 90_000})
+    sim.advance("1h")
+    assert shop.reservations
+    sim.emit("order.withdrawn", {"order_id": "o1"})
+    with pytest.raises(RunCancelled):
+        order.result()
+    assert shop.reservations == {}
+
+
+def test_manuals_share_the_throttle_and_a_failed_edition_costs_no_other(simulate):
+    sim = simulate(load("fan_out").app)
+    pages = list("abcdef")
+    first = sim.start("translate", {"pages": pages, "into": ["de", "fr"]})
+    second = sim.start("translate", {"pages": pages, "into": ["xx", "es"]})
+    assert first.result().editions["fr"] == [f"[fr] {page}" for page in pages]
+    assert (list(second.result().editions), list(second.result().failed)) == (["es"], ["xx"])
+    calls = Counter(each.at // 2000 for each in ledger(sim, "step"))
+    assert max(calls.values()) == 5 and len(calls) >= 4

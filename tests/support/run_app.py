@@ -1,0 +1,90 @@
+"""The apps of the tests of durable runs. Each execution of a step appends a line to a file."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from tidegate import App
+
+
+class Job(BaseModel):
+    name: str
+    marks: str
+    seconds: float = 0
+
+
+class Mark(NamedTuple):
+    name: str
+    step: str
+    pid: int
+    at: float
+
+
+def read_marks(path):
+    lines = [line.split() for line in Path(path).read_text().split("\n")[:-1]]
+    return [Mark(name, step, int(pid), float(at)) for name, step, pid, at in lines]
+
+
+def mark(job: Job, step: str) -> None:
+    with open(job.marks, "a") as marks:
+        marks.write(f"{job.name} {step} {os.getpid()} {time.time()}\n")
+
+
+async def work(job: Job, step: str) -> str:
+    mark(job, step)
+    await asyncio.sleep(job.seconds)
+    return step
+
+
+def hold(job: Job) -> None:
+    """In a thread, until a file beside the marks says to go on."""
+    mark(job, "hold")
+    while not Path(f"{job.marks}.go").exists():
+        time.sleep(0.05)
+
+
+async def block(job: Job) -> None:
+    mark(job, "block")
+    time.sleep(job.seconds)
+
+
+def die(job: Job) -> None:
+    mark(job, "die")
+    os._exit(70)
+
+
+def make_app(name, **options):
+    app = App(name, **options)
+
+    @app.workflow
+    async def child(ctx, job: Job) -> str:
+        return await ctx.step("inner", work, job, "inner")
+
+    @app.workflow
+    async def parent(ctx, job: Job) -> list[str]:
+        got = [await ctx.step(each, work, job, each) for each in ("first", "second")]
+        await ctx.sleep("nap", job.seconds)
+        got.append(await (await ctx.start_child("child", child, job)).result())
+        return [*got, await ctx.step("last", work, job, "last")]
+
+    @app.workflow
+    async def held(ctx, job: Job) -> None:
+        await ctx.step("hold", hold, job)
+        await ctx.step("after", work, job, "after")
+
+    @app.workflow
+    async def blocking(ctx, job: Job) -> None:
+        await ctx.step("block", block, job)
+
+    @app.workflow
+    async def deadly(ctx, job: Job) -> None:
+        await ctx.step("die", die, job)
+
+    return app
+
+
+app = make_app(os.environ.get("TIDEGATE_TEST_APP", "runs"))
