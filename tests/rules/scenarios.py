@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -88,6 +89,16 @@ def controls(draw, pools):
             kind = type(pool).__name__.lower()
             chosen[kind] = [*chosen.get(kind, ()), pool]
     return {"batch": batch, **chosen}
+
+
+@st.composite
+def nested_limits(draw):
+    """A limit of either kind on the document, the tenant and everyone, written in any order."""
+    options = {"concurrency": [], "throttle": []}
+    for key, limit in draw(st.permutations([(DOC, 1), ("tenant", 2), (None, 3)])):
+        it = draw(st.just(Concurrency(limit, key)) | seconds.map(partial(Throttle, limit, key=key)))
+        options[type(it).__name__.lower()].append(it)
+    return options
 
 
 @st.composite
@@ -217,7 +228,7 @@ class Player:
         self.play("unpause", None)
         self.rig.advance(KEEP_S / 2)
         self.rig.drain()
-        assert self.rig.unsaved_rows() == []
+        assert not (rows := self.rig.unsaved_rows()), rows
         self.rig.advance(2 * KEEP_S)
-        assert self.rig.leftovers() == []
+        assert not (rows := self.rig.leftovers()), rows
         self.rig.close()

@@ -10,6 +10,7 @@ from tests.rules.scenarios import (
     actions,
     inputs,
     limits,
+    nested_limits,
     one_of,
     seeded,
     waits,
@@ -33,6 +34,12 @@ def play(declared, steps, **how):
 @given(workflows(), traffic, partitions, budgets)
 def test_any_controls_keep_the_promises_and_leave_nothing(declared, steps, count, budget):
     play(declared, steps, partitions=count, budget=budget)
+
+
+@seeded(25)
+@given(nested_limits(), traffic, partitions)
+def test_where_keys_nest_a_full_key_delays_no_other_that_has_room(options, steps, count):
+    play({"w": options}, steps, partitions=count)
 
 
 def races(extra):

@@ -82,10 +82,15 @@ def _longest_collapse_ms(versions):
 
 
 def _buckets(history, declared, payload):
-    readers = {it.name: it.key for it in declared.permits}
+    """Narrowest first, by the documented rule and not by the order that is being judged."""
+    readers = {it.name: it.key for it in sorted(declared.permits, key=_width)}
     if declared.singleton:
         readers[f"singleton/{declared.name}"] = declared.singleton_key
     return [(name, history.key(declared, reader, payload)) for name, reader in readers.items()]
+
+
+def _width(limit):
+    return limit.key is None, limit.pool or "", -limit.key.fields if limit.key else 0
 
 
 def _occupancy(history, runs):
