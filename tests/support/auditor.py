@@ -176,6 +176,8 @@ class Auditor(History):
             for (begin, end), most, run in sorted(spans, key=lambda each: each[0]):
                 while ends and ends[0] <= begin:
                     heappop(ends)
+                if end < begin:  # shorter than the skew, so nothing shows when it ran
+                    continue
                 heappush(ends, end)
                 if len(ends) > most:
                     yield f"{bucket} has {len(ends)} runs at once, over {most}, with {run}"
