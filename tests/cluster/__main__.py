@@ -5,6 +5,7 @@ import sys
 import time
 import traceback
 from collections import Counter
+from contextlib import suppress
 
 from tests.cluster import histories
 
@@ -15,24 +16,31 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of the first; the others follow (0)")
     parser.add_argument("--trace", action="store_true", help="print every event")
     options = parser.parse_args()
-    seeds = range(options.seed, options.seed + options.histories)
     began, passed, failed = time.monotonic(), [], []
-    for seed in seeds:
-        try:
-            passed.append(histories.run(seed, print if options.trace else None))
-        except histories.HistoryFailed as failure:
-            failed.append(seed)
-            if options.trace:
-                traceback.print_exception(failure.__cause__, file=sys.stdout)
-            print(failure, flush=True)
-        if (done := len(passed) + len(failed)) % 250 == 0:
-            print(f"{done} histories, {len(failed)} failed", file=sys.stderr, flush=True)
-    print(f"{len(passed)} passed and {len(failed)} failed, of seeds {seeds[0]} to {seeds[-1]}")
+    with suppress(KeyboardInterrupt):  # it still tells what it has found
+        for seed in range(options.seed, options.seed + options.histories):
+            _try(seed, options.trace, passed, failed)
+    done = len(passed) + len(failed)
+    print(f"{len(passed)} passed and {len(failed)} failed, from seed {options.seed} on")
     print(f"{time.monotonic() - began:.0f} s, of which {time.process_time():.0f} s on the CPU")
     if passed:
         _summarise(passed)
     if failed:
         sys.exit(f"failed: {' '.join(map(str, failed))}")
+    if done < options.histories:
+        sys.exit(f"interrupted after {done} of {options.histories} histories")
+
+
+def _try(seed, trace, passed, failed):
+    try:
+        passed.append(histories.run(seed, print if trace else None))
+    except histories.HistoryFailed as failure:
+        failed.append(seed)
+        if trace:
+            traceback.print_exception(failure.__cause__, file=sys.stdout)
+        print(failure, flush=True)
+    if (done := len(passed) + len(failed)) % 250 == 0:
+        print(f"{done} histories, {len(failed)} failed", file=sys.stderr, flush=True)
 
 
 def _summarise(passed):
