@@ -38,6 +38,8 @@ class Retrier:
 
     def records_for(self, letter: DeadLetter) -> list[tuple[str, Input]]:
         """With their Kafka keys. Raises `InvalidInput` if a node would refuse them again."""
+        if letter.topic in ("commands", "asks") and not letter.reason.startswith("source "):
+            raise InvalidInput("it is from an internal topic, and would be out of order now")
         if letter.topic not in INPUTS or letter.reason.startswith("source "):
             return self._from_source(letter)
         value = value_of(letter, self._catalog.sealer)

@@ -61,6 +61,7 @@ class Sender:
         self._producer = clients.producer(
             cluster.settings, {"message.timeout.ms": DELIVERY_MS}, tuning={"linger.ms": 0}
         )
+        self.usable = True  # until a fatal error, after which librdkafka takes no record
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="tidegate-sender", daemon=True)
         self._thread.start()
@@ -76,11 +77,14 @@ class Sender:
                     produce(name, value, key, on_delivery=note)
                     break
                 except BufferError:
-                    self._closed.wait(0.01)
+                    self._producer.poll(0.01)
                 except KafkaException as failure:
                     delivery.error = failure.args[0]
+                    self.usable &= failure.args[0].code() != KafkaError._FATAL
             else:
                 note(None)
+        if self._closed.is_set():  # meanwhile, by another thread
+            self._settle()
         return delivery.future
 
     def has_room(self) -> bool:
@@ -93,7 +97,11 @@ class Sender:
     def _serve(self) -> None:
         while not self._closed.is_set():
             self._producer.poll(POLL_S)
-        if self._producer.flush(1):  # whoever still waits is told
+        self._settle()
+
+    def _settle(self) -> None:
+        """Whoever still waits is told."""
+        if self._producer.flush(1):
             self._producer.purge()
             self._producer.flush(1)
 

@@ -35,7 +35,7 @@ class Session:
         _sessions.add(self)
 
     def is_ready(self, topic: str) -> bool:
-        if self._sender is None or not self._sender.has_room():
+        if (sender := self._sender) is None or not (sender.usable and sender.has_room()):
             return False
         if topic == "controls":
             return self._listener is not None and self._listener.listening
@@ -95,13 +95,20 @@ class Session:
 
     def _sender_to(self, topic: str) -> Sender:
         self.cluster.require(topic, "WRITE")
+        if (sender := self._sender) is not None and sender.usable:
+            return sender  # without the lock, for which an event loop must not wait
         with self._lock:
             self._check_open()
+            if self._sender is not None and not self._sender.usable:
+                self._sender.close()
+                self._sender = None
             if self._sender is None:
                 self._sender = Sender(self.cluster)
             return self._sender
 
     def _listening(self) -> Listener:
+        if (listener := self._listener) is not None and listener.listening:
+            return listener
         self.cluster.require("replies", "READ")
         with self._lock:
             self._check_open()
