@@ -17,7 +17,7 @@ from tidegate.topology.engine import Engine, Ports
 from tidegate.topology.kafka_group import KafkaGroup
 from tidegate.topology.kafka_log import KafkaLog, refuse_moved
 from tidegate.topology.observer import Observer, Vitals
-from tidegate.topology.ports import Interrupted
+from tidegate.topology.ports import Interrupted, StoreDamaged
 from tidegate.topology.roster import SILENCE_MS, Goodbye
 from tidegate.topology.settings import Settings
 from tidegate.topology.state_dir import StateDir
@@ -74,7 +74,7 @@ class Node:
                 engine.step()
                 if engine.ready and not self.ready.is_set():
                     self.ready.set()
-            with suppress(Interrupted, RegistryUnavailable):
+            with suppress(Interrupted, RegistryUnavailable, StoreDamaged):  # the next start copes
                 engine.finish()
 
     def _boot(self, admin: AdminClient, folder: StateDir, cleanup: ExitStack) -> Engine:

@@ -26,6 +26,8 @@ class Disk:
 
     def write(self, rows, checkpoints):
         self.before_write()
+        if not rows and not checkpoints:
+            return
         if self.damaged:
             raise StoreDamaged("a checksum is wrong")
         was = {}

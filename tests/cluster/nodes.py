@@ -6,7 +6,7 @@ from tests.cluster.world import Alarm
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import dump
 from tidegate.topology.engine import IDLE_MS, Engine, Ports
-from tidegate.topology.ports import Interrupted
+from tidegate.topology.ports import Interrupted, StoreDamaged
 from tidegate.topology.presence import CLOCK_SKEW_MS
 from tidegate.topology.roster import Goodbye
 
@@ -119,7 +119,7 @@ class Node:
     def _finish(self):
         try:
             self.engine.finish()
-        except Interrupted:
+        except (Interrupted, StoreDamaged):
             self.cluster.kafka.init_producer(self.id)
         self._leave()
 
