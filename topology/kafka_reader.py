@@ -4,21 +4,19 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from confluent_kafka import (
-    OFFSET_INVALID,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
-    KafkaException,
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from tidegate.schemas.records import INPUTS
 from tidegate.topology import clients
+from tidegate.topology.kafka_offsets import GroupOffsets
 from tidegate.topology.ports import Batch, Fetched, Interrupted, Shard
 from tidegate.topology.provision import REQUEST_SECONDS, asking
 from tidegate.topology.settings import Settings
-from tidegate.topology.topics import ALL, node_group, reader_group, topic_name
+from tidegate.topology.topics import ALL, reader_group, topic_name
 
 POLL_RECORDS = 5000
 _Offset: Any = OffsetSpec  # it has no annotations
@@ -28,7 +26,7 @@ class KafkaReader:
     def __init__(self, admin: AdminClient, app_name: str, epoch: int, settings: Settings) -> None:
         self.names = {short: topic_name(app_name, short, epoch) for short in ALL}
         self._shorts = {name: short for short, name in self.names.items()}
-        self._admin, self._group = admin, node_group(app_name)
+        self._admin, self._group_offsets = admin, GroupOffsets(app_name, settings)
         # The end-of-partition event is what carries a position past markers and gaps.
         strict = {"enable.partition.eof": True, "auto.offset.reset": "error"}
         self._consumer = clients.consumer(settings, reader_group(app_name), strict)
@@ -37,23 +35,12 @@ class KafkaReader:
 
     def close(self) -> None:
         self._consumer.close()
+        self._group_offsets.close()
 
     def committed(self, shards: Collection[Shard]) -> dict[Shard, int]:
         if not shards:
             return {}
-        # A consumer's own `committed` would wait for all of them while one is in a transaction.
-        wanted = ConsumerGroupTopicPartitions(
-            self._group, [self.locate(shard, OFFSET_INVALID) for shard in shards]
-        )
-        with asking(f"read the offsets of the group {self._group}"):
-            futures = self._admin.list_consumer_group_offsets(
-                [wanted], require_stable=True, request_timeout=REQUEST_SECONDS
-            )
-            found = futures[self._group].result().topic_partitions
-            for each in found:
-                if each.error and each.error.code() != KafkaError.UNSTABLE_OFFSET_COMMIT:
-                    raise KafkaException(each.error)
-        return {self.shard_of(each): max(0, each.offset) for each in found if not each.error}
+        return self._group_offsets.stable({shard: self.locate(shard) for shard in shards})
 
     def starts(self, shards: Collection[Shard]) -> dict[Shard, int]:
         return self._offsets(shards, _Offset.earliest())
