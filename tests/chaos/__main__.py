@@ -1,0 +1,120 @@
+"""Three brokers, three nodes and two workers, under load and overlapping faults.
+
+The seed fixes the faults and the load, but not the timing. A run that fails keeps its folder.
+"""
+
+import argparse
+import json
+import logging
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.chaos import verdict
+from tests.chaos.app import MARKS
+from tests.chaos.faults import KINDS, Faults, schedule
+from tests.chaos.fleet import Fleet
+from tests.chaos.load import Load
+from tests.support.brokers import Cluster
+from tests.support.waiting import wait_until
+from tidegate.topology.settings import Settings
+
+PARTITIONS = 6
+STARTS_A_SECOND = 8
+MOST_OPEN = 200
+FAULTS_IN_A_ROW = 5
+QUIET_SECONDS = 6  # for the starts that the app makes itself, such as a failure's handler
+BROKERS = {"broker.session.timeout.ms": 5000, "broker.heartbeat.interval.ms": 500}
+BEGAN = time.monotonic()
+
+
+def say(text):
+    print(f"{time.monotonic() - BEGAN:6.1f} s  {time.strftime('%H:%M:%S')}  {text}", flush=True)
+
+
+def wait_for_progress(load, faults):
+    """Faults test little while nothing moves, so work must go on between their rows."""
+    goal = load.outcomes + 10
+    wait_until(lambda: faults.check() or load.outcomes >= goal, 180, "runs to end again")
+
+
+def drain(load, fleet):
+    def drained():
+        fleet.check()
+        before = load.outcomes
+        return load.drained and not time.sleep(QUIET_SECONDS) and before == load.outcomes
+
+    def left():
+        starts, runs = sorted(load.unanswered), sorted(load.live)
+        return f"{len(starts)} receipts {starts[:5]} and {len(runs)} outcomes {runs[:5]}"
+
+    load.taper()
+    wait_until(lambda: load.errors or (drained() and load.drained), 300, left)
+
+
+def judge(fleet, marks_path):
+    history = verdict.read_history(fleet.settings.brokers)
+    seen = {topic: verdict.values(messages) for topic, messages in history.items()}
+    marks = [json.loads(line) for line in marks_path.read_text().splitlines()]
+    steps = sum(entry["type"] == "step" for entry in seen["ledger"])
+    say(f"receipts: {verdict.summary(seen['receipts'])}")
+    say(f"outcomes: {verdict.summary(seen['outcomes'])}")
+    say(f"steps: {steps:,} recorded, in {len(marks):,} attempts")
+    yield from verdict.broken_promises(history)
+    yield from verdict.repeated_steps(seen["ledger"], seen["outcomes"], marks)
+    yield from verdict.unplanned_failures(seen["outcomes"], seen["dead-letters"])
+    yield from verdict.disagreeing_replay(fleet)
+
+
+def run(folder, seed, count):
+    """Returns all that went wrong."""
+    marks_path = folder / "marks.jsonl"
+    with Cluster(folder, BROKERS) as cluster:
+        settings = Settings(cluster.address, folder, PARTITIONS, 3, encoding="json")
+        with Fleet(settings, {MARKS: str(marks_path)}) as fleet:
+            for role in ("node", "node", "node", "worker", "worker"):
+                fleet.add(role)
+            fleet.wait_until_at_work()
+            with Load(settings, seed, STARTS_A_SECOND, most_open=MOST_OPEN) as load:
+                with Faults(cluster, fleet, say) as faults:
+                    for number, fault in enumerate(schedule(seed, count)):
+                        if number % FAULTS_IN_A_ROW == 0:
+                            wait_for_progress(load, faults)
+                            say(f"{load.sent:,} sent, {load.outcomes:,} ended, {load.open} open")
+                        faults.inflict(fault)
+                    faults.heal()
+                say("healed: " + ", ".join(f"{faults.counts[kind]} {kind}" for kind in KINDS))
+                drain(load, fleet)
+            say(f"drained, after {load.sent:,} starts")
+            for member in fleet.members:
+                member.stop()
+            return [*load.errors, *judge(fleet, marks_path)]
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.disable()  # the load's own clients would complain of every broker fault
+    folder = Path(tempfile.mkdtemp(prefix="tidegate-chaos-"))
+    say(f"seed {options.seed}, {options.faults} faults, logs in {folder}")
+    try:
+        problems = run(folder, options.seed, options.faults)
+    except AssertionError as error:
+        problems = [str(error)]
+    for problem in problems[:50]:
+        say(f"BROKEN: {problem}")
+    if problems:
+        sys.exit(f"Seed {options.seed} failed. Its logs and topics are in {folder}")
+    say(f"seed {options.seed}: no promise was broken by {options.faults} faults")
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""The nodes and workers of the chaos app, each a real `tidegate` process with a log of its own."""
+
+import shutil
+import signal
+import threading
+from functools import partial
+from itertools import count
+
+from tests.chaos.app import app
+from tests.support.processes import Process
+from tests.support.waiting import wait_until
+from tidegate.topology import clients, provision
+from tidegate.topology.members import live_members
+
+APP = "tests.chaos.app:app"
+
+
+class Member:
+    """A node or worker through all its lives. A node keeps its disk."""
+
+    def __init__(self, fleet, role, name):
+        self.role, self.name = role, name
+        self.disk = fleet.folder / name
+        self._fleet, self._lives = fleet, count(1)
+        self.start()
+
+    def __repr__(self):
+        return self.name
+
+    def start(self):
+        log_name = f"{self.name}.{next(self._lives)}"
+        self.process = self._fleet.run(self.role, log_name, "--state-dir", self.disk)
+        self._meant_to_run = True
+
+    def kill(self):
+        self.check()
+        self._meant_to_run = False
+        self.process.kill()
+
+    def stop(self):
+        self.check()
+        self._meant_to_run = False
+        self.process.popen.terminate()
+        # One that is still importing has no handler yet, and nothing to lose.
+        assert self.process.wait() in (0, -signal.SIGTERM), self._last_words("stopped badly")
+
+    def wipe(self):
+        shutil.rmtree(self.disk, ignore_errors=True)
+
+    def freeze(self):
+        self.process.freeze()
+
+    def thaw(self):
+        self.process.thaw()
+
+    def check(self):
+        process = self.process
+        died = not process.running and self._meant_to_run and process is self.process
+        assert not died, self._last_words("ended by itself")
+
+    def _last_words(self, what):
+        status = self.process.popen.returncode
+        return f"{self.name} {what}, with status {status}:\n{self.process.output[-2000:]}"
+
+
+class Fleet:
+    """Leaving the `with` block ends every process that it started."""
+
+    def __init__(self, settings, env):
+        self.settings, self.folder = settings, settings.state_dir
+        self._env = {"PYTHONFAULTHANDLER": "1", **env}
+        self.members = []
+        self._processes = []
+        self._numbers = {"node": count(1), "worker": count(1)}
+
+    def __enter__(self):
+        admin = clients.connect(self.settings, 60)
+        create = partial(provision.ensure_topics, admin, app.name, self.settings)
+        provision.persist(create, threading.Event(), "the topics")
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            process.kill()
+
+    def run(self, command, log_name, *flags):
+        common = ["--brokers", self.settings.brokers, "--encoding", "json"]
+        common += ["--partitions", self.settings.partitions]
+        process = Process(
+            [command, APP, *common, *flags], self.folder / f"{log_name}.log", self._env
+        )
+        self._processes.append(process)
+        return process
+
+    def add(self, role):
+        self.members.append(member := Member(self, role, f"{role}-{next(self._numbers[role])}"))
+        return member
+
+    def of(self, role):
+        return [member for member in self.members if member.role == role]
+
+    def check(self):
+        for member in list(self.members):
+            member.check()
+
+    def wait_until_at_work(self):
+        def at_work():
+            self.check()
+            heard = live_members(app.name, self.settings)
+            held = sorted(number for node in heard.nodes for number in node.partitions)
+            whole = held == list(range(self.settings.partitions))
+            return whole and len(heard.nodes) + len(heard.workers) == len(self.members)
+
+        wait_until(at_work, 120, "every node and worker to be at work")
