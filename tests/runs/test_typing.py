@@ -65,6 +65,7 @@ def test_mypy_accepts_typed_steps_and_refuses_each_wrong_argument_and_payload(tm
     examples = [f"examples/{name}.py" for name in ("order_saga", "fan_out", "reindex")]
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", module]
     output = subprocess.run([*command, *examples], cwd=ROOT, capture_output=True, text=True).stdout
-    refused = {line.split(": ")[0] for line in output.splitlines() if ": error:" in line}
+    # By base name, since mypy's cache repeats the path that it first saw.
+    refused = {Path(line.split(": ")[0]).name for line in output.splitlines() if ": error:" in line}
     lines = enumerate(MODULE.splitlines(), 1)
-    assert refused == {f"{module}:{n}" for n, line in lines if line.endswith("# wrong")}, output
+    assert refused == {f"shop.py:{n}" for n, line in lines if line.endswith("# wrong")}, output

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from tests.runs.support import Link, in_memory, ledger, replace_worker, state
-from tidegate import App, InvalidInput, Singleton
+from tidegate import App, Concurrency, InvalidInput, Singleton
 from tidegate.schemas.commands import WorkerGone
 from tidegate.schemas.keys import EVERYWHERE
 
@@ -35,6 +35,18 @@ def test_a_worker_that_joins_takes_what_waits_and_interrupts_nothing(app, simula
     sim.start_worker(capacity=10)
     sim.run_until_idle()
     assert len(trace.names) == 16 and sim.now <= 73
+
+
+def test_one_busy_home_keeps_a_worker_full(app, simulate, trace):
+    @app.workflow(concurrency=Concurrency(limit=100, key=lambda _: "one home"))
+    async def flow(ctx, seconds: int):
+        await ctx.step("a", trace.do, seconds, seconds)
+
+    sim = simulate(app, capacity=4, partitions=12)
+    for seconds in (100, 1000, 1000, 1000, 100, 100):
+        sim.start(flow, seconds)
+    sim.run_until_idle()
+    assert trace.times == [0, 0, 0, 0, 101, 202]
 
 
 def test_a_body_that_only_waits_gives_way(app, simulate):

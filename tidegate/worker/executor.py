@@ -15,6 +15,7 @@ from tidegate.worker.host import Host, once_settled
 
 LINGER_SECONDS = 2.0  # a body stays in memory across waits that are shorter
 HAND_BACK_SECONDS = 2.0  # a run that is queued for longer is offered to other workers
+SPARE_ROOM_SECONDS = 1.0  # room that lasts this long is offered to the homes that were declined
 # A suspect's trial waits this long, so that a dead worker's other runs, which come at the same
 # time, have had their chance to crash this one.
 TRIAL_DELAY_SECONDS = 2.0
@@ -48,6 +49,7 @@ class Executor:
         self._alone: Execution | None = None
         self._idle: dict[Execution, tuple[int, int]] = {}  # since when, and with how much news
         self._declined: dict[int, str] = {}  # an address on each home that was told we are busy
+        self._room_since_ms: int | None = None
         self._tidy: asyncio.TimerHandle | None = None
         self._making_room = False
         self._emptied = asyncio.Event()
@@ -119,10 +121,25 @@ class Executor:
         if self._queue:
             self._tidy_soon()
             self._make_room()
-        elif self._declined and self._running <= self._capacity // 2:
-            for address in self._declined.values():
-                self._host.send(c.HasRoom(address, self._host.worker_id))
-            self._declined.clear()
+        if self._declined:
+            self._offer_room()
+
+    def _offer_room(self) -> None:
+        """Homes that keep to their share leave room unused when few of them have work."""
+        if self._running >= self._capacity:
+            self._room_since_ms = None
+            return
+        now_ms = self._host.now_ms()
+        if self._room_since_ms is None:
+            self._room_since_ms = now_ms
+        lasting = now_ms - self._room_since_ms >= SPARE_ROOM_SECONDS * 1000
+        if not lasting and self._running > self._capacity // 2:
+            self._tidy_soon()
+            return
+        for address in self._declined.values():
+            self._host.send(c.HasRoom(address, self._host.worker_id))
+        self._declined.clear()
+        self._room_since_ms = None
 
     def _trial_is_due(self) -> bool:
         due_ms = self._suspects[0][0] + TRIAL_DELAY_SECONDS * 1000
