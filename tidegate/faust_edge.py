@@ -98,7 +98,13 @@ class Reader:
 
     async def skip_to_end(self) -> bool:
         """For a follower that lags. Records that were already fetched may still come."""
-        return await self._with_consumer(lambda consumer: consumer.seek_to_end())
+
+        async def skip(consumer: Any) -> None:
+            # `seek_to_end` leaves no position for a while, which crashes a fetch that is under way.
+            for where, end in (await consumer.end_offsets(list(consumer.assignment()))).items():
+                consumer.seek(where, end)
+
+        return await self._with_consumer(skip)
 
     async def _with_consumer(self, action: Callable[[Any], Awaitable[None]]) -> bool:
         if not self.reading:
