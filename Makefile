@@ -13,6 +13,7 @@ demo: .venv-demo/installed
 
 test: .venv-test/installed
 	@$(call java,.venv-test)
+	-@.venv-test/bin/python -m tests.support.browser
 	.venv-test/bin/python -m pytest $(ARGS)
 
 chaos: .venv-test/installed

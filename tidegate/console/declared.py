@@ -38,9 +38,9 @@ def _route(workflow: Workflow[Any, Any]) -> list[Json]:
         stages.setdefault(control, []).append({"text": text, "key": key and key.label, **more})
 
     if debounce := workflow.debounce:
-        most = debounce.timeout_ms and f", at most {duration_text(debounce.timeout_ms)}"
-        text = f"{duration_text(debounce.period_ms)} of quiet{most or ''}"
-        add("debounce", text, workflow.debounce_key)
+        add("debounce", f"{duration_text(debounce.period_ms)} of quiet", workflow.debounce_key)
+        if debounce.timeout_ms:
+            add("debounce", f"waits at most {duration_text(debounce.timeout_ms)}", None)
     if workflow.idempotency_key:
         add("idempotency_key", "one run", workflow.idempotency_key)
     if batch := workflow.batch:

@@ -1,10 +1,14 @@
 """The console's questions and requests to the nodes. Replies are never decrypted."""
 
 import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from secrets import token_hex
 from typing import Any
 
 import msgspec
+from msgspec.json import encode
 
 from tidegate.client.session import Session
 from tidegate.console.sharing import Shared, in_thread
@@ -17,8 +21,10 @@ from tidegate.topology.members import Members, live_members
 
 Json = dict[str, Any]
 
-PATIENCE_S = 8.0
+PATIENCE_S = 8.0  # of a browser
+_REPLY_S = 60.0  # a question waits its turn behind the nodes' backlog, and is not put again
 _MOST_PAGES = 4  # asked for one page of a list whose filter few rows pass
+_FILL_S = 1.0  # after which such a page goes out as it is
 
 
 class NoNode(TidegateError):
@@ -44,14 +50,16 @@ class Nodes:
             ) from None
 
     async def page(self, request: ControlRecord) -> Json:
-        return await self._answers.get(msgspec.json.encode(request), lambda: self._fill(request))
+        async with self._answering():
+            return await self._answers.get(encode(request), lambda: self._fill(request))
 
     async def items(self, kind: str) -> list[Json]:
         items: list[Json] = (await self.page(ControlRecord("list", kind=kind, limit=1000)))["items"]
         return items
 
     async def describe(self, request: ControlRecord) -> Json | None:
-        reply = await self._answers.get(msgspec.json.encode(request), lambda: self._ask(request))
+        async with self._answering():
+            reply = await self._answers.get(encode(request), lambda: self._ask(request))
         return None if reply.status == "not_found" else _result(reply)
 
     async def search(self, text: str) -> list[Json]:
@@ -64,7 +72,8 @@ class Nodes:
                 asks["idempotency key", name] = ControlRecord(
                     "describe", workflow=name, idempotency_key=key
                 )
-        replies = await asyncio.gather(*map(self._ask, asks.values()))
+        async with self._answering():
+            replies = await asyncio.gather(*map(self._ask, asks.values()))
         return [
             {**reply.result, "matched": matched}
             for (matched, _), reply in zip(asks, replies, strict=True)
@@ -73,39 +82,45 @@ class Nodes:
 
     async def act(self, request: ControlRecord) -> Reply:
         try:
-            return await self._ask(request)
+            async with self._answering(". The request may still act"):
+                return await self._ask(request)
         finally:
             self._answers.forget()
 
     async def _fill(self, request: ControlRecord) -> Json:
         items: list[Json] = []
         limit, cursor = request.limit or 1, request.cursor
+        enough_at = time.monotonic() + _FILL_S
         for _ in range(_MOST_PAGES):
             rest = msgspec.structs.replace(request, limit=limit - len(items), cursor=cursor)
             page = _result(await self._ask(rest))
             items, cursor = items + page["items"], page["cursor"]
-            if cursor is None or len(items) >= limit:
+            if cursor is None or len(items) >= limit or time.monotonic() > enough_at:
                 break
         return {"items": items, "cursor": cursor}
 
-    async def _ask(self, request: ControlRecord) -> Reply:
+    @asynccontextmanager
+    async def _answering(self, warning: str = "") -> AsyncIterator[None]:
         # Requests would pile up on the topic, and act long after whoever sent them had left.
-        if not (await self.members()).nodes:
+        if not (nodes := (await self.members()).nodes):
             raise NoNode("no node is running; start one with `tidegate node APP`")
-        record = msgspec.structs.replace(request, id=f"console-{token_hex(10)}")
-        key = record.run_id or record.start_id or record.workflow or record.id or ""
         try:
             async with asyncio.timeout(PATIENCE_S):
-                if self._session.is_ready("controls"):
-                    return await asyncio.wrap_future(self._session.request(key, record))
-                reply = await in_thread(self._session.request, key, record)
-                return await asyncio.wrap_future(reply)
+                yield
         except TimeoutError:
-            acts = record.op not in ("list", "describe")
-            raise NoNode(
-                f"no node answered within {PATIENCE_S:g} s; they may be restoring or far behind"
-                + (". The request may still act" if acts else "")
-            ) from None
+            lag = sum(sum(node.lag.values()) for node in nodes)
+            cause = f"they have {lag:,} records to read first" if lag else "one may have stopped"
+            if any(node.restoring for node in nodes):
+                cause = "they are restoring their state"
+            raise NoNode(f"the nodes took over {PATIENCE_S:g} s; {cause}{warning}") from None
+
+    async def _ask(self, request: ControlRecord) -> Reply:
+        record = msgspec.structs.replace(request, id=f"console-{token_hex(10)}")
+        key = record.run_id or record.start_id or record.workflow or record.id or ""
+        async with asyncio.timeout(_REPLY_S):
+            if self._session.is_ready("controls"):
+                return await asyncio.wrap_future(self._session.request(key, record))
+            return await asyncio.wrap_future(await in_thread(self._session.request, key, record))
 
 
 def _result(reply: Reply) -> Json:

@@ -40,7 +40,8 @@ def _words(detail: object) -> str:
         return str(detail)
     if detail.keys() == {"type", "message"}:
         return f"{detail['type']}: {detail['message']}"
-    return ", ".join(f"{name}: {_words(each)}" for name, each in detail.items() if each is not None)
+    given = {name: _words(each) for name, each in detail.items() if each is not None}
+    return ", ".join(text if name == "error" else f"{name}: {text}" for name, text in given.items())
 
 
 def _is_sealed(value: object) -> bool:

@@ -17,6 +17,11 @@ function ceiling(value) {
   return [1, 2, 4, 6, 8, 10].map((step) => step * unit).find((top) => top >= Math.max(value, 2));
 }
 
+function timeCeiling(ms) {
+  const unit = [86_400_000, 3_600_000, 60_000, 1000].find((size) => ms > size * 0.8) ?? 1;
+  return ms <= unit ? Math.max(unit, 2) : unit * ceiling(ms / unit);
+}
+
 function column(activity, series, slot, top, tell) {
   let base = 100;
   const bars = series.filter(({ values }) => values[slot] > 0).map(({ tone, values }) => {
@@ -30,14 +35,14 @@ function column(activity, series, slot, top, tell) {
     h(`rect.${partial ? "partial" : "slot"}`, { x: slot, width: 1, y: 0, height: 100 }), bars);
 }
 
-function chart(title, activity, { series, legend, tell, format, blank }) {
+function chart(title, activity, { series, legend, tell, blank, format = compact, roundUp = ceiling }) {
   const slots = [...Array(activity.slots).keys()];
   const highest = Math.max(...slots.map((slot) => sum(series.map(({ values }) => values[slot]))));
-  const top = ceiling(highest);
+  const top = roundUp(highest);
   const keys = legend.map(([tone, label, figure]) => h("span", h(`i.${tone}`), `${label} `, h("b", figure)));
   return card(title, `per ${duration(activity.slot_ms)}`,
     h("div.chart",
-      h("div.scale", [top, top / 2, 0].map((mark) => h("span", highest ? format(mark) : ""))),
+      h("div.scale", [top, top / 2, 0].map((mark) => h("span", highest ? mark && format(mark) : ""))),
       h("div.plot",
         h("svg", { viewBox: `0 0 ${activity.slots} 100`, preserveAspectRatio: "none", role: "img", "aria-label": title },
           slots.map((slot) => column(activity, series, slot, top, tell))),
@@ -51,7 +56,7 @@ function stacked(title, activity, tones, blank) {
     ({ label: name === "stopped" ? "cancelled" : name, tone, values: activity.counts[name] }));
   const legend = series.map(({ tone, label, values }) => [tone, label, number(sum(values))]);
   const tell = (slot) => series.map(({ label, values }) => `${label}: ${number(values[slot])}`);
-  return chart(title, activity, { series, legend, tell, format: compact, blank });
+  return chart(title, activity, { series, legend, tell, blank });
 }
 
 function waits(activity) {
@@ -65,7 +70,7 @@ function waits(activity) {
     ? [["warn", "mean", duration(sum(waited) / sum(admitted))], ["faint", "longest", duration(Math.max(...longest))]]
     : [];
   const tell = (slot) => (admitted[slot] ? [`mean: ${duration(means[slot])}`, `longest: ${duration(longest[slot])}`] : []);
-  return chart("Wait before admission", activity, { series, legend, tell, format: duration, blank: "No admission" });
+  return chart("Wait before admission", activity, { series, legend, tell, format: duration, roundUp: timeCeiling, blank: "No admission" });
 }
 
 export const charts = (activity) => h("div.columns.three",

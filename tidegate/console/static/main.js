@@ -14,6 +14,7 @@ import { card, empty, notice } from "./parts.js";
 import { clock, now, sentence, setClock } from "./words.js";
 
 const REFRESH_MS = 2000;
+const AIM_MS = 1000; // rows hold still while the pointer moves over them
 const PAGES = new Map(Object.entries({
   "": overview, workflow, runs, waiting, keys, schedules, "dead-letters": deadLetters, cluster, run, search,
 }));
@@ -29,6 +30,7 @@ const PROBLEMS = {
 const element = (id) => document.getElementById(id);
 let turn = 0;
 let timer;
+let aimedAt = 0;
 let shownAt = null; // when this page last had fresh data
 
 function menu({ app, page, query }) {
@@ -49,7 +51,7 @@ function fail(error) {
   const title = PROBLEMS[error.kind] ?? "Something went wrong";
   const text = `${sentence(error.message)}.`.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
   if (error.kind === "token") show(signIn());
-  else if (shownAt === null) show(card(null, null, empty(title, text)));
+  else if (shownAt === null) show([card(null, null, empty(title, text)), error.remainder]);
   else patch(element("page").firstElementChild, notice("bad", title, h("span", text, ` This page is as of ${clock(shownAt)}.`)));
 }
 
@@ -65,6 +67,7 @@ async function load(mine) {
   if (!PAGES.has(page)) throw new Refusal("not_found", "the console has no such page");
   if (page === "search" && shownAt !== null) return; // it asks every workflow, so only once
   const content = await PAGES.get(page)(view);
+  while (shownAt !== null && Date.now() - aimedAt < AIM_MS) await new Promise((go) => setTimeout(go, 100));
   if (mine !== turn) return;
   show(content);
   shownAt = now();
@@ -88,6 +91,7 @@ async function refresh() {
 
 function navigate() {
   shownAt = null;
+  document.querySelector("dialog")?.close();
   element("page").replaceChildren();
   show(h("p.loading", "Asking the nodes…"));
   scrollTo(0, 0);
@@ -114,6 +118,7 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   element("search").q.select();
 });
+addEventListener("pointermove", (event) => { aimedAt = event.target.closest?.("tbody") ? Date.now() : 0; });
 addEventListener("hashchange", navigate);
 addEventListener("acted", refresh);
 document.addEventListener("visibilitychange", refresh);

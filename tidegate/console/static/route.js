@@ -34,7 +34,7 @@ export function chips(workflow, state) {
 function rule({ text, key, pool, name }, counts) {
   const used = name && tally(counts, { kind: "permits", control: name });
   return h("li", text, key && [" per ", h("code", key)], pool && [" in pool ", h("code", pool)],
-    used > 0 && h("span.quiet", ` · ${number(used)} in use`));
+    used > 0 && h("div.quiet", `${number(used)} in use${key ? " over all keys" : ""}`));
 }
 
 const box = (tone, address, title, figure, unit, lines) =>

@@ -3,6 +3,8 @@ import { h } from "../dom.js";
 import { badge, card, code, count, empty, heading, meter, none, notice, table } from "../parts.js";
 import { counted, number, sum } from "../words.js";
 
+const LONG_LAG = 1000;
+
 const lagOf = (node) => sum(Object.values(node.lag));
 
 export function health(members) {
@@ -10,7 +12,7 @@ export function health(members) {
   if (!members) return pill("bad", "Kafka is away");
   const { nodes, workers } = members;
   if (!nodes.length) return pill("bad", "No node");
-  const tone = nodes.some((node) => node.restoring.length) ? "warn" : "good";
+  const tone = nodes.some((node) => node.restoring.length || lagOf(node) >= LONG_LAG) ? "warn" : "good";
   return pill(tone, `${counted(nodes.length, "node")} · ${counted(workers.length, "worker")} · lag ${number(sum(nodes.map(lagOf)))}`);
 }
 
@@ -27,7 +29,7 @@ function ranges(numbers) {
 function lagTable(nodes) {
   const topics = [...new Set(nodes.flatMap((node) => Object.keys(node.lag)))].sort()
     .map((topic) => ({ topic, lag: sum(nodes.map((node) => node.lag[topic])) }));
-  const most = Math.max(1000, ...topics.map(({ lag }) => lag));
+  const most = Math.max(LONG_LAG, ...topics.map(({ lag }) => lag));
   return table([
     ["Topic", ({ topic }) => code(topic)],
     ["Unread", ({ lag }) => [count(lag), meter(lag, most, "warn")], "figure"],

@@ -72,8 +72,7 @@ export async function keys(view) {
 }
 
 export async function schedules(view) {
-  const page = await list("schedules", view);
-  const { pauses } = await get("counts");
+  const [page, { pauses }] = await Promise.all([list("schedules", view), get("counts")]);
   const declared = (name) => (item) => view.app.workflows.find((each) => each.name === item.workflow)?.schedule?.[name] ?? none();
   const paused = (item) => pauses.some((held) => held.workflow === item.workflow && !held.tenant);
   return [

@@ -8,7 +8,8 @@ import { duration, now, number, sum } from "../words.js";
 
 export const windowOf = (activity) => {
   const age = now() - activity.since;
-  return `in ${duration(age < 60_000 ? Math.ceil(age / 1000) * 1000 : Math.round(age / 60_000) * 60_000)}`;
+  const unit = age < 60_000 ? 1000 : 60_000;
+  return `in ${duration(Math.round(age / unit) * unit)}${activity.partial.length ? ", undercounted" : ""}`;
 };
 
 const tile = (label, figure, tone, page, status) =>
@@ -41,9 +42,17 @@ function workflows(app, state, activity) {
   ], all, ({ name }) => name, empty("This app has no workflow", "Declare one with ", h("code", "@app.workflow"), ".")));
 }
 
+/** The nodes' answers, then the activity. Its charts need no node, so they show even if none answers. */
+export async function withActivity(workflow, questions) {
+  const answers = await Promise.all(questions).catch((error) => error);
+  const activity = await get("activity", { workflow });
+  if (answers instanceof Error) throw Object.assign(answers, { remainder: charts(activity) });
+  return [...answers, activity];
+}
+
 export async function overview(view) {
-  const [state, activity, keys, members] = await Promise.all(
-    [get("counts"), get("activity"), get("list", { kind: "keys", limit: 6 }), view.members]);
+  const [state, keys, members, activity] = await withActivity(null,
+    [get("counts"), get("list", { kind: "keys", limit: 6 }), view.members]);
   return [
     heading("Overview"),
     h("div.stack", workerNotice(members, state.counts), state.pauses.map(pauseNotice)),

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { keysTable, notesTable, pauseNotice, runsTable, workerNotice } from "../lists.js";
 import { card, empty, emptyPage, heading, link } from "../parts.js";
 import { route } from "../route.js";
-import { windowOf } from "./overview.js";
+import { windowOf, withActivity } from "./overview.js";
 
 export async function workflow(view) {
   const { name = "" } = view.query;
@@ -15,8 +15,8 @@ export async function workflow(view) {
     return [heading(name), card(null, null, empty("This app does not declare it",
       "It may still have ", link("waiting", own, "waiting starts"), " or ", link("runs", own, "runs"), "."))];
   }
-  const [state, activity, keys, runs, members] = await Promise.all([
-    get("counts"), get("activity", own), get("list", { kind: "keys", limit: 6, ...own }),
+  const [state, keys, runs, members, activity] = await withActivity(name, [
+    get("counts"), get("list", { kind: "keys", limit: 6, ...own }),
     get("list", { kind: "runs", limit: 10, ...own }), view.members]);
   const isOwn = (each) => each.workflow === name;
   const pauses = state.pauses.filter(isOwn);

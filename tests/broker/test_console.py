@@ -1,0 +1,219 @@
+"""The console in headless Chromium, over a real broker, node and worker."""
+
+import re
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import chromium
+from tests.support.console_app import make_app
+from tests.support.processes import Deployment
+from tests.support.waiting import wait_until
+
+APP = "tests.support.console_app:app"
+TOKEN = "a-token-of-some-length"
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
+PATIENCE_MS = 30_000
+
+
+class Shop:
+    """A deployment, and a browser that is signed in to its console."""
+
+    def __init__(self, deployment, browser):
+        self.deployment = deployment
+        self.node = None
+        self.page = browser.new_page()
+        self.page.set_default_timeout(PATIENCE_MS)
+        self.faults, self.requested = [], []
+        self.page.on("pageerror", lambda error: self.faults.append(str(error)))
+        self.page.on("dialog", lambda dialog: self.faults.append("an alert") or dialog.dismiss())
+        self.page.on("console", self._logged)
+        self.page.on("request", lambda request: self.requested.append(request.url))
+
+    def _logged(self, message):
+        if message.type == "error" and "Failed to load resource" not in message.text:
+            self.faults.append(message.text)
+
+    def sign_in(self, console):
+        found = wait_until(lambda: re.search(r"http://\S+", console.output), 60, "the console")
+        self.url = found[0]
+        self.page.goto(self.url)
+        for token in ("not it", TOKEN):
+            self.page.get_by_label("The console's token").fill(token)
+            self.page.get_by_role("button", name="Sign in").click()
+            self.shows("No node is answering" if token == TOKEN else "not the console's token")
+
+    def deploy(self, **options):
+        if self.node:
+            self.node.stop()
+        self.node = self.deployment.thread_node(app=make_app(self.deployment.name, **options))
+        self.node.ready()
+
+    def open(self, address):
+        self.page.goto(f"{self.url}/#/{address}")
+
+    def search(self, text):
+        self.page.get_by_role("searchbox").fill(text)
+        self.page.keyboard.press("Enter")
+
+    def shows(self, text, where="main"):
+        expect(self.page.locator(where)).to_contain_text(text, timeout=PATIENCE_MS)
+
+    def card(self, title):
+        return self.page.get_by_role("region", name=title)
+
+    def press(self, label, within=None):
+        (within or self.page).get_by_role("button", name=label, exact=True).click()
+        self.page.get_by_role("dialog").get_by_role("button", name=label).click()
+
+
+@pytest.fixture(scope="module")
+def running_shop(brokers, tmp_path_factory):
+    with ExitStack() as stack:
+        folder = tmp_path_factory.mktemp("console")
+        deployment = stack.enter_context(Deployment(brokers, folder, 2, APP))
+        console = deployment.command("console", "--port", 0, "--token", TOKEN)
+        deployment.worker()
+        shop = Shop(deployment, stack.enter_context(chromium()))
+        shop.sign_in(console)
+        shop.deploy()
+        yield shop
+        console.stop()
+        assert TOKEN not in console.output and "Traceback" not in console.output
+
+
+@pytest.fixture
+def shop(running_shop):
+    yield running_shop
+    faults, running_shop.faults = running_shop.faults, []
+    assert faults == []
+    assert all(url.startswith(running_shop.url) for url in running_shop.requested)
+
+
+def test_a_waiting_start_says_why_and_runs_once_its_holder_is_cancelled(shop):
+    shop.deployment.start("ship", "first", customer="<i>acme</i>", n=1)
+    shop.deployment.start("ship", "second", customer="<i>acme</i>", n=2**60 + 1, note=MARKUP)
+    [holder] = shop.deployment.wait_for("admissions", start_id="first")
+    shop.open("")
+    shop.shows("<i>acme</i>", "section[aria-label='Busiest keys']")
+    shop.card("Workflows").get_by_role("link", name="ship").click()
+    shop.page.get_by_role("link", name=re.compile(r"Concurrency\s*1 waiting")).click()
+    shop.page.get_by_role("link", name="second").click()
+
+    shop.shows("The concurrency limit of 1 for key <i>acme</i> is reached.")
+    expect(shop.card("Why it waits")).to_contain_text(holder["run_id"])
+    expect(shop.card("Payload")).to_contain_text(MARKUP)
+    expect(shop.card("Payload")).to_contain_text(str(2**60 + 1))
+    shop.press("Cancel", within=shop.card("Why it waits"))
+
+    shop.shows("sleeping", "h1")
+    shop.card("Timeline").get_by_text("pack").click()
+    expect(shop.card("Timeline").get_by_text(MARKUP)).to_be_visible()
+    expect(shop.card("Timeline")).to_contain_text("transit")
+    assert shop.page.locator("main").locator("img, script").count() == 0
+    assert shop.deployment.wait_for("outcomes", run_id=holder["run_id"], status="cancelled")
+    shop.open("workflow?name=ship")
+    shop.shows("cancelled 1", "section[aria-label=Outcomes]")
+
+
+def test_search_finds_a_run_by_its_id_its_starts_id_or_its_idempotency_key(shop):
+    shop.deployment.start("ship", "a/b?c=d", customer="globex", n=7)
+    [run] = shop.deployment.wait_for("admissions", start_id="a/b?c=d")
+    for text in (run["run_id"], "a/b?c=d", "globex, 7", '["globex", 7]'):
+        shop.open("cluster")
+        shop.shows("Nodes and workers", "h1")
+        shop.search(text)
+        shop.shows(f"Run {run['run_id']}", "h1")
+    shop.search("nobody")
+    shop.shows("Nothing has this id")
+
+
+def test_a_pause_holds_starts_until_it_is_lifted(shop):
+    shop.open("workflow?name=yearly")
+    shop.press("Pause")
+    shop.shows("yearly is paused")
+    shop.deployment.start("yearly", "held")
+    shop.open("run?workflow=yearly&start_id=held")
+    shop.shows("The workflow is paused by console.")
+    shop.press("Unpause")
+    shop.shows("running", "h1")
+    shop.open("schedules")
+    shop.shows("0 0 29 2 * Europe/Paris")
+
+
+@pytest.mark.parametrize(("workflow", "repair"), [("fails", "Restart"), ("parks", "Resume")])
+def test_a_run_that_went_wrong_goes_on_after_its_repair(shop, tmp_path, workflow, repair):
+    shop.deployment.start(workflow, "fragile", needs=str(tmp_path / "file"))
+    shop.open(f"runs?workflow={workflow}")
+    shop.shows("the <b>file</b> is missing")
+    (tmp_path / "file").touch()
+    shop.press(repair)
+    shop.shows("succeeded", "table")
+
+
+def test_encrypted_data_never_reaches_the_browser(shop):
+    shop.deployment.start("secret", "sealed", note="marker")
+    shop.deployment.start("secret", "broken", note="marker", n="no number")
+    shop.deployment.wait_for("outcomes", start_id="sealed")
+    shop.deployment.wait_for("receipts", start_id="broken")
+    shop.open("run?workflow=secret&start_id=sealed")
+    for title in ("Payload", "Output"):
+        shop.shows("Encrypted", f"section[aria-label={title}]")
+    for path in ("describe?workflow=secret&start_id=sealed", "search?q=sealed", "dead-letters"):
+        text = shop.page.request.get(f"{shop.url}/api/{path}").text()
+        assert '"sealed":true' in text and "marker" not in text
+
+
+def test_a_dead_letter_that_is_still_unusable_is_not_sent_again(shop):
+    shop.deployment.start("ship", "unusable", note=MARKUP, n="no number")
+    shop.open("dead-letters")
+    letter = shop.page.locator("details", has_text=MARKUP)
+    shop.press("Retry", within=letter)
+    shop.shows("It is still unusable", "dialog")
+    shop.page.get_by_role("button", name="Back").click()
+    assert [each["id"] for each in shop.deployment.all_of("starts")].count("unusable") == 1
+
+
+def test_a_dead_letter_runs_when_it_is_retried_after_a_deploy(shop):
+    """The node is deployed without a workflow that the console declares, and then with it."""
+    shop.deployment.start("refund", "early")
+    shop.open("dead-letters")
+    letter = shop.page.locator("details", has_text="unknown workflow 'refund'")
+    expect(letter).to_be_visible(timeout=PATIENCE_MS)
+    shop.deploy(with_refund=True)
+    shop.press("Retry", within=letter)
+    assert shop.deployment.wait_for("admissions", workflow="refund", start_id="early")
+    expect(letter).to_contain_text("retried", timeout=PATIENCE_MS)
+
+
+def test_a_mistyped_address_is_explained_and_sends_the_nodes_nothing(shop):
+    shop.open("runs?status=sideways")
+    shop.shows("Status must be one of")
+    assert "sideways" not in {each.get("status") for each in shop.deployment.all_of("controls")}
+
+
+def test_without_a_node_the_pages_say_so(shop):
+    shop.open("cluster")
+    shop.shows("0–1", "section[aria-label=Nodes]")  # noqa: RUF001
+    shop.shows("ship", "section[aria-label=Workers]")
+    shop.node.stop()
+    shop.shows("No node is running")
+    shop.open("runs")
+    shop.shows("No node is answering")
+    shop.node = None
+    shop.deploy()
+    shop.shows("Runs", "h1")
+
+
+def test_it_asks_nothing_while_no_browser_is_looking(shop):
+    def asked_by_the_next_heartbeat():
+        [node] = shop.deployment.members().nodes
+        wait_until(lambda: shop.deployment.members().nodes[0].sent_ms > node.sent_ms)
+        return len(shop.deployment.all_of("controls"))
+
+    shop.open("")
+    shop.shows("Overview", "h1")
+    shop.page.goto("about:blank")
+    asked = asked_by_the_next_heartbeat()
+    assert [asked_by_the_next_heartbeat() for _ in range(2)] == [asked, asked]
