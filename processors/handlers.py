@@ -19,7 +19,7 @@ def _on_fire_deadlines(turn: Turn, fire: c.FireDeadlines) -> None:
             return
         turn.charge()
         if turn.owns(command.to):  # at once, or a heartbeat could slip in and be overruled
-            HANDLERS[type(command)](turn, command)
+            turn.handlers[type(command)](turn, command)
         else:
             turn.send(command)
     turn.later(fire)

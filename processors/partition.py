@@ -24,6 +24,7 @@ class Partition:
     ) -> None:
         self.number = number
         self.turn = Turn(number, partitions, backing, cache_rows)
+        self.turn.handlers = HANDLERS
         self.late_ms: list[int] = []
         self._budget = budget
 
@@ -63,11 +64,11 @@ class Partition:
     def apply(self, command: Command) -> None:
         """Handle a command and those that it sends to this partition; store what is too much."""
         turn = self.turn
-        local = turn.local
+        local, handlers = turn.local, turn.handlers
         most = turn.work + self._budget
         while True:
             turn.work += 1
-            HANDLERS[type(command)](turn, command)
+            handlers[type(command)](turn, command)
             if not local:
                 return
             if turn.work >= most:

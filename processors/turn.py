@@ -1,7 +1,7 @@
 """All that a processor may touch: the partition's clock, its tables, and ways to act."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tidegate.processors import tally
@@ -36,6 +36,7 @@ class Turn(Store):
         self.now_ms = self.meta.clock_ms
         self.effects = Effects(partitions)
         self.local: deque[Command] = deque()
+        self.handlers: Mapping[type[Command], Callable[[Turn, Any], None]] = {}
         self.work = 0  # one per command, row of a loop or 4 KiB; the same on every replay
         # For a simulation's summary: subject, workflow, control, bucket, starts and time.
         self.on_wait: Callable[[str, str, str, str | None, int, int], None] | None = None

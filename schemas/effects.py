@@ -32,5 +32,13 @@ class Effects:
         for partition in range(self.partitions):
             self.commands[partition].append(command)
 
+    def extend(self, later: "Effects") -> None:
+        for partition, commands in later.commands.items():
+            self.commands[partition] += commands
+        for worker, notices in later.notices.items():
+            self.notices[worker] += notices
+        self.records += later.records
+        self.asks += later.asks
+
     def __bool__(self) -> bool:
         return bool(self.commands or self.records or self.notices or self.asks)

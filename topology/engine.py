@@ -11,6 +11,7 @@ from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import ConfigError, RegistryUnavailable
 from tidegate.schemas.keys import EVERYWHERE
 from tidegate.schemas.limits import MIB
+from tidegate.topology.careful_work import CarefulWork
 from tidegate.topology.deadlines import Deadlines
 from tidegate.topology.holdings import RETRY_MS, Holdings
 from tidegate.topology.observer import Observer, Vitals
@@ -25,6 +26,7 @@ from tidegate.topology.ports import (
     StoreDamaged,
 )
 from tidegate.topology.presence import MEMBERS, Identity, Presence
+from tidegate.topology.quarantine import is_bug
 from tidegate.topology.topics import INTAKE, Layout
 from tidegate.topology.transaction import Transaction
 from tidegate.topology.work import REGISTRY_RETRY_MS, Work
@@ -32,6 +34,7 @@ from tidegate.topology.work import REGISTRY_RETRY_MS, Work
 IDLE_MS = 200
 BUFFER_BYTES = 4 * MIB
 _COMMANDS_MARKERS_MS = 3000
+_CAREFUL_MS = 60_000
 _PROGRESS_MS = 3000
 _REBUILD_MS = 600_000
 _LAST_POLLS = 3  # for the last turn's record, and then the end that follows its marker
@@ -60,7 +63,9 @@ class Engine:
         host: str = "",
         accept_lost_input: bool = False,
         observer: Observer | None = None,
+        strict: bool = False,
     ) -> None:
+        """With `strict`, a bug in a processor is raised instead of becoming a dead letter."""
         self._catalog, self._codec, self._layout, self._observer = catalog, codec, layout, observer
         self._log, self._group, self._store = ports.log, ports.group, ports.store
         self._clock = clock = ports.clock
@@ -73,6 +78,8 @@ class Engine:
         self.vitals = Vitals()
         self.trouble: str | None = None  # why it last started over, until it works again
         self._work = Work(catalog, codec, self.holdings, clock)
+        self._careful_work = None if strict else CarefulWork(catalog, codec, self.holdings, clock)
+        self._careful_ticks_ms = clock.ticks_ms()  # until when
         self._deadlines = Deadlines(self.holdings, ports.log, clock)
         self._assignment: Assignment | None = None
         self._topics: tuple[str, ...] = ()
@@ -131,20 +138,25 @@ class Engine:
 
     def _transact(self, assignment: Assignment) -> None:
         began_ms = self._clock.ticks_ms()
+        careful = self._careful_work if began_ms < self._careful_ticks_ms else None
+        work = careful or self._work
         try:
-            transaction = self._fill()
+            transaction = self._fill(work)
         except (Interrupted, RegistryUnavailable, StoreDamaged):
             raise
-        except Exception:
+        except Exception as error:
             self._require_ownership(assignment)
-            raise
+            if careful or self._careful_work is None or not is_bug(error):
+                raise
+            self._careful_ticks_ms = self._clock.ticks_ms() + _CAREFUL_MS
+            raise Interrupted(f"looking for what raised {type(error).__name__}") from error
         if transaction:
             self._commit(transaction, assignment)
             self._declared, self._failures, self.trouble = True, 0, None
             if self._observer is not None:
                 seconds = (self._clock.ticks_ms() - began_ms) / 1000
                 self._observer.committed(transaction.effects, seconds, transaction.late_ms)
-        for feed in self._work.blocked:
+        for feed in work.blocked:
             self.holdings.put_off(feed, REGISTRY_RETRY_MS)
 
     def _require_ownership(self, assignment: Assignment) -> None:
@@ -153,8 +165,8 @@ class Engine:
         probe.offsets = {shard: feed.committed for shard, feed in self.holdings.feeds.items()}
         self._commit(probe, assignment)
 
-    def _fill(self) -> Transaction:
-        transaction, work = Transaction(self._layout.partitions), self._work
+    def _fill(self, work: Work) -> Transaction:
+        transaction = Transaction(self._layout.partitions)
         if not self._declared:
             plan = self._catalog.plan(self.presence.stamp_ms)
             transaction.effects.broadcast(Declare(EVERYWHERE, plan))

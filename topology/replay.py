@@ -3,6 +3,7 @@
 import shutil
 from collections import deque
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal
@@ -13,6 +14,7 @@ from tidegate.schemas.effects import Effects, load_commands
 from tidegate.schemas.errors import ConfigError, TidegateError
 from tidegate.topology.offline import Offline, Progress, open_offline
 from tidegate.topology.ports import Fetched, Store
+from tidegate.topology.quarantine import Calls
 from tidegate.topology.settings import Settings
 from tidegate.topology.store import RocksStore
 from tidegate.topology.transaction import (
@@ -100,10 +102,11 @@ class Rerun:
         if self._partition is None:
             backing = self._store.backing(self._number)
             self._partition = Partition(self._number, self._partitions, backing)
-        self._partition.begin(turn.now_ms, Effects(self._partitions))
-        while self._waiting and self._waiting[0].offset < turn.offset:
-            for command in open_envelope(load_commands, self._waiting.popleft().value) or ():
-                self._partition.apply(command)
+        with Calls(turn.skipped).of(self._partition) if turn.skipped else nullcontext():
+            self._partition.begin(turn.now_ms, Effects(self._partitions))
+            while self._waiting and self._waiting[0].offset < turn.offset:
+                for command in open_envelope(load_commands, self._waiting.popleft().value) or ():
+                    self._partition.apply(command)
         self._store.write({self._number: self._partition.end(turn.offset)}, {})
 
 

@@ -29,6 +29,7 @@ class TurnLog(Stored):
 
     now_ms: int
     offset: int  # it applied the commands before this one
+    skipped: tuple[int, ...] = ()  # the calls of handlers that raised, counted from 0
 
 
 class BaseRow(Tagged):

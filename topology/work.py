@@ -12,11 +12,11 @@ from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.effects import Effects, load_commands
 from tidegate.schemas.errors import InvalidInput, RegistryUnavailable
 from tidegate.schemas.keys import EVERYWHERE
-from tidegate.schemas.limits import INPUT_BYTES
-from tidegate.schemas.records import DeadLetter, LedgerEntry, StartRecord
+from tidegate.schemas.records import LedgerEntry, StartRecord
 from tidegate.schemas.trace_context import adopt_headers
 from tidegate.topology.holdings import Feed, Holdings, Home
 from tidegate.topology.ports import Clock, Fetched, Shard
+from tidegate.topology.quarantine import damaged
 from tidegate.topology.roster import Roster
 from tidegate.topology.transaction import Transaction, TurnLog, open_envelope
 
@@ -71,13 +71,14 @@ class Work:
             if self._clock.ticks_ms() >= until_ms:
                 return
 
-    def _take_some(self, feed: Feed, effects: Effects) -> None:
+    def _take_some(self, feed: Feed, effects: Effects, most: int = _INPUTS_AT_ONCE) -> None:
         topic, partition = feed.shard
         if topic == "asks":
-            self._answer(feed.shard, feed.pop(), effects)
+            self._answer(feed.shard, feed.records[0], effects)
+            feed.pop()
             return
         read, intake, records = self._codec.read_input, self._intake, feed.records
-        for _ in range(min(_INPUTS_AT_ONCE, len(records))):
+        for _ in range(min(most, len(records))):
             record = records[0]
             source = Source(topic, partition, record.offset, record.key, record.value, record.at_ms)
             try:
@@ -93,7 +94,7 @@ class Work:
     def _answer(self, shard: Shard, record: Fetched, effects: Effects) -> None:
         asks = open_envelope(load_asks, record.value)
         if asks is None:
-            effects.records.append(_damaged(shard, record))
+            effects.records.append(damaged(shard, record))
         now_ms = max(self._clock.now_ms(), record.at_ms)
         for ask in asks or ():
             self._intake.answer(ask, now_ms, effects)
@@ -118,7 +119,7 @@ class Work:
             record = feed.pop()
             commands = open_envelope(load_commands, record.value)
             if commands is None:
-                effects.records.append(_damaged(feed.shard, record))
+                effects.records.append(damaged(feed.shard, record))
                 continue
             for command in commands:
                 apply(command)
@@ -126,8 +127,12 @@ class Work:
                 home.firing = False
             if self._clock.ticks_ms() >= until_ms:
                 break
+        self._end_turn(home, transaction, TurnLog(now_ms, feed.position))
+
+    def _end_turn(self, home: Home, transaction: Transaction, turn: TurnLog) -> None:
+        partition, feed = home.partition, home.feed
         transaction.rows[home.number] = partition.end(feed.position)
-        transaction.turns[home.number] = TurnLog(now_ms, feed.position)
+        transaction.turns[home.number] = turn
         # Also when only timers fired: a transaction without offsets is fenced by nothing.
         transaction.offsets[feed.shard] = feed.position
         transaction.late_ms += partition.late_ms
@@ -156,16 +161,3 @@ class Work:
         for shard, feed in self._holdings.feeds.items():
             if feed.position > feed.committed and (commands_too or shard[0] != "commands"):
                 transaction.offsets[shard] = feed.position
-
-
-def _damaged(shard: Shard, record: Fetched) -> DeadLetter:
-    log.error("offset %d of %s partition %d is damaged: see dead-letters", record.offset, *shard)
-    return DeadLetter(
-        id=f"{shard[0]}-{shard[1]}-{record.offset}",
-        topic=shard[0],
-        partition=shard[1],
-        offset=record.offset,
-        value=record.value and record.value[:INPUT_BYTES],
-        reason="this record on an internal topic is damaged, or was not written by Tidegate",
-        at=record.at_ms,
-    )
