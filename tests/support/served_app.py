@@ -4,7 +4,7 @@ import asyncio
 import json
 import threading
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -39,7 +39,7 @@ class ServedApp:
         self._cleanup.callback(self.stop_node)
         self._cleanup.callback(self.client.close)
         self.start_node()
-        self._start_worker()
+        self._cleanup.enter_context(thread_worker(self.app, self._settings))
         return self
 
     def __exit__(self, *_):
@@ -83,14 +83,17 @@ class ServedApp:
             reached, 30, lambda: f"{state}: {self.client.describe(workflow, start_id)}"
         )
 
-    def _start_worker(self):
-        worker, stop = Worker(self.app.catalog, self._settings), asyncio.Event()
-        loop = asyncio.new_event_loop()
-        thread = threading.Thread(
-            target=loop.run_until_complete, args=[worker.run(stop)], daemon=True
-        )
-        thread.start()
-        self._cleanup.callback(loop.close)
-        self._cleanup.callback(thread.join, 60)
-        self._cleanup.callback(loop.call_soon_threadsafe, stop.set)
+
+@contextmanager
+def thread_worker(app, settings):
+    worker, stop = Worker(app.catalog, settings), asyncio.Event()
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_until_complete, args=[worker.run(stop)], daemon=True)
+    thread.start()
+    try:
         assert worker.ready.wait(60)
+        yield
+    finally:
+        loop.call_soon_threadsafe(stop.set)
+        thread.join(60)
+        loop.close()

@@ -1,0 +1,114 @@
+"""Writes the sample of today's format: `python -m tests.formats.make_sample`.
+
+A released sample stands for users' data, and never changes. If a test of it fails, mend the code
+or raise `FORMAT`.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.formats import story
+from tests.formats.app import make_app
+from tests.formats.sample import ORIGIN, Record, Sample
+from tests.formats.specimens import specimen_of, stored_classes
+from tidegate.processors.partition import Partition
+from tidegate.schemas.codecs import Codec
+from tidegate.schemas.durations import instant_ms
+from tidegate.schemas.stored import FORMAT, dump
+from tidegate.simulation.engine import Engine
+from tidegate.topology.ports import Checkpoint
+from tidegate.topology.store import RocksStore
+from tidegate.topology.topics import META_KEY, Layout
+from tidegate.topology.transaction import Transaction
+
+
+def feed(engine, inputs):
+    for topic, value in inputs:
+        engine.feed(topic, None, json.dumps(value).encode())
+
+
+def play():
+    """A node that was stopped in mid-flight, with all that it has published among its effects."""
+    catalog, published = make_app(later=False).catalog, []
+    began_ms = instant_ms(story.BEGAN)
+    engine = Engine(
+        catalog, story.PARTITIONS, began_ms, published.append, execute=True, run_for=None
+    )
+    engine.start_worker(catalog, 100)
+    for each in story.SETTLED:
+        feed(engine, [each])
+        engine.settle()
+    engine.drain_worker(next(iter(engine.workers)))  # its step hangs, so it keeps that run
+    engine.settle()
+    feed(engine, story.UNSERVED)
+    engine.settle()
+    node = engine.node
+    node.flush()
+
+    [run_id] = [it.run_id for it in published if getattr(it, "start_id", "") == "signalled"][:1]
+    late = story.control("signal", run_id=run_id, name="late", payload={"n": 11})
+    feed(engine, [*story.IN_FLIGHT, late])
+    _take_one_hop(node)
+    feed(engine, story.UNREAD)
+    node.effects.records[:0] = published
+    engine.close()
+    return node
+
+
+def _take_one_hop(node):
+    """With a budget of one command, all that follows from it is left in the store."""
+    waiting = dict(node.effects.commands)
+    node.effects.commands.clear()
+    for number, commands in waiting.items():
+        partition = Partition(number, story.PARTITIONS, node.backings[number], budget=1)
+        partition.open(node.now_ms, node.effects)
+        for command in commands:
+            partition.apply(command)
+        node.backings[number].write(partition.end(0))
+
+
+def write(sample):
+    node, layout = play(), Layout.first(story.PARTITIONS)
+    rows = {number: sorted(each.rows.items()) for number, each in enumerate(node.backings)}
+    transaction = Transaction(story.PARTITIONS)
+    transaction.effects = node.effects
+    sample.folder.mkdir(exist_ok=True)
+    sample.write_records(
+        [
+            Record("meta", 0, META_KEY, dump(layout)),
+            *(Record("changelog", number, *row) for number in rows for row in rows[number]),
+            *transaction.outgoing(Codec("sample"), layout),
+        ]
+    )
+    with TemporaryDirectory() as folder:
+        store = RocksStore(Path(folder), ORIGIN)
+        store.write(rows, {number: Checkpoint(len(rows[number]), node.now_ms) for number in rows})
+        store.close()
+        sample.pack_store(Path(folder))
+    add_specimens(sample, [])
+
+
+def add_specimens(sample, kept):
+    known = {each["class"] for each in kept}
+    new = [specimen_of(name, kind) for name, kind in stored_classes().items() if name not in known]
+    sample.write_specimens([*kept, *sorted(new, key=lambda each: each["class"])])
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--overwrite", action="store_true", help="for a format not yet released")
+    parser.add_argument("--add-classes", action="store_true", help="only add new ones' specimens")
+    options, sample = parser.parse_args(arguments), Sample(FORMAT)
+    if options.add_classes:
+        add_specimens(sample, sample.specimens())
+    elif sample.folder.exists() and not options.overwrite:
+        sys.exit(f"format {FORMAT} has a sample; if no release has that format, pass --overwrite")
+    else:
+        write(sample)
+
+
+if __name__ == "__main__":
+    main()
