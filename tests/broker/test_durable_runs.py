@@ -38,20 +38,23 @@ def release(marks):
     Path(f"{marks}.go").touch()
 
 
-def send_wave(app, marks, numbers):
-    """Returns when runs are at every stage: not begun, in each step, asleep and ended."""
+def send_wave(app, marks, numbers, victim):
+    """Returns when runs are at every stage, and `victim` is sure to have a step in flight."""
+    Path(f"{marks}.go").unlink(missing_ok=True)
     before = len(read_marks(marks))
     starts = [
         {
             "workflow": "parent",
             "id": f"s{n}",
             "delay": 3 * (n - numbers.start) / len(numbers),
-            "payload": {"name": f"s{n}", "marks": marks, "seconds": 0.4},
+            "payload": {"name": f"s{n}", "marks": marks, "seconds": 0.4, "gated": n % 10 == 0},
         }
         for n in numbers
     ]
     app.send("starts", *starts)
     wait_for_marks(marks, before + 2 * len(numbers))
+    gated = {(f"s{n}", "second", victim.popen.pid) for n in numbers if n % 10 == 0}
+    wait_until(lambda: gated & {each[:3] for each in read_marks(marks)}, 60, "a gated step")
 
 
 def test_a_thousand_runs_outlast_a_killed_worker_a_killed_node_and_a_frozen_worker(
@@ -61,20 +64,23 @@ def test_a_thousand_runs_outlast_a_killed_worker_a_killed_node_and_a_frozen_work
     app.seen("outcomes")
     wait_for_workers(app, 2)
 
-    send_wave(app, marks, range(334))
+    send_wave(app, marks, range(334), killed)
     killed_at = time.time()
     killed.kill()
+    release(marks)
     app.worker()
     app.wait_for("outcomes", 334, workflow="parent")
 
-    send_wave(app, marks, range(334, 667))
+    send_wave(app, marks, range(334, 667), frozen)
     node.kill()
+    release(marks)
     app.node()
     app.wait_for("outcomes", 667, workflow="parent")
 
     wait_for_workers(app, 2)
-    send_wave(app, marks, range(667, 1000))
+    send_wave(app, marks, range(667, 1000), frozen)
     frozen.freeze()
+    release(marks)
     app.wait_for("outcomes", 1000, workflow="parent")
     frozen.thaw()
     wait_for_workers(app, 2)

@@ -15,6 +15,7 @@ class Job(BaseModel):
     name: str
     marks: str
     seconds: float = 0
+    gated: bool = False  # its second step stays in flight until it is told to go on
 
 
 class Mark(NamedTuple):
@@ -37,6 +38,8 @@ def mark(job: Job, step: str) -> None:
 async def work(job: Job, step: str) -> str:
     mark(job, step)
     await asyncio.sleep(job.seconds)
+    while job.gated and step == "second" and not Path(f"{job.marks}.go").exists():
+        await asyncio.sleep(0.05)
     return step
 
 
