@@ -189,7 +189,7 @@ def test_a_dead_letter_runs_when_it_is_retried_after_a_deploy(shop):
 
 def test_a_mistyped_address_is_explained_and_sends_the_nodes_nothing(shop):
     shop.open("runs?status=sideways")
-    shop.shows("Status must be one of")
+    shop.shows("status must be one of")
     assert "sideways" not in {each.get("status") for each in shop.deployment.all_of("controls")}
 
 

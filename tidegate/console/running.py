@@ -69,7 +69,7 @@ async def _listen(runner: web.AppRunner, access: Access) -> str:
     try:
         await web.TCPSite(runner, access.host, access.port).start()
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise ConfigError(
             f"the console cannot listen on {access.host} port {access.port} ({cause}); "
             "choose another address or port"
