@@ -27,10 +27,15 @@ def duration_ms(value: Duration) -> int:
     amount = _amount_ms(value)
     if not 0 <= amount < math.inf:
         raise InvalidInput(
-            f"{repr(value)[:80]} is not a duration; "
+            f"{_shown(value)} is not a duration; "
             "write seconds, or text like '500ms', '15m' or '1h30m'"
         )
     return round(min(amount, LATEST_MS))
+
+
+def _shown(value: object) -> str:
+    """Python refuses to write a number of thousands of digits."""
+    return "that number" if isinstance(value, int) and abs(value) >= 10**80 else repr(value)[:80]
 
 
 def _amount_ms(value: object) -> float:
@@ -60,7 +65,7 @@ def duration_text(ms: int) -> str:
 
 def instant_ms(value: Instant, numbers: str = "epoch milliseconds") -> int:
     """Epoch milliseconds, from the same, RFC 3339 text or a datetime with a zone."""
-    shown = repr(value)[:80]
+    shown = _shown(value)
     moment: object = _parse_instant(value) if isinstance(value, str) else value
     if isinstance(moment, datetime):
         if moment.utcoffset() is None:
