@@ -65,12 +65,15 @@ class Engine:
     def start_worker(self, catalog: Catalog, capacity: int) -> str:
         name = f"worker-{next(self._numbers)}"
         node = self.node
-        self._loop = self._loop or VirtualLoop(lambda: node.now_ms)
+        self._loop = self._loop or VirtualLoop(lambda: node.now_ms, self._in_step)
         send = partial(self._report, name)
         alive = partial(self.workers.__contains__, name)
         self.workers[name] = Executor(catalog, name, capacity, send, alive, lambda: node.now_ms)
         node.effects.broadcast(WorkerUp(EVERYWHERE, self.workers[name].info()))
         return name
+
+    def _in_step(self) -> bool:
+        return any(executor.in_step for executor in self.workers.values())
 
     def _report(self, worker: str, command: Command) -> None:
         if worker in self.workers:

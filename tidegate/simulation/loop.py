@@ -6,27 +6,38 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Any
 
+_IO_SECONDS = 30
 
-class _NeverBlocks(selectors.SelectSelector):
-    """Where the loop would wait, it stops, having said for how long."""
 
-    def __init__(self, on_idle: Callable[[float | None], None]) -> None:
+class _NeverBlocks(selectors.DefaultSelector):
+    """Where the loop would wait, it stops, having said for how long.
+
+    Only while a step is in flight and sockets are open does it first wait for those, in real time.
+    """
+
+    def __init__(
+        self, on_idle: Callable[[float | None], None], in_step: Callable[[], bool]
+    ) -> None:
         super().__init__()
-        self._on_idle = on_idle
+        self._on_idle, self._in_step = on_idle, in_step
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if timeout != 0:
+        events = []
+        if len(self.get_map()) > 1:  # one is the loop's own
+            patience = _IO_SECONDS if timeout is None else min(timeout, _IO_SECONDS)
+            events = super().select(patience if self._in_step() else 0)
+        if timeout != 0 and not events:
             self._on_idle(timeout)
-        return []
+        return events
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
     """`asyncio.sleep` and timeouts follow the clock. Functions meant for threads run in line."""
 
-    def __init__(self, now_ms: Callable[[], int]) -> None:
+    def __init__(self, now_ms: Callable[[], int], in_step: Callable[[], bool] = bool) -> None:
         self._now_ms, self._origin_ms = now_ms, now_ms()
         self.due_ms: int | None = None  # by when it needs to run again
-        super().__init__(_NeverBlocks(self._on_idle))
+        super().__init__(_NeverBlocks(self._on_idle, in_step))
         self._clock_resolution = 1e-4  # timers are whole milliseconds
 
     def time(self) -> float:

@@ -63,6 +63,10 @@ class Executor:
     def in_memory(self) -> int:
         return len(self._runs)
 
+    @property
+    def in_step(self) -> bool:
+        return any(run.journal.flights for run in self._runs.values())
+
     def deliver(self, notice: AnyNotice) -> None:
         run = self._runs.get(notice.run_id)
         if type(notice) is Task:
