@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tidegate.processors import schedules
 from tidegate.processors.controls import batch, debounce, pause, singleton
 from tidegate.processors.rows import Job, Slot, Waiting
+from tidegate.processors.runs import dispatch
 from tidegate.processors.starts import jobs, stopping
 from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Table
@@ -36,6 +37,7 @@ def on_declare(turn: Turn, command: Declare) -> None:
         _apply(turn, name, old, old.workflows.get(name) or replace(rules, gone_ms=None), rules)
     if old.limits and old.limits != new.limits:
         turn.later(Sweep(EVERYWHERE, "buckets", []))
+    dispatch.serve(turn)  # which workers may take a run depends on today's version
 
 
 def _carry_over(turn: Turn, old: Plan, declared: Plan) -> Plan:

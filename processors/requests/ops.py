@@ -84,6 +84,10 @@ def _record(turn: Turn, request: Request, subject: str, workflow: str) -> None:
 
 
 def _stop(turn: Turn, run: Run, request: Request) -> None:
+    if request.op == "cancel" and run.state == "parked" and run.stopping is not None:
+        reason = f"run {run.id} was parked while it was being undone; resume or terminate it"
+        decline(turn, request, "rejected", reason)
+        return
     act = lifecycle.stop if request.op == "cancel" else lifecycle.terminate
     act(turn, run, Stopping("cancelled", request.reason or request.op))
     _record(turn, request, run.id, run.workflow)

@@ -97,6 +97,7 @@ def test_a_failed_undo_parks_and_resume_goes_on_from_it(app, simulate, trace):
     handle = sim.start(flow)
     sim.run_until_idle()
     assert (state(sim, handle), sim.outcomes()) == ("parked", [])
+    assert "resume or terminate it" in sim.cancel(handle).reason
     sim.resume(handle)
     assert failure(handle).error_type == "ValueError"
     assert trace.names == ["a", "b", "c", "undo c", *["try"] * 4, "undo a"]
