@@ -21,8 +21,12 @@ from tidegate.topology.topics import META_KEY, Layout, topic_specs
 META = ("meta", 0)
 _CHECK_SECONDS = 30
 _COMMIT = "commit a transaction"
-# A dead node's open transaction stalls every reader of what it wrote, for this long.
-_TRANSACTION = {"transaction.timeout.ms": 10_000}
+_TRANSACTION = {
+    # A dead node's open transaction stalls every reader of what it wrote, for this long.
+    "transaction.timeout.ms": 10_000,
+    # A commit does not linger. So this delays nothing, and each partition gets one request.
+    "linger.ms": 200,
+}
 
 
 class KafkaLog(KafkaReader):
