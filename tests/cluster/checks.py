@@ -8,7 +8,7 @@ from tests.support.auditor import Auditor
 from tidegate.processors.partition import Partition
 from tidegate.processors.store import ONLY, Store
 from tidegate.schemas import records as r
-from tidegate.schemas.commands import FindStalls, SlotDue
+from tidegate.schemas.commands import FindStalls, Resend, SlotDue
 from tidegate.schemas.stored import Loader
 from tidegate.schemas.tasks import Entry
 from tidegate.topology.memory import MemoryBacking
@@ -51,6 +51,13 @@ class Checks:
     def metas(self):
         key = (_SCHEMA.metas.code + ONLY).encode()
         return [_SCHEMA.metas.load(data) for it in self.state if (data := it.get(key))]
+
+    def will_resend(self):
+        """Whether a failure report that its handler dropped has yet to be sent again."""
+        timers = _SCHEMA.timers.table
+        code = timers.code.encode()
+        rows = [value for it in self.state for key, value in it.rows.items() if key[:1] == code]
+        return any(type(timers.load(value)) is Resend for value in rows)
 
     def _follow(self, transaction):
         for number, changes in transaction.rows.items():

@@ -84,7 +84,8 @@ class Cluster:
             for shard, feed in node.engine.holdings.feeds.items()
         }
         read = [(shard, log) for shard, log in kafka.logs.items() if shard[0] in _READ]
-        return all(positions.get(shard) == len(log.slots) for shard, log in read)
+        caught_up = all(positions.get(shard) == len(log.slots) for shard, log in read)
+        return caught_up and not self.checks.will_resend()
 
     def close(self):
         self.closed = True
