@@ -62,13 +62,17 @@ def test_what_raises_is_set_aside_once_and_a_replay_agrees(app, monkeypatch):
     node = app.thread_node("other")
     app.start("outside", "last")
     app.wait_for("admissions", start_id="last")
+    assert app.all_of("outcomes") == []
+    for workflow, stuck in [("outside", "timer"), ("timed", "deadline")]:
+        app.send("controls", {"op": "terminate", "workflow": workflow, "start_id": stuck})
+    app.wait_for("receipts", start_id="timer")
+    app.wait_for("outcomes", start_id="deadline", status="cancelled")
     node.stop()
     assert replay(app.name, app.settings("replayed"), "commands").rows > 0
 
     receipts = sorted((each["start_id"], each["status"]) for each in app.all_of("receipts"))
     admitted = [(each, "admitted") for each in ("deadline", "first", "last", "second", "third")]
-    assert receipts == [*admitted, ("unreadable", "rejected")]
-    assert app.all_of("outcomes") == []
+    assert receipts == [*admitted, ("timer", "cancelled"), ("unreadable", "rejected")]
     letters = app.all_of("dead-letters")
     assert len({each["id"] for each in letters}) == len(letters)
     reasons = [(it["topic"], it["reason"].removeprefix(f"{BUG}: ").split()[0]) for it in letters]

@@ -1,0 +1,32 @@
+"""Looking for a command that raises, and starting turns again, breaks no promise under faults."""
+
+import pytest
+
+from tests.cluster import histories
+from tidegate.processors.handlers import HANDLERS
+from tidegate.schemas.commands import Arrive, Regather
+from tidegate.topology import engine
+from tidegate.topology.careful_work import CarefulWork
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_turns_that_start_again_keep_the_promises_and_replay_alike(seed, monkeypatch):
+    """Each arrival sets off a command that nothing needs, and which wrecks its partition."""
+    on_arrive, raised = HANDLERS[Arrive], []
+
+    def arrive(turn, command):
+        turn.send(Regather(command.to))
+        on_arrive(turn, command)
+
+    def wreck(turn, command):
+        raised.append(command)
+        turn.meta.counts.clear()
+        turn.starts.delete(command.to)
+        raise ZeroDivisionError
+
+    monkeypatch.setitem(HANDLERS, Arrive, arrive)
+    monkeypatch.setitem(HANDLERS, Regather, wreck)
+    monkeypatch.setattr(engine, "Work", CarefulWork)
+    summary = histories.run(seed)
+
+    assert len(raised) >= summary.starts and summary.results["admitted"] > 0
