@@ -9,15 +9,11 @@ from functools import lru_cache
 from struct import Struct
 from typing import Any
 
-from msgspec.structs import astuple
-
 from tidegate.schemas.json_records import FREE_FORM, encode
 from tidegate.schemas.records import ErrorInfo
 
 Put = Callable[[Any], bytes]
 _NULL = b"\x00"  # the first branch of every union
-_SHORT = 64
-_LENGTHS = [bytes([2 * size]) for size in range(_SHORT)]
 _double = Struct("<d").pack
 
 
@@ -34,14 +30,21 @@ def _long(number: int) -> bytes:
     return bytes(out)
 
 
+class _Sizes(dict[int, bytes]):
+    def __missing__(self, size: int) -> bytes:
+        return _long(size)
+
+
+_SIZES = _Sizes({size: _long(size) for size in range(256)})
+
+
 def _bytes(data: bytes) -> bytes:
-    return _long(len(data)) + data
+    return _SIZES[len(data)] + data
 
 
 def _string(text: str) -> bytes:
     data = str.encode(text)
-    size = len(data)
-    return (_LENGTHS[size] if size < _SHORT else _long(size)) + data
+    return _SIZES[len(data)] + data
 
 
 def _json(value: object) -> bytes:
@@ -81,21 +84,25 @@ def _union(branches: list[Any]) -> Put:
 
 
 def writer(kind: type, schema: dict[str, Any], header: bytes) -> Put:
-    """`schema` has the fields of the struct `kind`, in the same order."""
-    puts: list[Put] = []
-    nulls: list[bytes | None] = []
+    """The struct `kind` as one expression, compiled once, as dataclasses makes its methods."""
+    scope: dict[str, Any] = {
+        "header": header,
+        "join": b"".join,
+        "sizes": _SIZES,
+        "utf8": str.encode,
+    }
+    parts = ["header"]
     for field in schema["fields"]:
-        optional = isinstance(field["type"], list)
-        nulls.append(_NULL if optional else None)
-        if field["name"] in FREE_FORM[kind]:
-            puts.append(_optional_json if optional else _json)
+        name, optional = field["name"], isinstance(field["type"], list)
+        if field["type"] == "string" and name not in FREE_FORM[kind]:
+            parts += [f"sizes[len(text := utf8(record.{name}))]", "text"]
+            continue
+        if name in FREE_FORM[kind]:
+            scope[f"put_{name}"] = _optional_json if optional else _json
         else:
-            puts.append(_union(field["type"]) if optional else _PRIMITIVES[field["type"]][1])
-
-    def write(record: Any) -> bytes:
-        parts = [header]
-        for value, put, null in zip(astuple(record), puts, nulls, strict=True):
-            parts.append(null if value is None and null else put(value))
-        return b"".join(parts)
-
+            put = _union(field["type"]) if optional else _PRIMITIVES[field["type"]][1]
+            scope[f"put_{name}"] = put
+        value = f"put_{name}(record.{name})"
+        parts.append(f"{_NULL!r} if record.{name} is None else {value}" if optional else value)
+    write: Put = eval(f"lambda record: join(({', '.join(parts)}))", scope)
     return write

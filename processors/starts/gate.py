@@ -1,13 +1,15 @@
 """Gates keep starts of one home in their order of arrival while some of them await answers."""
 
+from functools import cache
+
 from tidegate.processors import tally
 from tidegate.processors.rows import StartStage, Waiting
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import OpenGate
 from tidegate.schemas.keys import PLACE
 
-# The stages that queue at each gate: the first on arrival, the second after debounce.
-_STAGES: dict[str, tuple[StartStage, ...]] = {"1": ("id", "cancel_on"), "2": ("idempotency_key",)}
+# The gate of each stage that queues: the first on arrival, the second after debounce.
+_GATES: dict[StartStage, int] = {"id": 1, "cancel_on": 1, "idempotency_key": 2}
 _UNCOUNTED = ("", "job")  # a job counts its own items
 
 
@@ -32,19 +34,21 @@ def set_stage(turn: Turn, row: Waiting, stage: StartStage) -> None:
 
 
 def _address(row: Waiting, stage: StartStage) -> str:
-    number = "1" if stage in _STAGES["1"] else "2"
-    return f"{row.start.ref[:PLACE]}{number}{row.start.workflow}"
+    return f"{row.start.ref[:PLACE]}{_GATES[stage]}{row.start.workflow}"
+
+
+@cache
+def _tallies(workflow: str) -> list[str]:
+    return [tally.name("waiting", workflow, stage) for stage in _GATES]
 
 
 def passes(turn: Turn, row: Waiting, stage: StartStage) -> bool:
     """True if the start may go on at once. Otherwise it queues."""
+    if not row.pending and turn.meta.counts.keys().isdisjoint(_tallies(row.start.workflow)):
+        return True
     address = _address(row, stage)
-    if not row.pending:
-        counts, workflow = turn.meta.counts, row.start.workflow
-        stages = _STAGES[address[PLACE]]
-        anybody = any(tally.name("waiting", workflow, each) in counts for each in stages)
-        if not anybody or turn.gates.first_name(address) is None:
-            return True
+    if not row.pending and turn.gates.first_name(address) is None:
+        return True
     row.gate = f"{turn.serial():012x}"
     turn.gates.add(address, row.gate, row.start.ref)
     set_stage(turn, row, stage)
