@@ -67,6 +67,15 @@ def test_the_printed_acls_suffice_and_what_is_wrong_is_named(tmp_path):
             client.emit("dropped", {})
             with client.outcomes(group="audit", timeout=60) as outcomes:
                 assert {next(outcomes).output["n"] for _ in range(2)} == {2, 4}
+
+            def charted():  # the console follows only what is written after it has connected
+                client.start("double", {"n": 3})
+                return '"succeeded"' in (get(f"http://127.0.0.1:{port}/api/activity") or "")
+
+            wait_until(charted, 60, outputs)
+        kafka.write("guarded.starts", [b"no start"])
+        letters = f"http://127.0.0.1:{port}/api/dead-letters"
+        wait_until(lambda: "not JSON" in (get(letters) or ""), 60, outputs)
         assert launch("status", "--kafka-config", files["client"]).wait() == 0, outputs()
         listed = wait_until(lambda: get(f"http://127.0.0.1:{port}/api/list?kind=runs"), 60, outputs)
         assert '"double"' in listed

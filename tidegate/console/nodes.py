@@ -64,7 +64,9 @@ class Nodes:
 
     async def search(self, text: str) -> list[Json]:
         """Start ids and idempotency keys are a workflow's own, so each workflow is asked."""
-        asks = {("run id", ""): ControlRecord("describe", run_id=text)} if is_run_id(text) else {}
+        if is_run_id(text) and (run := await self.describe(ControlRecord("describe", run_id=text))):
+            return [{**run, "matched": "run id"}]
+        asks = {}
         for name, workflow in self._session.catalog.workflows.items():
             asks["start id", name] = ControlRecord("describe", workflow=name, start_id=text)
             if workflow.idempotency_key:
