@@ -11,10 +11,11 @@ demo: .venv-demo/installed
 	@$(call java,.venv-demo)
 	@.venv-demo/bin/python examples/demo.py $(ARGS)
 
+# Most of the time goes to waiting for Kafka, so there are more processes than cores.
 test: .venv-test/installed
 	@$(call java,.venv-test)
 	-@.venv-test/bin/python -m tests.support.browser
-	.venv-test/bin/python -m pytest $(ARGS)
+	.venv-test/bin/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 chaos: .venv-test/installed
 	@$(call java,.venv-test)

@@ -245,6 +245,7 @@ def test_a_run_goes_on_when_its_worker_is_lost(app, tmp_path, fault):
 def test_node_and_worker_outlast_a_brokers_death(tmp_path):
     with Broker(data_dir=tmp_path / "kafka") as broker, Deployment(broker.address, tmp_path) as app:
         node, worker = app.thread_node().ready(), app.worker()
+        wait_until(lambda: app.members().workers, 60, "the worker")
         ids = send_traffic(app, range(3000))
         app.wait_for("outcomes")
         broker.kill()

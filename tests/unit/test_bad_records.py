@@ -2,7 +2,7 @@ import json
 import tracemalloc
 from datetime import UTC, datetime
 from decimal import Decimal
-from uuid import uuid4
+from uuid import UUID
 
 import pytest
 from hypothesis import given, settings
@@ -110,7 +110,7 @@ VARIANT_BODY = apache_avro(
 )
 
 
-@pytest.mark.parametrize("prefix", [FRAME, b"\x01" + uuid4().bytes])
+@pytest.mark.parametrize("prefix", [FRAME, b"\x01" + UUID(int=7).bytes])
 def test_a_users_own_schema_may_have_other_fields_and_a_typed_payload(prefix):
     payload = {"price": "1.50", "tags": ["a"]}
     wanted = {"workflow": "w", "payload": payload, "at": "2030-01-01T00:00:00Z"}
