@@ -5,6 +5,7 @@ import shutil
 import sys
 import time
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -58,11 +59,14 @@ class Rig:
         self.start_worker()
         self.wait_for_nodes(nodes)
         self._codec = clients.codec(app.name, self.settings)
-        self._outcomes = self._cleanup.enter_context(closing(clients.consumer(self.settings, "b")))
-        partitions = range(self.settings.partitions)
-        self._outcomes.assign(
-            [TopicPartition(f"{app.name}.outcomes", n, OFFSET_BEGINNING) for n in partitions]
-        )
+
+    @cached_property
+    def _outcomes(self):
+        consumer = self._cleanup.enter_context(closing(clients.consumer(self.settings, "bench")))
+        topic, partitions = f"{app.name}.outcomes", range(self.settings.partitions)
+        consumer.list_topics(topic, 10)
+        consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in partitions])
+        return consumer
 
     def _spawn(self, name, role, *flags):
         command = [sys.executable, "-m", "tidegate", role, "benchmarks.app:app"]

@@ -8,6 +8,7 @@ from benchmarks import app
 from benchmarks.peers import common
 from benchmarks.rig import rig
 
+LATENCY_WARM_UP = 600  # the broker is a fresh JVM, which has compiled nothing yet
 # About ten seconds each, on two cores.
 SIZES = {
     "plain": 80_000,
@@ -56,7 +57,7 @@ def latency(on):
         return on.client.start(app.plain, app.Item(n=n)).result(timeout=60)
 
     async def measure():
-        for n in range(-common.WARM_UP, 0):
+        for n in range(-LATENCY_WARM_UP, 0):
             await call(n)
         return await common.latencies(call, SIZES["latency"])
 

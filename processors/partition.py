@@ -115,5 +115,9 @@ class Partition:
         return self.turn.plan
 
     @property
+    def loads(self) -> dict[str, int]:
+        return self.turn.meta.loads
+
+    @property
     def counts(self) -> dict[str, int]:
         return self.turn.meta.counts

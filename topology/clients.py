@@ -54,6 +54,8 @@ _CONSUMER = {
     "queued.min.messages": 20_000,
     "queued.max.messages.kbytes": 8 * 1024,
     "fetch.max.bytes": RECORD_BYTES,
+    # Under a backlog, partitions take turns in slices of this size.
+    "max.partition.fetch.bytes": 128 * 1024,
 }
 _NEEDS_ACL = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "a topic",

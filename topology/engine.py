@@ -10,7 +10,8 @@ from tidegate.schemas.commands import Declare
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import ConfigError, RegistryUnavailable
 from tidegate.schemas.keys import EVERYWHERE
-from tidegate.schemas.limits import MIB
+from tidegate.schemas.limits import KIB, MIB
+from tidegate.topology import shortcut
 from tidegate.topology.careful_work import CarefulWork
 from tidegate.topology.deadlines import Deadlines
 from tidegate.topology.holdings import RETRY_MS, Holdings
@@ -35,6 +36,9 @@ IDLE_MS = 200
 BUFFER_BYTES = 4 * MIB
 _COMMANDS_MARKERS_MS = 3000
 _CAREFUL_MS = 60_000
+_REPORTS_MS, _MOST_REPORTS_MS = 10, 60
+_REPORT_BYTES = 64  # about the least that one takes
+_WORTH_BYTES = 128 * KIB  # of work that repays a transaction of its own
 _PROGRESS_MS = 3000
 _REBUILD_MS = 600_000
 _LAST_POLLS = 3  # for the last turn's record, and then the end that follows its marker
@@ -85,6 +89,7 @@ class Engine:
         self._topics: tuple[str, ...] = ()
         self._connected = self._declared = self._has_news = self._was_ready = False
         self._failures = 0
+        self._reports_ticks_ms, self._reports_bytes = clock.ticks_ms(), 0
         self._resume_ticks_ms = clock.ticks_ms()
         self._last_ticks_ms: dict[str, int] = {}
 
@@ -99,7 +104,10 @@ class Engine:
             self._follow_group()
             self.holdings.advance()
             self._report()
+            if self.ready and self._every("shortcut", IDLE_MS):
+                shortcut.find_clear(self.holdings, self._log)
             self._receive(self._patience_ms())
+            self._await_reports()
             if self._assignment is not None and self.presence.clock_is_checked:
                 self._transact(self._assignment)
         except (Interrupted, RegistryUnavailable) as error:
@@ -153,6 +161,7 @@ class Engine:
         if transaction:
             self._commit(transaction, assignment)
             self._declared, self._failures, self.trouble = True, 0, None
+            self._expect_reports(sum(map(len, transaction.effects.notices.values())))
             if self._observer is not None:
                 seconds = (self._clock.ticks_ms() - began_ms) / 1000
                 self._observer.committed(transaction.effects, seconds, transaction.late_ms)
@@ -170,11 +179,12 @@ class Engine:
         if not self._declared:
             plan = self._catalog.plan(self.presence.stamp_ms)
             transaction.effects.broadcast(Declare(EVERYWHERE, plan))
+        work.note_gaps(transaction)
+        work.take_inputs(transaction)
+        shortcut.divert(self.holdings, transaction, allowed=work is self._work)
         if self._has_news:
             self._has_news = False
             work.tell_of_workers(self.presence.roster, transaction)
-        work.note_gaps(transaction)
-        work.take_inputs(transaction)
         work.take_turns(transaction)
         self._deadlines.advance(transaction)
         if self._every("markers", IDLE_MS):
@@ -218,12 +228,35 @@ class Engine:
     def _receive(self, patience_ms: int) -> None:
         buffered = sum([feed.size for feed in self.holdings.feeds.values()])
         if buffered < BUFFER_BYTES:
-            for shard, batch in self._log.poll(0 if buffered else patience_ms).items():
-                if shard == MEMBERS:
-                    self.presence.hear(batch)
-                    self._has_news = True
-                else:
-                    self.holdings.receive(shard, batch)
+            self._poll(0 if buffered else patience_ms)
+
+    def _poll(self, timeout_ms: int) -> bool:
+        batches = self._log.poll(timeout_ms)
+        for shard, batch in batches.items():
+            if shard == MEMBERS:
+                self.presence.hear(batch)
+                self._has_news = True
+            else:
+                self.holdings.receive(shard, batch)
+        return bool(batches)
+
+    def _expect_reports(self, notices: int) -> None:
+        patience_ms = min(_REPORTS_MS + notices // 4, _MOST_REPORTS_MS) if notices else 0
+        self._reports_ticks_ms = self._clock.ticks_ms() + patience_ms
+        # Those of the transaction before may have come in meanwhile, and must not pass for these.
+        running = sum([sum(home.partition.loads.values()) for home in self.holdings.homes])
+        self._reports_bytes = min(running, 2 * notices) * _REPORT_BYTES
+
+    def _await_reports(self) -> None:
+        """Workers often answer at once, and their reports may as well share a transaction."""
+        while (left_ms := self._reports_ticks_ms - self._clock.ticks_ms()) > 0:
+            holdings = self.holdings
+            buffered = sum([feed.size for feed in holdings.feeds.values()])
+            reported = sum([home.feed.size for home in holdings.homes])
+            if not buffered or buffered > _WORTH_BYTES or reported >= self._reports_bytes:
+                return
+            if not self._poll(left_ms):
+                return
 
     def _patience_ms(self) -> int:
         now_ms = self._clock.now_ms()

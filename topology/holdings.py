@@ -64,6 +64,7 @@ class Home:
     feed: Feed
     due_ms: int | None = None
     deadline_ms: int | None = None
+    clear_from: int | None = None  # none of intake's commands lies at or after this offset
     firing: bool = False  # a `FireDeadlines` is on its way to it
     told: dict[str, WorkerInfo | None] = field(default_factory=dict)  # likewise, news of workers
 

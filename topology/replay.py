@@ -107,6 +107,8 @@ class Rerun:
             while self._waiting and self._waiting[0].offset < turn.offset:
                 for command in open_envelope(load_commands, self._waiting.popleft().value) or ():
                     self._partition.apply(command)
+            for command in load_commands(turn.direct) if turn.direct else ():
+                self._partition.apply(command)
         self._store.write({self._number: self._partition.end(turn.offset)}, {})
 
 

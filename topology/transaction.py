@@ -30,6 +30,7 @@ class TurnLog(Stored):
     now_ms: int
     offset: int  # it applied the commands before this one
     skipped: tuple[int, ...] = ()  # the calls of handlers that raised, counted from 0
+    direct: bytes | None = None  # an envelope that it applied last, straight from intake
 
 
 class BaseRow(Tagged):
@@ -47,6 +48,7 @@ class Transaction:
         self.offsets: dict[Shard, int] = {}
         self.rows: dict[int, list[Change]] = {}
         self.turns: dict[int, TurnLog] = {}
+        self.direct: dict[int, bytes] = {}
         self.late_ms: list[int] = []
 
     def __bool__(self) -> bool:

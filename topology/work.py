@@ -102,9 +102,14 @@ class Work:
     def take_turns(self, transaction: Transaction) -> None:
         homes, clock = self._holdings.homes, self._clock
         now_ms, until_ms = clock.now_ms(), clock.ticks_ms() + TURNS_MS
+        for home in homes if transaction.direct else ():
+            if home.number in transaction.direct:
+                self._turn(home, transaction, until_ms)
         for _ in range(len(homes)):
             home = homes[0]
             homes.rotate(-1)
+            if home.number in transaction.direct:
+                continue
             if home.feed.records or (home.due_ms is not None and home.due_ms <= now_ms):
                 self._turn(home, transaction, until_ms)
                 if clock.ticks_ms() >= until_ms:
@@ -127,7 +132,10 @@ class Work:
                 home.firing = False
             if self._clock.ticks_ms() >= until_ms:
                 break
-        self._end_turn(home, transaction, TurnLog(now_ms, feed.position))
+        if direct := transaction.direct.get(home.number):
+            for command in load_commands(direct):
+                apply(command)
+        self._end_turn(home, transaction, TurnLog(now_ms, feed.position, direct=direct))
 
     def _end_turn(self, home: Home, transaction: Transaction, turn: TurnLog) -> None:
         partition, feed = home.partition, home.feed

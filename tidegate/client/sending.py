@@ -56,10 +56,10 @@ class _Delivery:
 class Sender:
     """A thread takes Kafka's answers, so that any number of threads and tasks can wait for them."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, linger_ms: int) -> None:
         self._cluster = cluster
         self._producer = clients.producer(
-            cluster.settings, {"message.timeout.ms": DELIVERY_MS}, tuning={"linger.ms": 0}
+            cluster.settings, {"message.timeout.ms": DELIVERY_MS}, tuning={"linger.ms": linger_ms}
         )
         self.usable = True  # until a fatal error, after which librdkafka takes no record
         self._closed = threading.Event()

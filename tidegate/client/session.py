@@ -18,6 +18,9 @@ from tidegate.schemas.errors import TidegateError
 from tidegate.schemas.records import ControlRecord, Reply
 from tidegate.topology.settings import Settings
 
+# One record leaves at once. Many would then leave in hundreds of requests, which cost the broker.
+_BULK, _BULK_LINGER_MS = 100, 4
+
 
 class Session:
     """Each Kafka client is made when first needed. Whatever `is_ready` denies may block."""
@@ -26,7 +29,7 @@ class Session:
         self.catalog = catalog
         self.cluster = Cluster(catalog.name, settings)
         self._borrowed = None if producer is None else BorrowedProducer(self.cluster, producer)
-        self._sender: Sender | None = None
+        self._senders: dict[bool, Sender] = {}  # by whether it is for many records at once
         self._listener: Listener | None = None
         self._feeds: WeakSet[Feed] = WeakSet()
         self._lock = threading.Lock()
@@ -35,7 +38,8 @@ class Session:
         _sessions.add(self)
 
     def is_ready(self, topic: str) -> bool:
-        if (sender := self._sender) is None or not (sender.usable and sender.has_room()):
+        sender = self._senders.get(False)
+        if sender is None or not (sender.usable and sender.has_room()):
             return False
         if topic == "controls":
             return self._listener is not None and self._listener.listening
@@ -44,7 +48,7 @@ class Session:
     def publish(self, topic: str, records: list[Keyed]) -> Future[None]:
         self._check_open()
         if records and self._borrowed is None:
-            return self._sender_to(topic).send(topic, records)
+            return self._sender_to(topic, len(records) >= _BULK).send(topic, records)
         if records and self._borrowed is not None:
             self._borrowed.send(topic, records)
         done = promise()
@@ -79,8 +83,8 @@ class Session:
             return
         with self._lock:
             self._closed = True
-            parts = [*self._feeds, self._listener, self._sender]
-            self._listener = self._sender = None
+            parts = [*self._feeds, self._listener, *self._senders.values()]
+            self._listener, self._senders = None, {}
         for part in parts:
             if part is not None:
                 part.close()
@@ -93,18 +97,17 @@ class Session:
         if self._pid != os.getpid():
             raise TidegateError("the client was used before this process forked; make a new one")
 
-    def _sender_to(self, topic: str) -> Sender:
+    def _sender_to(self, topic: str, bulk: bool = False) -> Sender:
         self.cluster.require(topic, "WRITE")
-        if (sender := self._sender) is not None and sender.usable:
+        if (sender := self._senders.get(bulk)) is not None and sender.usable:
             return sender  # without the lock, for which an event loop must not wait
         with self._lock:
             self._check_open()
-            if self._sender is not None and not self._sender.usable:
-                self._sender.close()
-                self._sender = None
-            if self._sender is None:
-                self._sender = Sender(self.cluster)
-            return self._sender
+            if bulk in self._senders and not self._senders[bulk].usable:
+                self._senders.pop(bulk).close()
+            if bulk not in self._senders:
+                self._senders[bulk] = Sender(self.cluster, _BULK_LINGER_MS if bulk else 0)
+            return self._senders[bulk]
 
     def _listening(self) -> Listener:
         if (listener := self._listener) is not None and listener.listening:

@@ -51,7 +51,9 @@ class Term:
         self.failure: BaseException | None = None  # what a new term would not mend
         self._layout, self._reader = layout, reader
         self._loop = asyncio.get_running_loop()
-        self._producer = clients.producer(settings, {"message.timeout.ms": 2 * LEASE_MS})
+        self._producer = clients.producer(
+            settings, {"message.timeout.ms": 2 * LEASE_MS}, tuning={"linger.ms": 0}
+        )
         self._outbox: defaultdict[int, list[Command]] = defaultdict(list)
         self._executor = Executor(catalog, worker_id, capacity, self._send, self.lease.alive)
         self._beat = WorkerBeat(self._executor.info(), socket.gethostname())
