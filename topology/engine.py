@@ -10,15 +10,16 @@ from tidegate.schemas.commands import Declare
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import ConfigError, RegistryUnavailable
 from tidegate.schemas.keys import EVERYWHERE
-from tidegate.schemas.limits import KIB, MIB
+from tidegate.schemas.limits import MIB
 from tidegate.topology import shortcut
 from tidegate.topology.careful_work import CarefulWork
+from tidegate.topology.committer import Committer
 from tidegate.topology.deadlines import Deadlines
 from tidegate.topology.holdings import RETRY_MS, Holdings
 from tidegate.topology.observer import Observer, Vitals
+from tidegate.topology.pacing import Pacing
 from tidegate.topology.ports import (
     Assignment,
-    Checkpoint,
     Clock,
     Group,
     Interrupted,
@@ -36,9 +37,7 @@ IDLE_MS = 200
 BUFFER_BYTES = 4 * MIB
 _COMMANDS_MARKERS_MS = 3000
 _CAREFUL_MS = 60_000
-_REPORTS_MS, _MOST_REPORTS_MS = 10, 60
-_REPORT_BYTES = 64  # about the least that one takes
-_WORTH_BYTES = 128 * KIB  # of work that repays a transaction of its own
+_OVERLAP_PATIENCE_MS = 10
 _PROGRESS_MS = 3000
 _REBUILD_MS = 600_000
 _LAST_POLLS = 3  # for the last turn's record, and then the end that follows its marker
@@ -70,7 +69,7 @@ class Engine:
         strict: bool = False,
     ) -> None:
         """With `strict`, a bug in a processor is raised instead of becoming a dead letter."""
-        self._catalog, self._codec, self._layout, self._observer = catalog, codec, layout, observer
+        self._catalog, self._layout, self._observer = catalog, layout, observer
         self._log, self._group, self._store = ports.log, ports.group, ports.store
         self._clock = clock = ports.clock
         self.presence = Presence(
@@ -85,11 +84,14 @@ class Engine:
         self._careful_work = None if strict else CarefulWork(catalog, codec, self.holdings, clock)
         self._careful_ticks_ms = clock.ticks_ms()  # until when
         self._deadlines = Deadlines(self.holdings, ports.log, clock)
+        self._committer = Committer(
+            codec, layout, self.holdings, ports.log, ports.store, clock, self._committed
+        )
+        self._pacing = Pacing(self.holdings, clock)
         self._assignment: Assignment | None = None
         self._topics: tuple[str, ...] = ()
         self._connected = self._declared = self._has_news = self._was_ready = False
         self._failures = 0
-        self._reports_ticks_ms, self._reports_bytes = clock.ticks_ms(), 0
         self._resume_ticks_ms = clock.ticks_ms()
         self._last_ticks_ms: dict[str, int] = {}
 
@@ -104,12 +106,13 @@ class Engine:
             self._follow_group()
             self.holdings.advance()
             self._report()
-            if self.ready and self._every("shortcut", IDLE_MS):
+            if self.ready and self._committer.idle and self._every("shortcut", IDLE_MS):
                 shortcut.find_clear(self.holdings, self._log)
-            self._receive(self._patience_ms())
-            self._await_reports()
+            self._gather()
             if self._assignment is not None and self.presence.clock_is_checked:
                 self._transact(self._assignment)
+            else:
+                self._committer.settle()
         except (Interrupted, RegistryUnavailable) as error:
             self._start_over(str(error))
         except StoreDamaged as error:
@@ -123,33 +126,22 @@ class Engine:
 
     def finish(self) -> None:
         """Before a clean stop: leave no offset behind markers that retention will delete."""
+        self._committer.settle()
         if self._assignment is not None:
             for _ in range(_LAST_POLLS):
                 self._receive(IDLE_MS // 2)
             transaction = Transaction(self._layout.partitions)
             self._work.pass_markers(transaction, commands_too=True)
             if transaction:
-                self._commit(transaction, self._assignment)
-
-    def _commit(self, transaction: Transaction, assignment: Assignment) -> None:
-        """Kafka first and the store after, so that a disk can lag the log but never lead it."""
-        records = transaction.outgoing(self._codec, self._layout)
-        self._log.begin()
-        self._log.write(records)
-        self._log.write_rows(transaction.rows)
-        self._log.send_offsets(transaction.offsets, assignment.membership)
-        ends = self._log.commit()
-        now_ms = self._clock.now_ms()
-        self._store.write(transaction.rows, {n: Checkpoint(end, now_ms) for n, end in ends.items()})
-        for shard, offset in transaction.offsets.items():
-            self.holdings.feeds[shard].committed = offset
+                self._committer.commit(transaction, self._assignment)
 
     def _transact(self, assignment: Assignment) -> None:
         began_ms = self._clock.ticks_ms()
         careful = self._careful_work if began_ms < self._careful_ticks_ms else None
         work = careful or self._work
+        heavy = self._declared and self._pacing.is_heavy()
         try:
-            transaction = self._fill(work)
+            transaction = self._fill(work, heavy)
         except (Interrupted, RegistryUnavailable, StoreDamaged):
             raise
         except Exception as error:
@@ -159,33 +151,42 @@ class Engine:
             self._careful_ticks_ms = self._clock.ticks_ms() + _CAREFUL_MS
             raise Interrupted(f"looking for what raised {type(error).__name__}") from error
         if transaction:
-            self._commit(transaction, assignment)
-            self._declared, self._failures, self.trouble = True, 0, None
-            self._expect_reports(sum(map(len, transaction.effects.notices.values())))
-            if self._observer is not None:
-                seconds = (self._clock.ticks_ms() - began_ms) / 1000
-                self._observer.committed(transaction.effects, seconds, transaction.late_ms)
+            transaction.began_ticks_ms = began_ms
+            self._committer.commit(transaction, assignment, wait=not heavy or bool(work.blocked))
+        else:
+            self._committer.settle()
         for feed in work.blocked:
             self.holdings.put_off(feed, REGISTRY_RETRY_MS)
 
+    def _committed(self, transaction: Transaction) -> None:
+        if transaction.began_ticks_ms is None:
+            return
+        self._declared, self._failures, self.trouble = True, 0, None
+        self._pacing.committed(transaction)
+        if self._observer is not None:
+            seconds = (self._clock.ticks_ms() - transaction.began_ticks_ms) / 1000
+            self._observer.committed(transaction.effects, seconds, transaction.late_ms)
+
     def _require_ownership(self, assignment: Assignment) -> None:
         """A deposed node can read answers to its successor, which do not fit its own rows."""
+        self._committer.settle()
         probe = Transaction(self._layout.partitions)
         probe.offsets = {shard: feed.committed for shard, feed in self.holdings.feeds.items()}
-        self._commit(probe, assignment)
+        self._committer.commit(probe, assignment)
 
-    def _fill(self, work: Work) -> Transaction:
+    def _fill(self, work: Work, heavy: bool) -> Transaction:
         transaction = Transaction(self._layout.partitions)
         if not self._declared:
             plan = self._catalog.plan(self.presence.stamp_ms)
             transaction.effects.broadcast(Declare(EVERYWHERE, plan))
         work.note_gaps(transaction)
         work.take_inputs(transaction)
-        shortcut.divert(self.holdings, transaction, allowed=work is self._work)
+        light = work is self._work and not heavy and self._committer.idle
+        shortcut.divert(self.holdings, transaction, allowed=light)
         if self._has_news:
             self._has_news = False
             work.tell_of_workers(self.presence.roster, transaction)
-        work.take_turns(transaction)
+        work.take_turns(transaction, self._committer.busy_homes, half=heavy)
         self._deadlines.advance(transaction)
         if self._every("markers", IDLE_MS):
             work.pass_markers(transaction, self._every("commands", _COMMANDS_MARKERS_MS))
@@ -200,6 +201,7 @@ class Engine:
         self.trouble, self._connected, self._assignment = reason, False, None
         self._resume_ticks_ms = self._clock.ticks_ms() + min(RETRY_MS * self._failures, 1000)
         self._failures += 1
+        self._committer.forget()
         self.holdings.take(())
 
     def _connect(self) -> None:
@@ -219,11 +221,29 @@ class Engine:
         if not (self._connected and self.presence.clock_is_checked):
             assignment = None
         if assignment is not self._assignment:
+            self._committer.settle()
             shards = assignment.shards if assignment else frozenset()
             if any(t == "commands" and n >= self._layout.partitions for t, n in shards):
                 raise Interrupted("the partition count of the commands topic has changed")
             self._assignment, self._was_ready = assignment, False
             self.holdings.take(shards)
+
+    def _gather(self) -> None:
+        if not self._committer.idle:
+            until_ms = self._clock.ticks_ms() + _OVERLAP_PATIENCE_MS
+            self._receive(0)
+            self._poll_for(
+                lambda: 0 if self._pacing.is_heavy() else until_ms - self._clock.ticks_ms()
+            )
+            if self._pacing.is_heavy():
+                return
+            self._committer.settle()
+        self._receive(self._patience_ms())
+        self._poll_for(self._pacing.reports_wait_ms)
+
+    def _poll_for(self, wait_ms: Callable[[], int]) -> None:
+        while (left_ms := wait_ms()) > 0 and self._poll(left_ms):
+            pass
 
     def _receive(self, patience_ms: int) -> None:
         buffered = sum([feed.size for feed in self.holdings.feeds.values()])
@@ -239,24 +259,6 @@ class Engine:
             else:
                 self.holdings.receive(shard, batch)
         return bool(batches)
-
-    def _expect_reports(self, notices: int) -> None:
-        patience_ms = min(_REPORTS_MS + notices // 4, _MOST_REPORTS_MS) if notices else 0
-        self._reports_ticks_ms = self._clock.ticks_ms() + patience_ms
-        # Those of the transaction before may have come in meanwhile, and must not pass for these.
-        running = sum([sum(home.partition.loads.values()) for home in self.holdings.homes])
-        self._reports_bytes = min(running, 2 * notices) * _REPORT_BYTES
-
-    def _await_reports(self) -> None:
-        """Workers often answer at once, and their reports may as well share a transaction."""
-        while (left_ms := self._reports_ticks_ms - self._clock.ticks_ms()) > 0:
-            holdings = self.holdings
-            buffered = sum([feed.size for feed in holdings.feeds.values()])
-            reported = sum([home.feed.size for home in holdings.homes])
-            if not buffered or buffered > _WORTH_BYTES or reported >= self._reports_bytes:
-                return
-            if not self._poll(left_ms):
-                return
 
     def _patience_ms(self) -> int:
         now_ms = self._clock.now_ms()

@@ -26,7 +26,7 @@ class LostInput(TidegateError):
     """Kafka deleted records that no node had read."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Feed:
     """The records of one shard that are fetched and not yet worked off."""
 

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from tidegate.processors.tables import Change
@@ -40,12 +41,17 @@ class KafkaLog(KafkaReader):
         self._producer: Producer | None = None
         self._is_open = False
         self._row_ends: dict[int, int] = {}
+        self._read_to: list[TopicPartition] = []
+        self._membership: object = None
+        self._background = ThreadPoolExecutor(1, thread_name_prefix="tidegate-commit")
+        self._committing: Future[None] | None = None
         lossy = {"enable.idempotence": False, "message.timeout.ms": LEASE_MS}
         self._announcer = clients.producer(settings, lossy)
         self.origin = ""
         self._check()
 
     def close(self) -> None:
+        self._background.shutdown()
         self._announcer.flush(1)
         self._announcer.purge()
         if self._producer is not None and self._is_open:
@@ -59,6 +65,9 @@ class KafkaLog(KafkaReader):
 
         So a fatal error, which a broker's death causes as well as a rival does, is no special case.
         """
+        if self._committing is not None:
+            wait([self._committing])
+            self._committing = None
         if self._is_open:
             self._drop_producer()
         # One that has been through a broker's restart may never reach the group's coordinator.
@@ -91,7 +100,7 @@ class KafkaLog(KafkaReader):
         self._announcer.poll(0)
 
     def begin(self) -> None:
-        self._row_ends, self._is_open = {}, True
+        self._row_ends, self._read_to, self._is_open = {}, [], True
         with asking(_COMMIT):
             self._transactional().begin_transaction()
 
@@ -111,18 +120,28 @@ class KafkaLog(KafkaReader):
                     produce(changelog, value, key, partition, on_delivery=self._note_row_end)
 
     def send_offsets(self, offsets: Mapping[Shard, int], membership: object) -> None:
-        if offsets:
-            located = [self.locate(shard, offset) for shard, offset in offsets.items()]
-            with asking(_COMMIT):
-                self._transactional().send_offsets_to_transaction(
-                    located, membership, REQUEST_SECONDS
-                )
+        """They go with the commit, because sending them waits for the last one's markers."""
+        self._read_to = [self.locate(shard, offset) for shard, offset in offsets.items()]
+        self._membership = membership
+
+    def commit_meanwhile(self) -> None:
+        self._committing = self._background.submit(self._commit)
 
     def commit(self) -> dict[int, int]:
-        with asking(_COMMIT):
-            self._transactional().commit_transaction(REQUEST_SECONDS)
+        committing, self._committing = self._committing, None
+        if committing is None:
+            self._commit()
+        else:
+            committing.result()
         self._is_open = False
         return self._row_ends
+
+    def _commit(self) -> None:
+        producer, offsets = self._transactional(), self._read_to
+        with asking(_COMMIT):
+            if offsets:
+                producer.send_offsets_to_transaction(offsets, self._membership, REQUEST_SECONDS)
+            producer.commit_transaction(REQUEST_SECONDS)
 
     def _note_row_end(self, error: KafkaError | None, message: Any) -> None:
         # A retried batch can be acknowledged without an offset. The older checkpoint then stays,

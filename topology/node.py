@@ -3,6 +3,7 @@
 import gc
 import logging
 import socket
+import sys
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
@@ -67,7 +68,7 @@ class Node:
             engine = provision.persist(lambda: self._boot(admin, folder, cleanup), stop, "Kafka")
             if engine is None:
                 return
-            _tune_gc()
+            _tune_interpreter()
             self._engine = engine
             cleanup.callback(setattr, self, "_engine", None)
             while not stop.is_set():
@@ -111,7 +112,9 @@ class Node:
         return layout
 
 
-def _tune_gc() -> None:
-    """A transaction makes many objects and next to no cycles, so looking for them is waste."""
+def _tune_interpreter() -> None:
+    # A commit in the background needs the interpreter for a moment at each acknowledgement.
+    sys.setswitchinterval(0.0005)
+    # A transaction makes many objects and next to no cycles, so looking for them is waste.
     gc.freeze()
     gc.set_threshold(100_000, 20, 20)

@@ -103,6 +103,9 @@ class Log(Protocol):
 
     def send_offsets(self, offsets: Mapping[Shard, int], membership: object) -> None: ...
 
+    def commit_meanwhile(self) -> None:
+        """Begin the commit, and return. `commit` must still follow, and waits for the result."""
+
     def commit(self) -> dict[int, int]:
         """For each changelog partition that was written, the offset after its last row."""
 

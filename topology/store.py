@@ -8,6 +8,7 @@ import logging
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from operator import itemgetter
 from pathlib import Path
 from struct import Struct
 
@@ -29,6 +30,7 @@ from tidegate.topology.ports import Checkpoint, StoreDamaged
 
 _ORIGIN = b"origin"
 _CHECKPOINT = Struct(">qq")
+_KEY = itemgetter(0)
 _FENCE = b""  # no row is empty
 _DISK_FAULTS = ("No space left", "quota", "File too large", "Read-only", "Permission", "Too many")
 
@@ -64,7 +66,7 @@ class RocksStore:
         put, delete = batch.put, batch.delete
         for partition, changes in rows.items():
             prefix = _prefix(partition)
-            for key, value in changes:
+            for key, value in sorted(changes, key=_KEY):  # a memtable takes neighbours faster
                 if value is None:
                     delete(prefix + key)
                 else:

@@ -50,6 +50,7 @@ class Transaction:
         self.turns: dict[int, TurnLog] = {}
         self.direct: dict[int, bytes] = {}
         self.late_ms: list[int] = []
+        self.began_ticks_ms: int | None = None  # None for one that is no part of regular work
 
     def __bool__(self) -> bool:
         return bool(self.offsets or self.effects)

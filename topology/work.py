@@ -1,6 +1,7 @@
 """Fills a transaction from what a node holds. Nothing here reaches Kafka or changes the store."""
 
 import logging
+from collections.abc import Collection
 
 from msgspec import Raw, json
 
@@ -52,17 +53,19 @@ class Work:
                 feed.gap = None
 
     def take_inputs(self, transaction: Transaction) -> None:
+        """A little of each in turn. An input that waited long would end its keys' bursts early."""
         inputs, until_ms = self._holdings.inputs, self._clock.ticks_ms() + INTAKE_MS
         self.blocked = []
-        for _ in range(len(inputs)):
+        passed = 0  # inputs in a row that had nothing to take
+        while passed < len(inputs):
             feed = inputs[0]
             inputs.rotate(-1)
-            if not feed.records:
+            if not feed.records or feed in self.blocked:
+                passed += 1
                 continue
-            before = feed.position
+            passed, before = 0, feed.position
             try:
-                while feed.records and self._clock.ticks_ms() < until_ms:
-                    self._take_some(feed, transaction.effects)
+                self._take_some(feed, transaction.effects)
             except RegistryUnavailable as error:
                 log.warning("%s partition %d waits: %s", *feed.shard, error)
                 self.blocked.append(feed)
@@ -99,20 +102,22 @@ class Work:
         for ask in asks or ():
             self._intake.answer(ask, now_ms, effects)
 
-    def take_turns(self, transaction: Transaction) -> None:
+    def take_turns(self, transaction: Transaction, busy: Collection[int], half: bool) -> None:
+        """`busy` homes have a commit under way. With `half`, it leaves work for the next one."""
         homes, clock = self._holdings.homes, self._clock
         now_ms, until_ms = clock.now_ms(), clock.ticks_ms() + TURNS_MS
         for home in homes if transaction.direct else ():
             if home.number in transaction.direct:
                 self._turn(home, transaction, until_ms)
+        most = (len(homes) + 1) // 2 if half else len(homes)
         for _ in range(len(homes)):
             home = homes[0]
             homes.rotate(-1)
-            if home.number in transaction.direct:
+            if home.number in transaction.direct or home.number in busy:
                 continue
             if home.feed.records or (home.due_ms is not None and home.due_ms <= now_ms):
                 self._turn(home, transaction, until_ms)
-                if clock.ticks_ms() >= until_ms:
+                if len(transaction.turns) >= most or clock.ticks_ms() >= until_ms:
                     return
 
     def _turn(self, home: Home, transaction: Transaction, until_ms: int) -> None:

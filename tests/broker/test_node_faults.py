@@ -10,6 +10,7 @@ import pytest
 from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker
+from tidegate.topology import pacing
 from tidegate.topology.kafka_group import KafkaGroup
 from tidegate.topology.kafka_log import KafkaLog
 from tidegate.topology.ports import Interrupted
@@ -152,7 +153,9 @@ def due_ms(app):
 
 
 @pytest.mark.parametrize("commits", [True, False])
-def test_a_transaction_in_doubt_counts_once(app, monkeypatch, commits):
+@pytest.mark.parametrize("heavy_bytes", [pacing.HEAVY_BYTES, 1], ids=["alone", "overlapped"])
+def test_a_transaction_in_doubt_counts_once(app, monkeypatch, commits, heavy_bytes):
+    monkeypatch.setattr(pacing, "HEAVY_BYTES", heavy_bytes)
     node = app.thread_node().ready()
     real, calls = KafkaLog.commit, iter(range(10**6))
 

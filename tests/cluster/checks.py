@@ -67,7 +67,10 @@ class Checks:
     # While a history runs.
 
     def stores(self, node):
+        under_way = node.log.open.rows if node.log.open else ()
         for home in node.engine.holdings.homes if node.is_owner else ():
+            if home.number in under_way:
+                continue
             stored, logged = node.disk.backing(home.number).rows, self.state[home.number].rows
             if stored != logged:
                 what = f"the store of {node.id} differs from the changelog"

@@ -15,7 +15,7 @@ from tests.cluster.traffic import Traffic
 from tests.cluster.world import Broken, World
 from tidegate.processors.partition import BUDGET, Partition
 from tidegate.schemas import records as r
-from tidegate.topology import holdings, replay
+from tidegate.topology import holdings, pacing, replay
 from tidegate.topology.topics import DAY_MS
 from tidegate.worker import lease
 
@@ -56,12 +56,13 @@ def started(seed, trace=None):
 
 
 def _rig(world, stack):
-    """Small budgets and caches make a short history spill and evict as a long one does."""
+    """Small bounds make a short history spill, evict and overlap commits as a busy node does."""
     sized = partial(Partition, budget=world.pick(BUDGET, BUDGET, 30, 6))
     cached = partial(sized, cache_rows=world.pick(2048, 4))
     monotonic = SimpleNamespace(monotonic=lambda: world.now_ms / 1000)
     stack.enter_context(patch.object(holdings, "Partition", cached))
     stack.enter_context(patch.object(replay, "Partition", sized))
+    stack.enter_context(patch.object(pacing, "HEAVY_BYTES", world.pick(pacing.HEAVY_BYTES, 400, 1)))
     stack.enter_context(patch.object(lease, "time", monotonic))
     stack.callback(logging.disable, logging.root.manager.disable)
     logging.disable(logging.NOTSET if world.trace else logging.CRITICAL)

@@ -100,9 +100,9 @@ class Node:
             self.stepping = False
 
     def _work(self):
-        self.log.patience_ms = 0
+        self.log.patience_ms, overlaps = 0, self.log.overlaps
         self.engine.step()
-        if self.log.commits != self._commits:
+        if self.log.commits != self._commits or (self.log.open and self.log.overlaps != overlaps):
             self.cluster.checks.stores(self)
             self.wake()
         elif self.log.patience_ms >= IDLE_MS:

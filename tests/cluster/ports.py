@@ -60,7 +60,7 @@ class SimulatedLog:
         self._began_ms = 0
         self.open = None
         self.patience_ms = 0
-        self.commits = 0
+        self.commits = self.overlaps = 0
         self.fetches_are_stale = False
 
     def reset(self):
@@ -132,7 +132,7 @@ class SimulatedLog:
 
     def begin(self):
         self.open, self._began_ms = self._kafka.begin(self._id), self._world.now_ms
-        self._row_ends = {}
+        self._row_ends, self._ended = {}, False
         self._pass("begun")
 
     def write(self, records):
@@ -154,9 +154,20 @@ class SimulatedLog:
             raise Interrupted("the group has moved on")
         self.open.offsets.update(offsets)
 
-    def commit(self):
+    def commit_meanwhile(self):
+        """Kafka may have it at once, or only by the time that the node waits for it."""
+        self.overlaps += 1
+        if self._world.chance(0.5):
+            self._end()
+
+    def _end(self):
         self._pass("offsets")
         self._kafka.end(self.open, True)
+        self._ended = True
+
+    def commit(self):
+        if not self._ended:
+            self._end()
         self.commits += 1
         self._reach("committed")
         self.open = None

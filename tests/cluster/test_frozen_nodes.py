@@ -19,7 +19,7 @@ def cluster():
 
 
 def fail_next_turns(monkeypatch):
-    def take_turns(self, transaction):
+    def take_turns(self, transaction, busy, half):
         monkeypatch.undo()
         raise KeyError("a row that only the successor has")
 

@@ -7,6 +7,7 @@ from tidegate.processors.controls import permits
 from tidegate.processors.handlers import HANDLERS
 from tidegate.processors.store import Store
 from tidegate.schemas.commands import ReturnPermit
+from tidegate.topology.committer import Committer
 from tidegate.topology.engine import Engine
 from tidegate.topology.holdings import Holdings
 from tidegate.topology.memory import MemoryBacking
@@ -29,27 +30,27 @@ def assert_caught(monkeypatch, symptom):
 
 
 def test_turns_that_send_no_offsets_to_fence_them_are_caught(monkeypatch):
-    commit = Engine._commit
+    commit = Committer.commit
 
-    def unfenced(self, transaction, assignment):
+    def unfenced(self, transaction, assignment, **options):
         # A partition keeps its position in its rows, so nothing but the fencing is lost.
         offsets = transaction.offsets
         for shard in [shard for shard in offsets if shard[0] == "commands"]:
-            self.holdings.feeds[shard].committed = offsets.pop(shard)
-        commit(self, transaction, assignment)
+            self._holdings.feeds[shard].committed = offsets.pop(shard)
+        commit(self, transaction, assignment, **options)
 
-    monkeypatch.setattr(Engine, "_commit", unfenced)
+    monkeypatch.setattr(Committer, "commit", unfenced)
     assert_caught(monkeypatch, ["differs from the changelog", "a replay of"])
 
 
 def test_a_store_that_is_written_before_the_commit_is_caught(monkeypatch):
-    commit = Engine._commit
+    commit = Committer.commit
 
-    def hasty(self, transaction, assignment):
+    def hasty(self, transaction, assignment, **options):
         self._store.write(transaction.rows, {})
-        commit(self, transaction, assignment)
+        commit(self, transaction, assignment, **options)
 
-    monkeypatch.setattr(Engine, "_commit", hasty)
+    monkeypatch.setattr(Committer, "commit", hasty)
     assert_caught(monkeypatch, ["differs from the changelog"])
 
 

@@ -1,0 +1,71 @@
+"""Commits transactions in order: Kafka first and the store after, so a disk never leads the log.
+
+One may be under way while the next is filled from other homes, which need none of its rows. If it
+fails, the engine drops both.
+"""
+
+from collections.abc import Callable, Collection
+
+from tidegate.schemas.codecs import Codec
+from tidegate.topology.holdings import Holdings
+from tidegate.topology.ports import Assignment, Checkpoint, Clock, Log, Store
+from tidegate.topology.topics import Layout
+from tidegate.topology.transaction import Transaction
+
+
+class Committer:
+    def __init__(
+        self,
+        codec: Codec,
+        layout: Layout,
+        holdings: Holdings,
+        log: Log,
+        store: Store,
+        clock: Clock,
+        on_committed: Callable[[Transaction], None],
+    ) -> None:
+        self._codec, self._layout, self._holdings = codec, layout, holdings
+        self._log, self._store, self._clock, self._on_committed = log, store, clock, on_committed
+        self._under_way: Transaction | None = None
+
+    @property
+    def idle(self) -> bool:
+        return self._under_way is None
+
+    @property
+    def busy_homes(self) -> Collection[int]:
+        return () if self._under_way is None else self._under_way.turns
+
+    def commit(self, transaction: Transaction, assignment: Assignment, wait: bool = True) -> None:
+        records = transaction.outgoing(self._codec, self._layout)
+        previous = self._await_kafka()
+        self._log.begin()
+        self._log.write(records)
+        self._log.write_rows(transaction.rows)
+        self._log.send_offsets(transaction.offsets, assignment.membership)
+        self._under_way = transaction
+        if not wait:
+            self._log.commit_meanwhile()
+        if previous:
+            self._apply(*previous)
+        if wait:
+            self.settle()
+
+    def settle(self) -> None:
+        if committed := self._await_kafka():
+            self._apply(*committed)
+
+    def forget(self) -> None:
+        """Whether or not it committed, the log will tell."""
+        self._under_way = None
+
+    def _await_kafka(self) -> tuple[Transaction, dict[int, int]] | None:
+        transaction, self._under_way = self._under_way, None
+        return None if transaction is None else (transaction, self._log.commit())
+
+    def _apply(self, transaction: Transaction, ends: dict[int, int]) -> None:
+        now_ms = self._clock.now_ms()
+        self._store.write(transaction.rows, {n: Checkpoint(end, now_ms) for n, end in ends.items()})
+        for shard, offset in transaction.offsets.items():
+            self._holdings.feeds[shard].committed = offset
+        self._on_committed(transaction)

@@ -1,0 +1,39 @@
+"""When to start a transaction, and of how many homes. Each costs the broker by its partitions."""
+
+from tidegate.schemas.limits import KIB
+from tidegate.topology.holdings import Holdings
+from tidegate.topology.ports import Clock
+from tidegate.topology.transaction import Transaction
+
+HEAVY_BYTES = 12 * KIB  # of commands, which then take longer to work off than a commit does
+_REPORTS_MS, _MOST_REPORTS_MS = 10, 60
+_REPORT_BYTES = 64  # about the least that one takes
+_WORTH_BYTES = 128 * KIB  # of work that repays a transaction of its own
+
+
+class Pacing:
+    def __init__(self, holdings: Holdings, clock: Clock) -> None:
+        self._holdings, self._clock = holdings, clock
+        self._reports_ticks_ms, self._reports_bytes = clock.ticks_ms(), 0
+
+    def is_heavy(self) -> bool:
+        """Then half of the homes take their turns while the other half's commit is under way."""
+        return sum([home.feed.size for home in self._holdings.homes]) >= HEAVY_BYTES
+
+    def committed(self, transaction: Transaction) -> None:
+        notices = sum(map(len, transaction.effects.notices.values()))
+        patience_ms = min(_REPORTS_MS + notices // 4, _MOST_REPORTS_MS) if notices else 0
+        self._reports_ticks_ms = self._clock.ticks_ms() + patience_ms
+        # Those of the transaction before may have come in meanwhile, and must not pass for these.
+        running = sum([sum(home.partition.loads.values()) for home in self._holdings.homes])
+        self._reports_bytes = min(running, 2 * notices) * _REPORT_BYTES
+
+    def reports_wait_ms(self) -> int:
+        """Workers often answer at once, and their reports may as well share a transaction."""
+        left_ms = self._reports_ticks_ms - self._clock.ticks_ms()
+        if left_ms <= 0:
+            return 0
+        buffered = sum([feed.size for feed in self._holdings.feeds.values()])
+        reported = sum([home.feed.size for home in self._holdings.homes])
+        enough = buffered > _WORTH_BYTES or reported >= min(self._reports_bytes, HEAVY_BYTES)
+        return left_ms if buffered and not enough else 0
