@@ -61,6 +61,8 @@ def main():
     if unknown := set(args.names) - known.keys():
         parser.error(f"unknown: {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     wanted = {*args.names, *(["plain"] if "timers" in args.names else [])} or known.keys()
+    if any("." not in name for name in wanted):
+        workloads.warm_up_broker()
     for turn in range(1, args.rounds + 1):
         for name in (each for each in known if each in wanted):
             results[name].append(figures := known[name]())

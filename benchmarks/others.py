@@ -2,11 +2,10 @@
 
 import json
 import subprocess
-import tempfile
 from functools import cache
 from pathlib import Path
 
-from tidegate.infra.broker import Broker
+from benchmarks import kafka
 
 SCRIPTS = Path(__file__).parent / "peers"
 
@@ -32,5 +31,7 @@ def peer(folder, name, workload):
 
 
 def bare_pipeline(folder):
-    with tempfile.TemporaryDirectory() as data, Broker(data_dir=Path(data)) as broker:
-        return _figures([python(folder), "bare_pipeline.py", "--brokers", broker.address])
+    try:
+        return _figures([python(folder), "bare_pipeline.py", "--brokers", kafka.shared().address])
+    finally:
+        kafka.clear()

@@ -1,4 +1,4 @@
-"""A fresh broker, nodes, a worker and a client, all with default settings."""
+"""Fresh topics, nodes, a worker and a client, all with default settings."""
 
 import re
 import shutil
@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
+from benchmarks import kafka
 from benchmarks.app import Item, app, plain
 from benchmarks.peers import common
 from tidegate import Client
-from tidegate.infra.broker import Broker
 from tidegate.infra.tether import Tethered
 from tidegate.topology import clients
 from tidegate.topology.members import live_members
@@ -34,8 +34,9 @@ def until(check, what, timeout=600, interval=0.05):
 
 @contextmanager
 def rig(partitions=12, nodes=1):
+    broker = kafka.shared()
     with common.workspace() as folder, ExitStack() as cleanup:
-        broker = cleanup.enter_context(Broker(data_dir=folder / "kafka"))
+        cleanup.callback(kafka.clear)
         made = Rig(broker, folder, partitions, cleanup)
         try:
             made.start(nodes)
@@ -72,7 +73,7 @@ class Rig:
         command = [sys.executable, "-m", "tidegate", role, "benchmarks.app:app"]
         command += ["--brokers", self.broker.address, *map(str, flags)]
         child = Tethered(command, self.folder / f"{name}.log")
-        self._cleanup.callback(child.kill)
+        self._cleanup.callback(child.stop, 10)
         return child
 
     def start_node(self, name):
@@ -143,4 +144,5 @@ class Rig:
         return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 / 1e6
 
     def kafka_bytes(self):
-        return sum(each.stat().st_size for each in self.folder.glob(f"kafka/**/{app.name}.*/*.log"))
+        logs = self.broker.data_dir.glob(f"kafka/{app.name}.*/*.log")
+        return sum(each.stat().st_size for each in logs if not each.parent.name.endswith("delete"))

@@ -8,17 +8,16 @@ from benchmarks import app
 from benchmarks.peers import common
 from benchmarks.rig import rig
 
-LATENCY_WARM_UP = 600  # the broker is a fresh JVM, which has compiled nothing yet
 # About ten seconds each, on two cores.
 SIZES = {
     "plain": 80_000,
-    "gated": 50_000,
-    "steps": 22_000,
-    "debounce": 130_000,
-    "handover": 1200,
+    "gated": 36_000,
+    "steps": 25_000,
+    "debounce": 160_000,
+    "handover": 1500,
     "latency": 200,
     "every_control": 16_000,
-    "hot_key": 50_000,
+    "hot_key": 35_000,
 }
 
 
@@ -57,13 +56,20 @@ def latency(on):
         return on.client.start(app.plain, app.Item(n=n)).result(timeout=60)
 
     async def measure():
-        for n in range(-LATENCY_WARM_UP, 0):
+        for n in range(-common.WARM_UP, 0):
             await call(n)
         return await common.latencies(call, SIZES["latency"])
 
     figures = asyncio.run(measure())
     common.verify(SimpleNamespace(workload="latency", n=SIZES["latency"]))
     return figures
+
+
+def warm_up_broker():
+    """Java takes some thousands of transactions to compile a broker's paths."""
+    for workload, n in (("handover", 4000), ("gated", 30_000), ("handover", 2000)):
+        with rig() as on:
+            throughput(on, workload, n)
 
 
 def measure(workload, partitions=12, nodes=1):
