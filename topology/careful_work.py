@@ -22,6 +22,8 @@ log = logging.getLogger("tidegate.node")
 
 
 class CarefulWork(Work):
+    takes_direct = False
+
     def _take_some(self, feed: Feed, effects: Effects, most: int = 1) -> None:
         own = Effects(effects.partitions)
         try:

@@ -181,7 +181,7 @@ class Engine:
             transaction.effects.broadcast(Declare(EVERYWHERE, plan))
         work.note_gaps(transaction)
         work.take_inputs(transaction)
-        light = work is self._work and not heavy and self._committer.idle
+        light = work.takes_direct and not heavy and self._committer.idle
         shortcut.divert(self.holdings, transaction, allowed=light)
         if self._has_news:
             self._has_news = False

@@ -32,6 +32,8 @@ log = logging.getLogger("tidegate.node")
 
 
 class Work:
+    takes_direct = True  # whether its turns apply the commands that came by the shortcut
+
     def __init__(self, catalog: Catalog, codec: Codec, holdings: Holdings, clock: Clock) -> None:
         self._intake = Intake(catalog)
         self._codec, self._holdings, self._clock = codec, holdings, clock
