@@ -1,5 +1,6 @@
 """A node's membership of its group. The consumer here fetches nothing: it only learns its share."""
 
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,10 @@ from tidegate.topology.topics import node_group, topic_name
 
 _SESSION = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
 _LEAVE_SECONDS = 2
+# Faster than sessions can time out, so it takes a rival with the same id.
+_MOST_FENCINGS, _FENCINGS_SECONDS = 3, 15
+
+log = logging.getLogger("tidegate.node")
 
 
 class KafkaGroup:
@@ -23,6 +28,7 @@ class KafkaGroup:
         self._consumer: Consumer | None = None
         self._shorts: dict[str, str] = {}
         self._assignment: Assignment | None = None
+        self._fenced_at: list[float] = []
 
     def join(self, topics: Sequence[str]) -> None:
         self.leave()
@@ -73,12 +79,25 @@ class KafkaGroup:
         if refused := clients.refusal(error, f"join the group {node_group(self._app_name)}"):
             raise refused
         if error.code() in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID) or error.fatal():
-            raise ConfigError(
-                f"this node was put out of its group ({error.str()}); if its state directory is a "
-                "copy of a running node's, delete node.json in the copy"
-            )
+            self._rejoin(error)
         if error.code() == KafkaError.INVALID_SESSION_TIMEOUT:
             raise ConfigError(
                 "the broker does not allow this node's session timeout; set session.timeout.ms "
                 "in --kafka-config to at least the broker's group.min.session.timeout.ms"
             )
+
+    def _rejoin(self, error: KafkaError) -> None:
+        """A member whose session ran out can be fenced by its own next request to join."""
+        now = time.monotonic()
+        self._fenced_at = [*(at for at in self._fenced_at if at > now - _FENCINGS_SECONDS), now]
+        fenced, self._consumer, self._assignment = self._consumer, None, None
+        if fenced is not None:
+            with suppress(KafkaException):
+                fenced.close()
+        if len(self._fenced_at) > _MOST_FENCINGS:
+            raise ConfigError(
+                f"this node was put out of its group again and again ({error.str()}); if its state "
+                "directory is a copy of a running node's, delete node.json in the copy"
+            )
+        log.warning("joining the group again: %s", error.str())
+        self.join(list(self._shorts.values()))
