@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from tidegate.processors.tables import Change
 from tidegate.schemas.errors import ConfigError
 from tidegate.topology import clients, provision
+from tidegate.topology.kafka_commit import WHAT, Commit
 from tidegate.topology.kafka_reader import KafkaReader
 from tidegate.topology.ports import Batch, Outgoing, Shard
 from tidegate.topology.provision import REQUEST_SECONDS, asking
@@ -21,7 +20,6 @@ from tidegate.topology.topics import META_KEY, Layout, topic_specs
 
 META = ("meta", 0)
 _CHECK_SECONDS = 30
-_COMMIT = "commit a transaction"
 _TRANSACTION = {
     # A dead node's open transaction stalls every reader of what it wrote, for this long.
     "transaction.timeout.ms": 10_000,
@@ -39,22 +37,16 @@ class KafkaLog(KafkaReader):
         self._specs = topic_specs(app_name, settings, layout)
         self._transactional_id = f"{app_name}.{node_id}"
         self._producer: Producer | None = None
-        self._is_open = False
-        self._row_ends: dict[int, int] = {}
-        self._read_to: list[TopicPartition] = []
-        self._membership: object = None
-        self._background = ThreadPoolExecutor(1, thread_name_prefix="tidegate-commit")
-        self._committing: Future[None] | None = None
+        self._open: Commit | None = None  # of the transaction that has begun, until it succeeds
         lossy = {"enable.idempotence": False, "message.timeout.ms": LEASE_MS}
         self._announcer = clients.producer(settings, lossy)
         self.origin = ""
         self._check()
 
     def close(self) -> None:
-        self._background.shutdown()
         self._announcer.flush(1)
         self._announcer.purge()
-        if self._producer is not None and self._is_open:
+        if self._producer is not None and self._open is not None and not self._open.running:
             with suppress(KafkaException):
                 self._producer.abort_transaction(1)
         self._drop_producer()
@@ -65,10 +57,7 @@ class KafkaLog(KafkaReader):
 
         So a fatal error, which a broker's death causes as well as a rival does, is no special case.
         """
-        if self._committing is not None:
-            wait([self._committing])
-            self._committing = None
-        if self._is_open:
+        if self._open is not None:
             self._drop_producer()
         # One that has been through a broker's restart may never reach the group's coordinator.
         self._admin = clients.admin(self._settings)
@@ -100,54 +89,44 @@ class KafkaLog(KafkaReader):
         self._announcer.poll(0)
 
     def begin(self) -> None:
-        self._row_ends, self._read_to, self._is_open = {}, [], True
-        with asking(_COMMIT):
+        self._open = Commit(self._transactional())
+        with asking(WHAT):
             self._transactional().begin_transaction()
 
     def write(self, records: Iterable[Outgoing]) -> None:
         produce, names = self._transactional().produce, self.names
-        with asking(_COMMIT):
+        with asking(WHAT):
             for topic, partition, key, value in records:
                 produce(names[topic], value, key, partition)
 
     def write_rows(self, rows: Mapping[int, Sequence[Change]]) -> None:
         produce, changelog = self._transactional().produce, self.names["changelog"]
-        with asking(_COMMIT):
+        with asking(WHAT):
             for partition, changes in rows.items():
                 for key, value in changes[:-1]:
                     produce(changelog, value, key, partition)
                 for key, value in changes[-1:]:
-                    produce(changelog, value, key, partition, on_delivery=self._note_row_end)
+                    produce(
+                        changelog, value, key, partition, on_delivery=self._commit().note_row_end
+                    )
 
     def send_offsets(self, offsets: Mapping[Shard, int], membership: object) -> None:
         """They go with the commit, because sending them waits for the last one's markers."""
-        self._read_to = [self.locate(shard, offset) for shard, offset in offsets.items()]
-        self._membership = membership
+        commit = self._commit()
+        commit.offsets = [self.locate(shard, offset) for shard, offset in offsets.items()]
+        commit.membership = membership
 
     def commit_meanwhile(self) -> None:
-        self._committing = self._background.submit(self._commit)
+        self._commit().start()
 
     def commit(self) -> dict[int, int]:
-        committing, self._committing = self._committing, None
-        if committing is None:
-            self._commit()
-        else:
-            committing.result()
-        self._is_open = False
-        return self._row_ends
+        row_ends = self._commit().result()
+        self._open = None
+        return row_ends
 
-    def _commit(self) -> None:
-        producer, offsets = self._transactional(), self._read_to
-        with asking(_COMMIT):
-            if offsets:
-                producer.send_offsets_to_transaction(offsets, self._membership, REQUEST_SECONDS)
-            producer.commit_transaction(REQUEST_SECONDS)
-
-    def _note_row_end(self, error: KafkaError | None, message: Any) -> None:
-        # A retried batch can be acknowledged without an offset. The older checkpoint then stays,
-        # which is safe: a restore writes the same rows again.
-        if error is None and message.offset() is not None and message.offset() >= 0:
-            self._row_ends[message.partition()] = message.offset() + 1
+    def _commit(self) -> Commit:
+        assert self._open is not None, "begin() comes first"
+        return self._open
 
     def _transactional(self) -> Producer:
         assert self._producer is not None, "reset() comes first"
@@ -156,7 +135,7 @@ class KafkaLog(KafkaReader):
     def _drop_producer(self) -> None:
         if self._producer is not None:
             self._producer.purge(blocking=False)
-        self._producer, self._is_open = None, False
+        self._producer = self._open = None
 
     def _check(self) -> None:
         self._check_at = time.monotonic() + _CHECK_SECONDS

@@ -2,6 +2,7 @@
 
 import random
 import shutil
+import threading
 import time
 from collections import Counter
 
@@ -10,7 +11,7 @@ import pytest
 from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker
-from tidegate.topology import pacing
+from tidegate.topology import kafka_commit, pacing
 from tidegate.topology.kafka_group import KafkaGroup
 from tidegate.topology.kafka_log import KafkaLog
 from tidegate.topology.ports import Interrupted
@@ -206,6 +207,30 @@ def test_a_node_that_stops_cleanly_leaves_its_group(app):
     assert len(app.kafka.admin.describe_consumer_groups([group])[group].result(30).members) == 1
     app.wait_for_nodes(1)
     assert staying.node.vitals.partitions == [0, 1, 2, 3]
+
+
+def test_a_commit_that_never_returns_is_given_up_and_cannot_count_later(app, monkeypatch):
+    node = app.thread_node().ready()
+    run, calls = kafka_commit.Commit._run, iter(range(10**6))
+    released, returned = threading.Event(), threading.Event()
+
+    def stuck_once(commit):
+        if next(calls):
+            return run(commit)
+        released.wait()
+        run(commit)
+        returned.set()
+
+    monkeypatch.setattr(kafka_commit.Commit, "_run", stuck_once)
+    app.start("single", "only")
+    app.wait_for("admissions")
+    released.set()
+    assert returned.wait(60)
+    app.start("single", "last", key="another")
+    app.wait_for("admissions", 2)
+
+    assert [each["start_id"] for each in app.all_of("receipts")].count("only") == 1
+    assert any("no answer" in reason for reason in node.aborts)
 
 
 def test_a_node_killed_and_restarted_on_its_disk_is_the_same_member(app):

@@ -1,0 +1,62 @@
+"""One transaction's commit, on a thread of its own.
+
+The node can work meanwhile, and can give up: after the death of the group's coordinator,
+librdkafka's `send_offsets_to_transaction` may never return, whatever its timeout.
+"""
+
+import threading
+from typing import Any
+
+from confluent_kafka import KafkaError, Producer, TopicPartition
+
+from tidegate.topology.ports import Interrupted
+from tidegate.topology.provision import REQUEST_SECONDS, asking
+
+WHAT = "commit a transaction"
+PATIENCE_SECONDS = REQUEST_SECONDS + 2
+
+
+class Commit:
+    def __init__(self, producer: Producer) -> None:
+        self.offsets: list[TopicPartition] = []
+        self.membership: object = None
+        self._producer = producer
+        self._row_ends: dict[int, int] = {}
+        self._thread: threading.Thread | None = None
+        self._error: Exception | None = None
+
+    def note_row_end(self, error: KafkaError | None, message: Any) -> None:
+        # A retried batch can be acknowledged without an offset. The older checkpoint then stays,
+        # which is safe: a restore writes the same rows again.
+        if error is None and message.offset() is not None and message.offset() >= 0:
+            self._row_ends[message.partition()] = message.offset() + 1
+
+    @property
+    def running(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
+    def start(self) -> threading.Thread:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._run, name="tidegate-commit", daemon=True)
+            self._thread.start()
+        return self._thread
+
+    def result(self) -> dict[int, int]:
+        """Giving up leaves the result in doubt, until the next producer has fenced this one."""
+        self.start().join(PATIENCE_SECONDS)
+        if self.running:
+            raise Interrupted(f"could not {WHAT}: no answer in {PATIENCE_SECONDS:g} s")
+        if self._error is not None:
+            raise self._error
+        return self._row_ends
+
+    def _run(self) -> None:
+        try:
+            with asking(WHAT):
+                if self.offsets:
+                    self._producer.send_offsets_to_transaction(
+                        self.offsets, self.membership, REQUEST_SECONDS
+                    )
+                self._producer.commit_transaction(REQUEST_SECONDS)
+        except Exception as error:
+            self._error = error
