@@ -25,7 +25,7 @@ class Node:
         self.traps = {}  # what happens when it next reaches a point
         self._alarm = Alarm(self.world, self._step)
         self._pace_ms = self.world.between(*cluster.pace_ms)
-        self._damages = 0
+        self._damages = int(disk.damaged)
         self.clock = SimulatedClock(self.world)
         self.log = SimulatedLog(cluster, self.id, self._reach, self.wake)
         self.group = SimulatedGroup(self.world, cluster.coordinator, self.id, self.wake)
