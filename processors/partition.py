@@ -11,7 +11,6 @@ from tidegate.schemas.tasks import WorkerInfo
 
 # Units of work: for a turn's timers, for its commands, and for all that one command sets off.
 BUDGET = 2000
-_CACHED_ROWS, _LEAST_CACHED_ROWS = 60_000, 2048  # of each table: in all, and per partition
 
 
 class Partition:
@@ -20,12 +19,10 @@ class Partition:
         number: int,
         partitions: int,
         backing: Backing,
-        cache_rows: int | None = None,
+        cache_rows: int = 2048,
         budget: int = BUDGET,
     ) -> None:
         self.number = number
-        if cache_rows is None:
-            cache_rows = max(_LEAST_CACHED_ROWS, _CACHED_ROWS // partitions)
         self.turn = Turn(number, partitions, backing, cache_rows)
         self.turn.handlers = HANDLERS
         self.late_ms: list[int] = []
