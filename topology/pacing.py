@@ -6,6 +6,7 @@ from tidegate.topology.ports import Clock
 from tidegate.topology.transaction import Transaction
 
 HEAVY_BYTES = 12 * KIB  # of commands, which then take longer to work off than a commit does
+_BACKLOG_FACTOR = 32
 _REPORTS_MS, _MOST_REPORTS_MS = 10, 60
 _REPORT_BYTES = 64  # about the least that one takes
 _WORTH_BYTES = 128 * KIB  # of work that repays a transaction of its own
@@ -17,8 +18,16 @@ class Pacing:
         self._reports_ticks_ms, self._reports_bytes = clock.ticks_ms(), 0
 
     def is_heavy(self) -> bool:
-        """Then half of the homes take their turns while the other half's commit is under way."""
-        return sum([home.feed.size for home in self._holdings.homes]) >= HEAVY_BYTES
+        """Then half of the homes take their turns while the other half's commit is under way.
+
+        That makes timers wait for two transactions, so while some are due it takes a real backlog.
+        """
+        waiting = sum([home.feed.size for home in self._holdings.homes])
+        return waiting >= HEAVY_BYTES * (_BACKLOG_FACTOR if self._timer_wait_ms() <= 0 else 1)
+
+    def _timer_wait_ms(self) -> int:
+        due = [home.due_ms for home in self._holdings.homes if home.due_ms is not None]
+        return min(due) - self._clock.now_ms() if due else _MOST_REPORTS_MS
 
     def committed(self, transaction: Transaction) -> None:
         notices = sum(map(len, transaction.effects.notices.values()))
@@ -36,4 +45,4 @@ class Pacing:
         buffered = sum([feed.size for feed in self._holdings.feeds.values()])
         reported = sum([home.feed.size for home in self._holdings.homes])
         enough = buffered > _WORTH_BYTES or reported >= min(self._reports_bytes, HEAVY_BYTES)
-        return left_ms if buffered and not enough else 0
+        return min(left_ms, self._timer_wait_ms()) if buffered and not enough else 0

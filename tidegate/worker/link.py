@@ -42,7 +42,9 @@ class Worker:
         """Work until `stop`, then drain. After a lost lease it goes on under a new id."""
         self._catalog.check()
         admin = await asyncio.to_thread(clients.connect, self._settings)
-        gc.set_threshold(20_000, 20, 20)  # a thousand bodies at once outlive the default's nursery
+        # A thousand bodies at once outlive the default's nursery, and those that wait leave cycles.
+        gc.freeze()
+        gc.set_threshold(20_000, 3, 3)
         predecessor = None
         while term := await self._begin_term(admin, stop):
             self._term = term
