@@ -74,17 +74,18 @@ def backlog():
 
 def timers(top_per_s):
     """For ten seconds, `plain` at half of its top rate; every tenth start is delayed by 1 s."""
-    per_tick, ticks = round(top_per_s / 2 / 100), 1000
+    per_tick, ticks = round(top_per_s / 2 / 20), 200
     with rig() as on:
         on.touch_every_partition()
         started = time.time()
         for tick in range(ticks):
-            time.sleep(max(0, started + tick / 100 - time.time()))
-            due_ms = round(time.time() * 1000) + 1000
+            time.sleep(max(0, started + tick / 20 - time.time()))
+            first_ms = round(time.time() * 1000) + 1000
+            due = [first_ms + 50 * n // per_tick for n in range(per_tick)]
             on.client.start_many(
                 [
                     Start(app.plain, Item(n=-1)) if n % 10 else Start(app.timer, due_ms, at=due_ms)
-                    for n in range(per_tick)
+                    for n, due_ms in enumerate(due)
                 ]
             )
         rate = per_tick * ticks / (time.time() - started)
@@ -105,10 +106,10 @@ def idle():
 
 
 def sleepers():
-    """The worker's memory once 10,000 runs sleep, and once 100,000 more do."""
+    """The worker's memory once 50,000 runs sleep, and once 100,000 more do."""
     figures, total = {}, 0
     with rig() as on:
-        for name, count in (("mb_at_10k", 10_000), ("mb_at_110k", 100_000)):
+        for name, count in (("mb_at_50k", 50_000), ("mb_at_150k", 100_000)):
             total += count
             on.send(app.sleeper, (Item(n=n) for n in range(count)))
             until(lambda n=total: on.count(state="sleeping") == n, "sleeping runs", interval=1)

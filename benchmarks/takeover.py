@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from benchmarks import app
@@ -33,8 +34,9 @@ def _outage_seconds(on, fault):
         time.sleep(1)
         started = time.perf_counter()
         fault()
-        for handle in on.client.start_many(app.plain, [Item(n=-1)] * 100):
-            handle.result(timeout=120)
+        handles = on.client.start_many(app.plain, [Item(n=-1)] * 100)
+        with ThreadPoolExecutor(len(handles)) as threads:
+            list(threads.map(lambda handle: handle.result(timeout=120), handles))
         return time.perf_counter() - started
 
 

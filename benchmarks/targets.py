@@ -52,8 +52,8 @@ TARGETS = [
     ("simulate 100,000 lines, s", _figure("simulate", "lines_100k_s"), le, 30),
     ("simulate 1,000,000 / 100,000", _within("simulate", "lines_1m_s", "lines_100k_s"), le, 12),
     (
-        "worker's MB, 110,000 asleep / 10,000",
-        _within("sleepers", "mb_at_110k", "mb_at_10k"),
+        "worker's MB, 150,000 asleep / 50,000",
+        _within("sleepers", "mb_at_150k", "mb_at_50k"),
         le,
         1.2,
     ),
