@@ -5,6 +5,9 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 
+# Modules are compiled when first imported. Without their caches, every process would do it again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench chaos constraints clean
 
 demo: .venv-demo/installed
