@@ -144,5 +144,6 @@ class Rig:
         return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 / 1e6
 
     def kafka_bytes(self):
-        logs = self.broker.data_dir.glob(f"kafka/{app.name}.*/*.log")
-        return sum(each.stat().st_size for each in logs if not each.parent.name.endswith("delete"))
+        folders = self.broker.data_dir.glob(f"kafka/{app.name}.*")
+        live = [each for each in folders if not each.name.endswith("-delete")]
+        return sum(log.stat().st_size for each in live for log in each.glob("*.log"))
