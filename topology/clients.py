@@ -54,9 +54,9 @@ _CONSUMER = {
     "queued.min.messages": 20_000,
     "queued.max.messages.kbytes": 8 * 1024,
     "fetch.max.bytes": RECORD_BYTES,
-    # Under a backlog, partitions take turns in slices of this size, in no fair order. With larger
-    # ones, some wait so long that their keys' bursts end early.
-    "max.partition.fetch.bytes": 32 * 1024,
+    # Under a backlog, partitions take turns in slices of this size. Kafka sends a larger batch only
+    # to the first partition of a request, so with smaller slices `commands` would fall behind.
+    "max.partition.fetch.bytes": 128 * 1024,
 }
 _NEEDS_ACL = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "a topic",
