@@ -43,10 +43,10 @@ class KafkaReader:
         return self._group_offsets.stable({shard: self.locate(shard) for shard in shards})
 
     def starts(self, shards: Collection[Shard]) -> dict[Shard, int]:
-        return self._offsets(shards, _Offset.earliest())
+        return self._known(self._offsets(shards, _Offset.earliest()))
 
     def ends(self, shards: Collection[Shard], stable: bool) -> dict[Shard, int]:
-        return self._offsets(shards, _Offset.latest(), stable)
+        return self._known(self._offsets(shards, _Offset.latest(), stable))
 
     def offset_at(self, shard: Shard, at_ms: int) -> int:
         end = self.ends([shard], stable=False)[shard]
@@ -108,6 +108,14 @@ class KafkaReader:
             return  # about the group, which this consumer never uses, or a connection
         what = f"read {topic}"
         raise clients.refusal(error, what) or Interrupted(f"could not {what}: {error.str()}")
+
+    def _known(self, offsets: dict[Shard, int]) -> dict[Shard, int]:
+        """A negative one is no answer, and must not pass for an empty or shortened topic."""
+        for (topic, partition), offset in offsets.items():
+            if offset < 0:
+                where = f"{self.names[topic]} partition {partition}"
+                raise Interrupted(f"could not look up offsets: no answer for {where}")
+        return offsets
 
     def _offsets(
         self, shards: Collection[Shard], spec: Any, stable: bool = False
