@@ -14,7 +14,7 @@ from tidegate.schemas.records import INPUTS
 from tidegate.topology import clients
 from tidegate.topology.kafka_offsets import GroupOffsets
 from tidegate.topology.ports import Batch, Fetched, Interrupted, Shard
-from tidegate.topology.provision import REQUEST_SECONDS, asking
+from tidegate.topology.provision import REQUEST_SECONDS, NoAnswer, asking
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import ALL, reader_group, topic_name
 
@@ -114,7 +114,7 @@ class KafkaReader:
         for (topic, partition), offset in offsets.items():
             if offset < 0:
                 where = f"{self.names[topic]} partition {partition}"
-                raise Interrupted(f"could not look up offsets: no answer for {where}")
+                raise NoAnswer(f"could not look up offsets: no answer for {where}")
         return offsets
 
     def _offsets(
