@@ -130,10 +130,11 @@ def client():
     with rig() as on:
         on.nodes["node-0"].stop(30)
         payloads = [Item(n=n, key=f"k{n % 100}") for n in range(200_000)]
+        first_s = seconds(on.client.start, app.gated, payloads[0])
         on.send(app.gated, payloads[:1000])
         per_s = len(payloads) / seconds(on.send, app.gated, payloads)
     help_s = statistics.median(seconds(_quietly, "--help") for _ in range(5))
-    return {"start_many_per_s": per_s, "help_s": help_s}
+    return {"first_start_s": first_s, "start_many_per_s": per_s, "help_s": help_s}
 
 
 def simulate():

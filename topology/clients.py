@@ -7,6 +7,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -18,6 +19,7 @@ from tidegate.schemas.limits import RECORD_BYTES
 from tidegate.topology.settings import Settings
 
 CONNECT_SECONDS = 10.0
+_HURRY_SECONDS = 0.25
 
 Properties = Mapping[str, Any]
 Made = TypeVar("Made")
@@ -77,6 +79,17 @@ def producer(
         "message.max.bytes": RECORD_BYTES,
     }
     return _make(Producer, settings, {**_PRODUCER, **(tuning or {})}, {**needed, **(fixed or {})})
+
+
+def hurry(new: Producer, topic: str) -> None:
+    """Spare a new producer's first record half a second. The topic must exist.
+
+    librdkafka asks for its producer id on a timer, or when metadata comes from a broker that it
+    keeps. The first answer is from the bootstrap connection, which it drops.
+    """
+    with suppress(KafkaException):  # the timer remains
+        for _ in range(2):
+            new.list_topics(topic, _HURRY_SECONDS)
 
 
 def consumer(

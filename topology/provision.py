@@ -150,6 +150,7 @@ def write_layout(app_name: str, settings: Settings, layout: Layout) -> None:
     name = topic_name(app_name, "meta")
     errors: list[KafkaError | None] = []
     writer = clients.producer(settings, {"message.timeout.ms": REQUEST_SECONDS * 1000})
+    clients.hurry(writer, name)
     with asking(f"write to {name}"):
         writer.produce(name, dump(layout), META_KEY, on_delivery=lambda e, _: errors.append(e))
         writer.flush()

@@ -56,14 +56,16 @@ class _Delivery:
 class Sender:
     """A thread takes Kafka's answers, so that any number of threads and tasks can wait for them."""
 
-    def __init__(self, cluster: Cluster, linger_ms: int) -> None:
+    def __init__(self, cluster: Cluster, first_topic: str, linger_ms: int) -> None:
         self._cluster = cluster
         self._producer = clients.producer(
             cluster.settings, {"message.timeout.ms": DELIVERY_MS}, tuning={"linger.ms": linger_ms}
         )
         self.usable = True  # until a fatal error, after which librdkafka takes no record
         self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._serve, name="tidegate-sender", daemon=True)
+        self._thread = threading.Thread(
+            target=self._serve, args=(first_topic,), name="tidegate-sender", daemon=True
+        )
         self._thread.start()
 
     def send(self, topic: str, records: Sequence[Keyed]) -> Future[None]:
@@ -94,7 +96,8 @@ class Sender:
         self._closed.set()
         self._thread.join()
 
-    def _serve(self) -> None:
+    def _serve(self, first_topic: str) -> None:
+        clients.hurry(self._producer, self._cluster.name(first_topic))
         while not self._closed.is_set():
             self._producer.poll(POLL_S)
         self._settle()

@@ -106,7 +106,7 @@ class Session:
             if bulk in self._senders and not self._senders[bulk].usable:
                 self._senders.pop(bulk).close()
             if bulk not in self._senders:
-                self._senders[bulk] = Sender(self.cluster, _BULK_LINGER_MS if bulk else 0)
+                self._senders[bulk] = Sender(self.cluster, topic, _BULK_LINGER_MS if bulk else 0)
             return self._senders[bulk]
 
     def _listening(self) -> Listener:

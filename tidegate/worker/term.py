@@ -129,6 +129,7 @@ class Term:
                 self._loop.call_soon_threadsafe(self.heard.set)
 
     def _send_heartbeats(self) -> None:
+        clients.hurry(self._producer, self._reader.names["members"])
         sent, due_at = None, 0.0
         while self.lease.alive() and not self._ended.is_set():
             if self._beat is not sent or time.monotonic() >= due_at:
