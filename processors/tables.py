@@ -15,7 +15,7 @@ Change = tuple[bytes, bytes | None]
 
 _UNKNOWN: Any = object()
 _LAST = "\U0010ffff"
-_CACHED_ROW_BYTES = 8192
+_CACHED_ROW_BYTES = 4096
 _READ_AHEAD = 128
 _LOADERS: dict[Any, Loader[Any]] = {}
 

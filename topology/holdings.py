@@ -19,6 +19,7 @@ from tidegate.topology.transaction import NOT_COMMANDS
 
 RETRY_MS = 100
 BUFFER_BYTES = 8 * MIB  # shared by the feeds that have a backlog
+CACHED_ROWS = 48 * 1024  # of each table, shared by the partitions held
 _RECORD_OVERHEAD = 128
 
 log = logging.getLogger("tidegate.node")
@@ -88,6 +89,7 @@ class Holdings:
         self.unsettled: dict[Shard, int] = {}  # when to ask again, in ticks
         self.to_restore = 0  # offsets, since it last started over
         self._committed: dict[int, int] = {}
+        self._cache_rows = CACHED_ROWS
 
     @property
     def whole(self) -> bool:
@@ -100,11 +102,13 @@ class Holdings:
             held.clear()
         self.to_restore = 0
         self.unsettled = dict.fromkeys(sorted(shards), self._clock.ticks_ms())
+        held_homes = sum(topic == "commands" for topic, _ in self.unsettled)
+        self._cache_rows = CACHED_ROWS // max(1, held_homes)
         self._log.stop_reading(reading)
 
     def open(self, number: int) -> Partition:
         """As the store has it."""
-        return Partition(number, self._partitions, self._store.backing(number))
+        return Partition(number, self._partitions, self._store.backing(number), self._cache_rows)
 
     def put_off(self, feed: Feed, for_ms: int) -> None:
         """Leave an input, all of whose progress is committed, and come back to it later."""

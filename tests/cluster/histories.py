@@ -59,13 +59,13 @@ def started(seed, trace=None):
 def _rig(world, stack):
     """Small bounds make a short history spill, evict and overlap commits as a busy node does."""
     sized = partial(Partition, budget=world.pick(BUDGET, BUDGET, 30, 6))
-    cache_rows = world.pick(2048, 4)
-    cached = partial(sized, cache_rows=cache_rows)
+    tiny = world.pick(False, True)
     monotonic = SimpleNamespace(monotonic=lambda: world.now_ms / 1000)
-    stack.enter_context(patch.object(holdings, "Partition", cached))
+    stack.enter_context(patch.object(holdings, "Partition", sized))
     stack.enter_context(patch.object(replay, "Partition", sized))
     stack.enter_context(patch.object(pacing, "HEAVY_BYTES", world.pick(pacing.HEAVY_BYTES, 400, 1)))
-    if cache_rows == 4:
+    if tiny:
+        stack.enter_context(patch.object(holdings, "CACHED_ROWS", 8))
         stack.enter_context(patch.object(permits, "OWN_HOLDERS", 1))
         stack.enter_context(patch.object(holdings, "BUFFER_BYTES", 600))
     stack.enter_context(patch.object(lease, "time", monotonic))
