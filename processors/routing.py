@@ -1,6 +1,7 @@
 """The one place that calls users' key, priority and match functions, and survives them."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from tidegate.schemas.declarations.checks import KeyReader
@@ -79,20 +80,16 @@ class Router:
         workflow, name = self.workflow, self.workflow.name
         route = Route()
         keys: list[str | None] = []  # in the order that a start meets their controls
-
-        def read(kind: str, reader: KeyReader | None) -> str | None:
-            keys.append(optional_key(f"{kind} key", reader, payload))
-            return keys[-1]
-
         home = self._collapse(route, payload, keys) if self._collapses else None
         if workflow.idempotency_key:
             value = read_key("idempotency_key", workflow.idempotency_key, payload)
             route.claim = claim_bucket(name, value)
         if workflow.rates:
-            route.rates = tuple(bucket(it.name, read(it.kind, it.key)) for it in workflow.rates)
+            route.rates = _buckets(workflow.rates, payload, keys)
         if workflow.singleton:
-            route.singleton = bucket(f"singleton/{name}", read("singleton", workflow.singleton_key))
-        route.permits = tuple([bucket(it.name, read(it.kind, it.key)) for it in workflow.permits])
+            keys.append(optional_key("singleton key", workflow.singleton_key, payload))
+            route.singleton = bucket(f"singleton/{name}", keys[-1])
+        route.permits = _buckets(workflow.permits, payload, keys)
         if workflow.priority:
             route.priority = _priority(workflow.priority, payload)
         for key in keys:
@@ -126,6 +123,15 @@ class Router:
             )
             for position, entry in enumerate(self.workflow.cancellers)
         )
+
+
+def _buckets(limits: Iterable[Limit], payload: object, keys: list[str | None]) -> tuple[str, ...]:
+    """Also appends each limit's key to `keys`."""
+    buckets = []
+    for limit in limits:
+        keys.append(optional_key(f"{limit.kind} key", limit.key, payload))
+        buckets.append(bucket(limit.name, keys[-1]))
+    return tuple(buckets)
 
 
 def _priority(reader: KeyReader, payload: object) -> float:

@@ -5,9 +5,12 @@ runs, workflow, state         live runs
 permits, control, ""          permits in use
 """
 
+from functools import lru_cache
+
 _MARK = "\x1f"
 
 
+@lru_cache(maxsize=1024)
 def name(kind: str, owner: str, detail: str = "") -> str:
     return f"{kind}{_MARK}{owner}{_MARK}{detail}"
 

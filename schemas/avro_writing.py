@@ -68,7 +68,14 @@ _PRIMITIVES: dict[str, tuple[type, Put]] = {
 }
 
 
+def _optional_string(text: str) -> bytes:
+    data = str.encode(text)
+    return b"\x02" + _SIZES[len(data)] + data
+
+
 def _union(branches: list[Any]) -> Put:
+    if branches[1:] == ["string"]:
+        return _optional_string
     options: list[tuple[type, Put, bytes]] = []
     for index, branch in enumerate(branches[1:], 1):
         kind, put_branch = _PRIMITIVES[branch] if isinstance(branch, str) else (ErrorInfo, _error)

@@ -11,6 +11,7 @@ the partition count, so no row or id holds a partition number, and the count can
 import re
 from datetime import date, time
 from enum import Enum
+from functools import lru_cache
 from hashlib import blake2b
 from zlib import crc32
 
@@ -29,12 +30,13 @@ _RUN_ID = re.compile(r"[0-9a-f]{20,40}x?")
 
 def key_text(value: object) -> str:
     """A single part stands as it is. Several are a JSON array, so they never run together."""
-    if isinstance(value, tuple | list):
+    if type(value) is str:
+        parts = [value]
+    elif isinstance(value, tuple | list):
         parts = [_part_text(part) for part in value]
-        text = parts[0] if len(parts) == 1 else None
     else:
-        text = value if type(value) is str else _part_text(value)
-        parts = [text]
+        parts = [_part_text(value)]
+    text = parts[0] if len(parts) == 1 else None
     try:
         if text is None or text.startswith("[") or "\x00" in text:
             text = msgspec.json.encode(parts).decode()
@@ -63,7 +65,7 @@ def _part_text(part: object) -> str:
 
 
 def place(text: str | bytes) -> str:
-    return f"{crc32(text.encode() if isinstance(text, str) else text):08x}"
+    return crc32(text.encode() if isinstance(text, str) else text).to_bytes(4).hex()
 
 
 def partition_of(address: str, partitions: int) -> int:
@@ -77,11 +79,13 @@ def bucket(control: str, key: str | None, at: str | None = None) -> str:
     return f"{at or place(key)}{control}{_KEY_MARK}{key}"
 
 
+@lru_cache(maxsize=1024)
 def control_of(address: str) -> str:
     """The name of a bucket's control: its kind, a slash, and whose it is."""
     return address[PLACE:].partition(_KEY_MARK)[0]
 
 
+@lru_cache(maxsize=1024)
 def kind_of(address: str) -> str:
     return address[PLACE : address.index("/")]
 

@@ -41,11 +41,14 @@ def on_ask(turn: Turn, ask: AskPermit) -> None:
         turn.crowded.put(address, True)
     bucket.waiting += 1
     turn.queue.add(address, ask.rank + ask.ticket, ticket)
-    _serve(turn, address, bucket)
-    if turn.queue.get(address, ask.rank + ask.ticket) is not None:
-        run_id = ask.ticket.partition(".")[0]
-        control, key = kind_of(address), key_of(address)
-        turn.note(run_id, "waiting", ask.workflow, control=control, key=key, limit=limit)
+    if bucket.held >= limit and not bucket.spent:  # only a returned permit can make room
+        turn.buckets.put(address, bucket)
+    else:
+        _serve(turn, address, bucket)
+        if turn.queue.get(address, ask.rank + ask.ticket) is None:
+            return
+    run_id, control, key = ask.ticket.partition(".")[0], kind_of(address), key_of(address)
+    turn.note(run_id, "waiting", ask.workflow, control=control, key=key, limit=limit)
 
 
 def on_return(turn: Turn, command: ReturnPermit) -> None:

@@ -71,9 +71,10 @@ def serve(turn: Turn, _command: Dispatch | None = None) -> None:
 
 
 def _choose(turn: Turn, run: Run) -> str | None:
-    knowing = [each for each in turn.workers.values() if run.workflow in each.workflows]
-    able = [each for each in knowing if run.version in each.workflows[run.workflow]]
+    workers = turn.workers.values()
+    able = [each for each in workers if run.version in each.workflows.get(run.workflow, ())]
     if not able:
+        knowing = [each for each in workers if run.workflow in each.workflows]
         able = [each for each in knowing if _has_moved_on(turn, run, each)]
     loads = turn.meta.loads
     free = [each for each in able if loads.get(each.id, 0) < _share(turn, each)]
