@@ -5,6 +5,7 @@ librdkafka's `send_offsets_to_transaction` may never return, whatever its timeou
 """
 
 import threading
+import time
 from typing import Any
 
 from confluent_kafka import KafkaError, Producer, TopicPartition
@@ -14,6 +15,9 @@ from tidegate.topology.provision import REQUEST_SECONDS, asking
 
 WHAT = "commit a transaction"
 PATIENCE_SECONDS = REQUEST_SECONDS + 2
+# librdkafka registers a transaction's partitions 1 ms after its first record, and sends nothing
+# before that. Each call meanwhile rounds the rest of that wait up to 1 ms again.
+_REGISTERING_SECONDS = 0.00101
 
 
 class Commit:
@@ -24,6 +28,13 @@ class Commit:
         self._row_ends: dict[int, int] = {}
         self._thread: threading.Thread | None = None
         self._error: Exception | None = None
+        self._registering_at = 0.0
+
+    def begin(self) -> None:
+        """The first record follows at once."""
+        with asking(WHAT):
+            self._producer.begin_transaction()
+        self._registering_at = time.monotonic() + _REGISTERING_SECONDS
 
     def note_row_end(self, error: KafkaError | None, message: Any) -> None:
         # A retried batch can be acknowledged without an offset. The older checkpoint then stays,
@@ -57,6 +68,8 @@ class Commit:
                     self._producer.send_offsets_to_transaction(
                         self.offsets, self.membership, REQUEST_SECONDS
                     )
+                if (early := self._registering_at - time.monotonic()) > 0:
+                    time.sleep(early)
                 self._producer.commit_transaction(REQUEST_SECONDS)
         except Exception as error:
             self._error = error

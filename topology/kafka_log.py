@@ -90,8 +90,7 @@ class KafkaLog(KafkaReader):
 
     def begin(self) -> None:
         self._open = Commit(self._transactional())
-        with asking(WHAT):
-            self._transactional().begin_transaction()
+        self._open.begin()
 
     def write(self, records: Iterable[Outgoing]) -> None:
         produce, names = self._transactional().produce, self.names
