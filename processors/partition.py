@@ -1,6 +1,7 @@
 """One partition's state machine. A turn is a pure function of its rows, clock and commands."""
 
 from tidegate.processors.handlers import HANDLERS
+from tidegate.processors.rows import Meta
 from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Backing, Change
 from tidegate.processors.turn import Turn, due_of
@@ -103,12 +104,12 @@ class Partition:
         return self.turn.workers
 
     @property
-    def offset(self) -> int:
-        return self.turn.meta.offset
+    def meta(self) -> Meta:
+        return self.turn.meta
 
     @property
-    def clock_ms(self) -> int:
-        return self.turn.now_ms
+    def offset(self) -> int:
+        return self.turn.meta.offset
 
     @property
     def plan(self) -> Plan:

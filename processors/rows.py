@@ -27,6 +27,8 @@ class Meta(Stored):
     loads: dict[str, int] = field(default_factory=dict)  # running runs by worker
     busy: list[str] = field(default_factory=list)  # workers that have handed runs back
     watching_stalls: bool = False
+    turn_logs: int = 0  # how many records of its turns `commands` has
+    unlogged: list[tuple[int, int]] = field(default_factory=list)  # later turns: clock and offset
 
 
 class Pause(Stored):

@@ -15,7 +15,8 @@ from tidegate.schemas.stored import dump
 from tidegate.topology.holdings import Feed, Home
 from tidegate.topology.ports import Fetched, Shard
 from tidegate.topology.quarantine import CarefulTurn, bug_reason, damaged, dead_letter, is_bug
-from tidegate.topology.transaction import Transaction, TurnLog, open_envelope
+from tidegate.topology.transaction import Transaction, open_envelope
+from tidegate.topology.turn_log import TurnLog
 from tidegate.topology.work import Work
 
 log = logging.getLogger("tidegate.node")

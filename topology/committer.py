@@ -34,7 +34,7 @@ class Committer:
 
     @property
     def busy_homes(self) -> Collection[int]:
-        return () if self._under_way is None else self._under_way.turns
+        return () if self._under_way is None else self._under_way.rows
 
     def commit(self, transaction: Transaction, assignment: Assignment, wait: bool = True) -> None:
         records = transaction.outgoing(self._codec, self._layout)

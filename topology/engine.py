@@ -38,7 +38,7 @@ _COMMANDS_MARKERS_MS = 3000
 _CAREFUL_MS = 60_000
 _PROGRESS_MS = 3000
 _REBUILD_MS = 600_000
-_LAST_POLLS = 3  # for the last turn's record, and then the end that follows its marker
+_LAST_POLLS = 3  # for a last turn's record, and then the end that follows its marker
 
 log = logging.getLogger("tidegate.node")
 

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -17,14 +17,8 @@ from tidegate.topology.ports import Fetched, Store
 from tidegate.topology.quarantine import Calls
 from tidegate.topology.settings import Settings
 from tidegate.topology.store import RocksStore
-from tidegate.topology.transaction import (
-    BASE_KEY,
-    TURN_KEY,
-    TurnLog,
-    load_base,
-    load_turn,
-    open_envelope,
-)
+from tidegate.topology.transaction import BASE_KEY, TURN_KEY, load_base, open_envelope
+from tidegate.topology.turn_log import TurnLog, end_turn, load_turn
 
 _PAGE_ROWS = 2000
 
@@ -82,7 +76,9 @@ class Rerun:
     """Repeats one partition's turns, each with the clock and the commands that it had."""
 
     def __init__(self, number: int, partitions: int, store: Store, goal: Partition) -> None:
-        self._number, self._partitions, self._store, self._goal = number, partitions, store, goal
+        self._number, self._partitions, self._store = number, partitions, store
+        # A running node may have gone on since the goal was read from the changelog.
+        self._logs_left, self._last_turns = goal.meta.turn_logs, goal.meta.unlogged
         self._partition: Partition | None = None  # not before the base rows are there
         self._waiting: deque[Fetched] = deque()
 
@@ -92,13 +88,21 @@ class Rerun:
             self._store.write({self._number: rows}, {})
         elif record.key != TURN_KEY:
             self._waiting.append(record)
-        else:
+        elif self._logs_left:
+            self._logs_left -= 1
             turn = load_turn(record.value or b"")
-            # A running node may have gone on since the changelog was read.
-            if turn.offset <= self._goal.offset and turn.now_ms <= self._goal.clock_ms:
-                self._repeat(turn)
+            self._repeat_plain(turn.earlier)
+            self._repeat(turn, recorded=True)
 
-    def _repeat(self, turn: TurnLog) -> None:
+    def finish(self) -> None:
+        """After the last record."""
+        self._repeat_plain(self._last_turns)
+
+    def _repeat_plain(self, turns: Iterable[tuple[int, int]]) -> None:
+        for now_ms, offset in turns:
+            self._repeat(TurnLog(now_ms, offset), recorded=False)
+
+    def _repeat(self, turn: TurnLog, *, recorded: bool) -> None:
         if self._partition is None:
             backing = self._store.backing(self._number)
             self._partition = Partition(self._number, self._partitions, backing)
@@ -109,7 +113,8 @@ class Rerun:
                     self._partition.apply(command)
             for command in load_commands(turn.direct) if turn.direct else ():
                 self._partition.apply(command)
-        self._store.write({self._number: self._partition.end(turn.offset)}, {})
+        rows = end_turn(self._partition, turn, recorded=recorded)
+        self._store.write({self._number: rows}, {})
 
 
 def _rerun(app: Offline) -> Replayed:
@@ -123,6 +128,8 @@ def _rerun(app: Offline) -> Replayed:
         for number, batch in app.read("commands", dict.fromkeys(ends, 0), ends):
             for record in batch.records:
                 reruns[number].take(record)
+        for rerun in reruns:
+            rerun.finish()
         return summarise(scratch, count)
     finally:
         scratch.close()

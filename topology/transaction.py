@@ -12,9 +12,10 @@ from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.keys import partition_of
 from tidegate.schemas.records import TOPIC_OF, kafka_key
-from tidegate.schemas.stored import FORMAT, Loader, NewerFormat, Stored, Tagged, dump, envelopes
+from tidegate.schemas.stored import FORMAT, Loader, NewerFormat, Tagged, dump, envelopes
 from tidegate.topology.ports import BY_KEY, Outgoing, Shard
 from tidegate.topology.topics import Layout
+from tidegate.topology.turn_log import TurnLog
 
 # Commands have no key. These two kinds of record lie among them, for replay only.
 TURN_KEY = b"turn"
@@ -24,21 +25,11 @@ NOT_COMMANDS = (TURN_KEY, BASE_KEY)
 T = TypeVar("T")
 
 
-class TurnLog(Stored):
-    """All that a replay needs to repeat a turn."""
-
-    now_ms: int
-    offset: int  # it applied the commands before this one
-    skipped: tuple[int, ...] = ()  # the calls of handlers that raised, counted from 0
-    direct: bytes | None = None  # an envelope that it applied last, straight from intake
-
-
 class BaseRow(Tagged):
     key: bytes
     value: bytes
 
 
-load_turn: Loader[TurnLog] = Loader(TurnLog)
 load_base: Loader[list[BaseRow]] = Loader(list[BaseRow])
 
 
@@ -46,8 +37,8 @@ class Transaction:
     def __init__(self, partitions: int) -> None:
         self.effects = Effects(partitions)
         self.offsets: dict[Shard, int] = {}
-        self.rows: dict[int, list[Change]] = {}
-        self.turns: dict[int, TurnLog] = {}
+        self.rows: dict[int, list[Change]] = {}  # of each home that took a turn
+        self.turn_logs: dict[int, TurnLog] = {}
         self.direct: dict[int, bytes] = {}
         self.late_ms: list[int] = []
         self.began_ticks_ms: int | None = None  # None for one that is no part of regular work
@@ -63,7 +54,7 @@ class Transaction:
         ]
         for number, commands in effects.commands.items():
             records += [("commands", number, None, each) for each in envelopes(commands)]
-        for number, turn in self.turns.items():
+        for number, turn in self.turn_logs.items():
             records.append(("commands", number, TURN_KEY, dump(turn)))
         for worker, notices in effects.notices.items():
             lane, key = layout.lane_of(worker), worker.encode()

@@ -19,7 +19,8 @@ from tidegate.topology.holdings import Feed, Holdings, Home
 from tidegate.topology.ports import Clock, Fetched, Shard
 from tidegate.topology.quarantine import damaged
 from tidegate.topology.roster import Roster
-from tidegate.topology.transaction import Transaction, TurnLog, open_envelope
+from tidegate.topology.transaction import Transaction, open_envelope
+from tidegate.topology.turn_log import TurnLog, end_turn, needs_record
 
 # Under a backlog these size a transaction: large enough to repay its fixed cost, and short enough
 # for timers. Whoever was served last time goes to the back.
@@ -120,7 +121,7 @@ class Work:
                 continue
             if home.feed.records or (home.due_ms is not None and home.due_ms <= now_ms):
                 self._turn(home, transaction, until_ms)
-                if len(transaction.turns) >= most or clock.ticks_ms() >= until_ms:
+                if len(transaction.rows) >= most or clock.ticks_ms() >= until_ms:
                     return
 
     def _turn(self, home: Home, transaction: Transaction, until_ms: int) -> None:
@@ -147,8 +148,9 @@ class Work:
 
     def _end_turn(self, home: Home, transaction: Transaction, turn: TurnLog) -> None:
         partition, feed = home.partition, home.feed
-        transaction.rows[home.number] = partition.end(feed.position)
-        transaction.turns[home.number] = turn
+        if recorded := needs_record(partition, turn):
+            transaction.turn_logs[home.number] = turn
+        transaction.rows[home.number] = end_turn(partition, turn, recorded=recorded)
         # Also when only timers fired: a transaction without offsets is fenced by nothing.
         transaction.offsets[feed.shard] = feed.position
         transaction.late_ms += partition.late_ms

@@ -1,6 +1,7 @@
 """What only a simulation can see. The auditor judges the rest, from the public records."""
 
 from collections import Counter, defaultdict
+from itertools import zip_longest
 
 from tests.cluster.disks import Disk
 from tests.cluster.world import Broken
@@ -13,7 +14,6 @@ from tidegate.schemas.stored import Loader
 from tidegate.schemas.tasks import Entry
 from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.replay import Rerun
-from tidegate.topology.transaction import TURN_KEY
 
 _load_entry = Loader(Entry)
 _SCHEMA = Store(MemoryBacking(), 0)
@@ -137,20 +137,37 @@ class Checks:
 
     def _replay(self):
         """Turn by turn, because the last state is next to empty."""
-        for number, backing in enumerate(self.state):
-            disk, logged, turns = Disk(), MemoryBacking(), iter(self._turns[number])
-            goal = Partition(number, self.partitions, backing)
-            rerun = Rerun(number, self.partitions, disk, goal)
-            for record in self._kafka.logs["commands", number].fetch(0).records:
-                rerun.take(record)
-                if record.key == TURN_KEY:
-                    logged.write(next(turns))
-                    if (rows := disk.backing(number).rows) != logged.rows:
-                        where = f"partition {number} at offset {record.offset}"
-                        yield f"a replay of {where} differs: {_difference(rows, logged.rows)}"
-                        break
-            if logged.rows != backing.rows:
-                yield f"a replay of partition {number} does not reach the changelog's state"
+        for number in range(self.partitions):
+            yield from self._replay_of(number, self._turns[number])
+        # As if a node had gone on while the replay read.
+        yield from self._replay_of(0, self._turns[0][: len(self._turns[0]) // 3])
+
+    def _replay_of(self, number, turns):
+        reached, disk = MemoryBacking(), _NotingDisk()
+        for changes in turns:
+            reached.write(changes)
+        rerun = Rerun(number, self.partitions, disk, Partition(number, self.partitions, reached))
+        for record in self._kafka.logs["commands", number].fetch(0).records:
+            rerun.take(record)
+        rerun.finish()
+        replayed, logged = MemoryBacking(), MemoryBacking()
+        for count, (again, committed) in enumerate(zip_longest(disk.writes, turns, fillvalue=())):
+            replayed.write(again)
+            logged.write(committed)
+            if replayed.rows != logged.rows:
+                where = f"partition {number} at turn {count}"
+                yield f"a replay of {where} differs: {_difference(replayed.rows, logged.rows)}"
+                break
+
+
+class _NotingDisk(Disk):
+    def __init__(self):
+        super().__init__()
+        self.writes = []
+
+    def write(self, rows, checkpoints):
+        super().write(rows, checkpoints)
+        self.writes += rows.values()
 
 
 def _difference(these, those):

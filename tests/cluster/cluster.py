@@ -77,6 +77,8 @@ class Cluster:
             return False
         if not self.nodes or not all(it.engine.ready and not it.stopping for it in self.nodes):
             return False
+        if any(node.has_timers_due() for node in self.nodes):
+            return False
         positions = {
             shard: feed.position
             for node in self.nodes

@@ -16,7 +16,7 @@ from tests.cluster.world import Broken, World
 from tidegate.processors.controls import permits
 from tidegate.processors.partition import BUDGET, Partition
 from tidegate.schemas import records as r
-from tidegate.topology import holdings, pacing, replay
+from tidegate.topology import holdings, pacing, replay, turn_log
 from tidegate.topology.topics import DAY_MS
 from tidegate.worker import lease
 
@@ -65,6 +65,7 @@ def _rig(world, stack):
     stack.enter_context(patch.object(replay, "Partition", sized))
     stack.enter_context(patch.object(pacing, "HEAVY_BYTES", world.pick(pacing.HEAVY_BYTES, 400, 1)))
     if tiny:
+        stack.enter_context(patch.object(turn_log, "TURNS_PER_LOG", 3))
         stack.enter_context(patch.object(holdings, "CACHED_ROWS", 8))
         stack.enter_context(patch.object(permits, "OWN_HOLDERS", 1))
         stack.enter_context(patch.object(holdings, "BUFFER_BYTES", 600))

@@ -83,6 +83,11 @@ class Node:
             if not self.alive:
                 raise Killed
 
+    def has_timers_due(self):
+        """Or a commit under way, which may hold the last of them."""
+        due = [home.due_ms for home in self.engine.holdings.homes if home.due_ms is not None]
+        return bool(self.log.open) or any(at_ms <= self.clock.now_ms() for at_ms in due)
+
     def _step(self):
         if not self.alive or self.stepping:
             return

@@ -1,0 +1,38 @@
+"""What a replay needs to know of each turn, and where that is kept.
+
+A record in `commands` costs a transaction one more partition, and holds back workers' reports until
+its commit. So plain turns gather in the partition's own row, which every turn writes anyway, and
+one record takes them all.
+"""
+
+from tidegate.processors.partition import Partition
+from tidegate.processors.tables import Change
+from tidegate.schemas.stored import Loader, Stored
+
+TURNS_PER_LOG = 32
+
+
+class TurnLog(Stored):
+    now_ms: int
+    offset: int  # it applied the commands before this one
+    skipped: tuple[int, ...] = ()  # the calls of handlers that raised, counted from 0
+    direct: bytes | None = None  # an envelope that it applied last, straight from intake
+    earlier: tuple[tuple[int, int], ...] = ()  # the plain turns since the last record
+
+
+load_turn: Loader[TurnLog] = Loader(TurnLog)
+
+
+def needs_record(partition: Partition, turn: TurnLog) -> bool:
+    return bool(turn.skipped or turn.direct) or len(partition.meta.unlogged) + 1 >= TURNS_PER_LOG
+
+
+def end_turn(partition: Partition, turn: TurnLog, *, recorded: bool) -> list[Change]:
+    """If the turn is to be `recorded`, this fills in its `earlier`."""
+    meta = partition.meta
+    if recorded:
+        turn.earlier, meta.unlogged = tuple(meta.unlogged), []
+        meta.turn_logs += 1
+    else:
+        meta.unlogged.append((turn.now_ms, turn.offset))
+    return partition.end(turn.offset)
