@@ -10,14 +10,14 @@ from benchmarks.rig import rig
 
 # About ten seconds each, on two cores.
 SIZES = {
-    "plain": 80_000,
-    "gated": 36_000,
-    "steps": 25_000,
+    "plain": 100_000,
+    "gated": 48_000,
+    "steps": 27_000,
     "debounce": 160_000,
-    "handover": 1500,
+    "handover": 2400,
     "latency": 200,
-    "every_control": 16_000,
-    "hot_key": 35_000,
+    "every_control": 20_000,
+    "hot_key": 45_000,
 }
 
 
