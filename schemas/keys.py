@@ -21,7 +21,8 @@ from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import KEY_BYTES
 
 PLACE = 8
-SERIAL_AT = PLACE + 11  # in a run's id
+_TIME_DIGITS = 11
+SERIAL_AT = PLACE + _TIME_DIGITS  # in a run's id
 EVERYWHERE = ""  # the address of what each partition has its own copy of
 _KEY_MARK = "\x1f"
 _PLACED_ID = re.compile(r"st-([0-9a-f]{8})-")
@@ -123,6 +124,10 @@ def identity(workflow: str, start_id: str) -> str:
     digest = blake2b(f"{workflow}\x00{start_id}".encode(), digest_size=12).hexdigest()
     placed = _PLACED_ID.match(start_id)
     return (placed[1] if placed else digest[:PLACE]) + digest
+
+
+def new_run_id(home: str, now_ms: int, serial: int, sealed: bool) -> str:
+    return f"{home[:PLACE]}{now_ms:0{_TIME_DIGITS}x}{serial:x}{'x' if sealed else ''}"
 
 
 def is_run_id(text: str) -> bool:

@@ -17,7 +17,7 @@ from tidegate.processors.starts import fates, gate
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import Revalidate
-from tidegate.schemas.keys import PLACE, key_of, kind_of
+from tidegate.schemas.keys import key_of, kind_of, new_run_id
 from tidegate.schemas.records import ReceiptStatus
 
 PRIORITY_DIGITS = 16
@@ -25,8 +25,8 @@ PRIORITY_DIGITS = 16
 
 def new_job(turn: Turn, row: Waiting) -> Job:
     start = row.start
-    sealed = "x" if turn.plan.workflows[start.workflow].encrypt else ""
-    run_id = f"{start.ref[:PLACE]}{turn.now_ms:011x}{turn.serial():x}{sealed}"
+    sealed = turn.plan.workflows[start.workflow].encrypt
+    run_id = new_run_id(start.ref, turn.now_ms, turn.serial(), sealed)
     return Job(
         run_id,
         start.workflow,
