@@ -5,7 +5,7 @@ from unittest.mock import Mock, call
 
 from tidegate import App
 from tidegate.schemas.codecs import Codec
-from tidegate.topology.holdings import BUFFER_BYTES, Feed, Holdings
+from tidegate.topology.holdings import BUFFER_BYTES, CACHED_ROWS, Feed, Holdings
 from tidegate.topology.ports import Batch, Fetched
 from tidegate.topology.transaction import Transaction
 from tidegate.topology.work import Work
@@ -47,3 +47,12 @@ def test_a_flooded_feed_is_not_fetched_until_half_of_its_share_is_worked_off():
     holdings.regulate()
 
     assert log.mock_calls[1:] == [call.read({flooded.shard: 7})]
+
+
+def test_the_partitions_that_a_node_holds_share_one_row_cache(monkeypatch):
+    monkeypatch.setattr("tidegate.topology.holdings.Partition", lambda *given: given[-1])
+    holdings = Holdings("fair", 96, Mock(), Mock(), Mock(), lenient=False)
+
+    for held in (1, 12, 96):
+        holdings.take([(topic, n) for topic in ("starts", "commands") for n in range(held)])
+        assert holdings.open(0) * held == CACHED_ROWS
