@@ -43,6 +43,7 @@ _COMMON = {
     "client.id": "tidegate",
     "socket.nagle.disable": True,
     "socket.keepalive.enable": True,
+    "reconnect.backoff.ms": 20,  # a new client waits for half of this before its first request
     "reconnect.backoff.max.ms": 1000,
     "enable.metrics.push": False,
 }
