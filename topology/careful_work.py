@@ -23,7 +23,7 @@ log = logging.getLogger("tidegate.node")
 
 
 class CarefulWork(Work):
-    takes_direct = False
+    takes_shortcuts = False
 
     def _take_some(self, feed: Feed, effects: Effects, most: int = 1) -> None:
         own = Effects(effects.partitions)

@@ -12,6 +12,8 @@ from tidegate.topology.ports import Assignment, Checkpoint, Clock, Log, Store
 from tidegate.topology.topics import Layout
 from tidegate.topology.transaction import Transaction
 
+_NO_ROW = b"\x00"  # no table has this code
+
 
 class Committer:
     def __init__(
@@ -27,6 +29,7 @@ class Committer:
         self._codec, self._layout, self._holdings = codec, layout, holdings
         self._log, self._store, self._clock, self._on_committed = log, store, clock, on_committed
         self._under_way: Transaction | None = None
+        self._begun = False
 
     @property
     def idle(self) -> bool:
@@ -36,14 +39,23 @@ class Committer:
     def busy_homes(self) -> Collection[int]:
         return () if self._under_way is None else self._under_way.rows
 
+    def begin_ahead(self, home: int) -> None:
+        """Begin the next transaction while it is still being filled. `commit` must follow.
+
+        Kafka's client waits 1 ms after a transaction's first record. A delete of nothing, where
+        the home's rows are about to go, starts that wait.
+        """
+        self._begin()
+        self._log.write([("changelog", home, _NO_ROW, None)])
+
     def commit(self, transaction: Transaction, assignment: Assignment, wait: bool = True) -> None:
         records = transaction.outgoing(self._codec, self._layout)
         previous = self._await_kafka()
-        self._log.begin()
+        self._begin()
         self._log.write(records)
         self._log.write_rows(transaction.rows)
         self._log.send_offsets(transaction.offsets, assignment.membership)
-        self._under_way = transaction
+        self._under_way, self._begun = transaction, False
         if not wait:
             self._log.commit_meanwhile()
         if previous:
@@ -57,7 +69,12 @@ class Committer:
 
     def forget(self) -> None:
         """Whether or not it committed, the log will tell."""
-        self._under_way = None
+        self._under_way, self._begun = None, False
+
+    def _begin(self) -> None:
+        if not self._begun:
+            self._begun = True
+            self._log.begin()
 
     def _await_kafka(self) -> tuple[Transaction, dict[int, int]] | None:
         transaction, self._under_way = self._under_way, None

@@ -138,8 +138,11 @@ class Engine:
         careful = self._careful_work if began_ms < self._careful_ticks_ms else None
         work = careful or self._work
         heavy = self._declared and self._pacing.is_heavy()
+        light = work.takes_shortcuts and not heavy and self._committer.idle
+        if light and (home := self._pacing.next_turn()) is not None:
+            self._committer.begin_ahead(home)
         try:
-            transaction = self._fill(work, heavy)
+            transaction = self._fill(work, light, heavy)
         except (Interrupted, RegistryUnavailable, StoreDamaged):
             raise
         except Exception as error:
@@ -172,14 +175,13 @@ class Engine:
         probe.offsets = {shard: feed.committed for shard, feed in self.holdings.feeds.items()}
         self._committer.commit(probe, assignment)
 
-    def _fill(self, work: Work, heavy: bool) -> Transaction:
+    def _fill(self, work: Work, light: bool, heavy: bool) -> Transaction:
         transaction = Transaction(self._layout.partitions)
         if not self._declared:
             plan = self._catalog.plan(self.presence.stamp_ms)
             transaction.effects.broadcast(Declare(EVERYWHERE, plan))
         work.note_gaps(transaction)
         work.take_inputs(transaction, self._pacing.most_inputs())
-        light = work.takes_direct and not heavy and self._committer.idle
         shortcut.divert(self.holdings, transaction, allowed=light)
         if self._has_news:
             self._has_news = False

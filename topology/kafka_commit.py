@@ -1,4 +1,4 @@
-"""One transaction's commit, on a thread of its own.
+"""One transaction's commit, on its producer's own thread.
 
 The node can work meanwhile, and can give up: after the death of the group's coordinator,
 librdkafka's `send_offsets_to_transaction` may never return, whatever its timeout.
@@ -6,6 +6,8 @@ librdkafka's `send_offsets_to_transaction` may never return, whatever its timeou
 
 import threading
 import time
+from collections.abc import Callable
+from queue import SimpleQueue
 from typing import Any
 
 from confluent_kafka import KafkaError, Producer, TopicPartition
@@ -20,21 +22,38 @@ PATIENCE_SECONDS = REQUEST_SECONDS + 2
 _REGISTERING_SECONDS = 0.00101
 
 
+class CommitThread:
+    """Unlike an executor's, it cannot keep the process from ending."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, name="tidegate-commit", daemon=True).start()
+
+    def submit(self, job: Callable[[], None]) -> None:
+        self._jobs.put(job)
+
+    def close(self) -> None:
+        self._jobs.put(None)
+
+    def _serve(self) -> None:
+        for job in iter(self._jobs.get, None):
+            job()
+
+
 class Commit:
-    def __init__(self, producer: Producer) -> None:
+    def __init__(self, producer: Producer, thread: CommitThread) -> None:
         self.offsets: list[TopicPartition] = []
         self.membership: object = None
-        self._producer = producer
+        self._producer, self._thread = producer, thread
         self._row_ends: dict[int, int] = {}
-        self._thread: threading.Thread | None = None
+        self._started, self._ended = False, threading.Event()
         self._error: Exception | None = None
         self._registering_at = 0.0
 
-    def begin(self) -> None:
-        """The first record follows at once."""
-        with asking(WHAT):
-            self._producer.begin_transaction()
-        self._registering_at = time.monotonic() + _REGISTERING_SECONDS
+    def note_writing(self) -> None:
+        """Records follow at once."""
+        if (now := time.monotonic()) > self._registering_at:
+            self._registering_at = now + _REGISTERING_SECONDS
 
     def note_row_end(self, error: KafkaError | None, message: Any) -> None:
         # A retried batch can be acknowledged without an offset. The older checkpoint then stays,
@@ -44,18 +63,17 @@ class Commit:
 
     @property
     def running(self) -> bool:
-        return self._thread is not None and self._thread.is_alive()
+        return self._started and not self._ended.is_set()
 
-    def start(self) -> threading.Thread:
-        if self._thread is None:
-            self._thread = threading.Thread(target=self._run, name="tidegate-commit", daemon=True)
-            self._thread.start()
-        return self._thread
+    def start(self) -> None:
+        if not self._started:
+            self._started = True
+            self._thread.submit(self._run)
 
     def result(self) -> dict[int, int]:
         """Giving up leaves the result in doubt, until the next producer has fenced this one."""
-        self.start().join(PATIENCE_SECONDS)
-        if self.running:
+        self.start()
+        if not self._ended.wait(PATIENCE_SECONDS):
             raise Interrupted(f"could not {WHAT}: no answer in {PATIENCE_SECONDS:g} s")
         if self._error is not None:
             raise self._error
@@ -73,3 +91,4 @@ class Commit:
                 self._producer.commit_transaction(REQUEST_SECONDS)
         except Exception as error:
             self._error = error
+        self._ended.set()

@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient
 from tidegate.processors.tables import Change
 from tidegate.schemas.errors import ConfigError
 from tidegate.topology import clients, provision
-from tidegate.topology.kafka_commit import WHAT, Commit
+from tidegate.topology.kafka_commit import WHAT, Commit, CommitThread
 from tidegate.topology.kafka_reader import KafkaReader
 from tidegate.topology.ports import Batch, Outgoing, Shard
 from tidegate.topology.provision import REQUEST_SECONDS, asking
@@ -37,6 +37,7 @@ class KafkaLog(KafkaReader):
         self._specs = topic_specs(app_name, settings, layout)
         self._transactional_id = f"{app_name}.{node_id}"
         self._producer: Producer | None = None
+        self._thread: CommitThread | None = None  # the producer's
         self._open: Commit | None = None  # of the transaction that has begun, until it succeeds
         lossy = {"enable.idempotence": False, "message.timeout.ms": LEASE_MS}
         self._announcer = clients.producer(settings, lossy)
@@ -67,7 +68,7 @@ class KafkaLog(KafkaReader):
             producer = clients.producer(self._settings, fixed, tuning=_TRANSACTION)
             with asking(f"use the transactional id {self._transactional_id}"):
                 producer.init_transactions(REQUEST_SECONDS)
-            self._producer = producer
+            self._producer, self._thread = producer, CommitThread()
         self.stop_reading([META])
         self.read({META: max(0, self.ends([META], stable=False)[META] - 1)})
 
@@ -89,11 +90,14 @@ class KafkaLog(KafkaReader):
         self._announcer.poll(0)
 
     def begin(self) -> None:
-        self._open = Commit(self._transactional())
-        self._open.begin()
+        assert self._thread is not None, "reset() comes first"
+        self._open = Commit(self._transactional(), self._thread)
+        with asking(WHAT):
+            self._transactional().begin_transaction()
 
     def write(self, records: Iterable[Outgoing]) -> None:
         produce, names = self._transactional().produce, self.names
+        self._commit().note_writing()
         with asking(WHAT):
             for topic, partition, key, value in records:
                 produce(names[topic], value, key, partition)
@@ -134,7 +138,9 @@ class KafkaLog(KafkaReader):
     def _drop_producer(self) -> None:
         if self._producer is not None:
             self._producer.purge(blocking=False)
-        self._producer = self._open = None
+        if self._thread is not None:
+            self._thread.close()
+        self._producer = self._thread = self._open = None
 
     def _check(self) -> None:
         self._check_at = time.monotonic() + _CHECK_SECONDS

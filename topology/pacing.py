@@ -34,6 +34,12 @@ class Pacing:
         behind = sum([home.feed.size > _BEHIND_BYTES for home in self._holdings.homes])
         return self._most_inputs // (4 if 2 * behind > len(self._holdings.homes) else 1)
 
+    def next_turn(self) -> int | None:
+        """A home that has commands, unless intake and so users' code would run before its turn."""
+        if any(feed.records for feed in self._holdings.inputs):
+            return None
+        return next((home.number for home in self._holdings.homes if home.feed.records), None)
+
     def until_timer_ms(self, most_ms: int) -> int:
         due = [home.due_ms for home in self._holdings.homes if home.due_ms is not None]
         return max(0, min(most_ms, min(due) - self._clock.now_ms())) if due else most_ms

@@ -8,7 +8,8 @@ from msgspec import Struct, field
 from tidegate.processors.tables import Backing, Change
 
 Shard = tuple[str, int]  # a topic's short name, and a partition
-Outgoing = tuple[str, int, bytes | None, bytes]  # a topic's short name, partition, key and value
+# A topic's short name, partition, key and value.
+Outgoing = tuple[str, int, bytes | None, bytes | None]
 BY_KEY = -1  # as a partition: the log chooses
 
 

@@ -33,7 +33,7 @@ log = logging.getLogger("tidegate.node")
 
 
 class Work:
-    takes_direct = True  # whether its turns apply the commands that came by the shortcut
+    takes_shortcuts = True  # commands straight from intake, and a transaction begun ahead
 
     def __init__(self, catalog: Catalog, codec: Codec, holdings: Holdings, clock: Clock) -> None:
         self._intake = Intake(catalog)
