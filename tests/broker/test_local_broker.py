@@ -38,6 +38,7 @@ def at(address):
 def create_topic(config):
     topic = f"local-{uuid.uuid4().hex}"
     admin = AdminClient(config)
+    admin.list_topics(timeout=30)  # a first request may be lost with the bootstrap connections
     admin.create_topics([NewTopic(topic, 1)])[topic].result(30)
     return topic
 
