@@ -44,6 +44,7 @@ class Table(Generic[R]):
         self._cache: dict[str, R | None] = {}
         self._dirty: dict[str, bool] = {}  # whether the backing may have the key
         self._large: list[str] = []
+        self._absent: list[str] = []
         self.scanned_bytes = 0
 
     def get(self, key: str) -> R | None:
@@ -51,6 +52,8 @@ class Table(Generic[R]):
         if row is _UNKNOWN:
             data = self._backing.get((self.code + key).encode())
             row = self._cache[key] = None if data is None else self._decode(key, data)
+            if data is None and self._cache_rows:
+                self._absent.append(key)
         return row
 
     def __getitem__(self, key: str) -> R:
@@ -125,10 +128,13 @@ class Table(Generic[R]):
                 del cache[key]
                 if stored:
                     changes.append(((code + key).encode(), None))
-        self._dirty.clear()
         for key in self._large:
             cache.pop(key, None)
-        self._large.clear()
+        for key in self._absent:  # mostly new ids, which nobody asks for again
+            if key not in self._dirty:
+                cache.pop(key, None)
+        for worked_off in (self._dirty, self._large, self._absent):
+            worked_off.clear()
         if len(cache) > self._cache_rows:
             keep = self._cache_rows // 2
             self._cache = dict(islice(cache.items(), len(cache) - keep, None))
