@@ -22,10 +22,11 @@ PATIENCE_SECONDS = REQUEST_SECONDS + 2
 _REGISTERING_SECONDS = 0.00101
 
 
-class CommitThread:
-    """Unlike an executor's, it cannot keep the process from ending."""
+class Transactor:
+    """A producer and its thread. Unlike an executor's, that cannot keep the process from ending."""
 
-    def __init__(self) -> None:
+    def __init__(self, producer: Producer) -> None:
+        self.producer = producer
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         threading.Thread(target=self._serve, name="tidegate-commit", daemon=True).start()
 
@@ -33,6 +34,7 @@ class CommitThread:
         self._jobs.put(job)
 
     def close(self) -> None:
+        self.producer.purge(blocking=False)
         self._jobs.put(None)
 
     def _serve(self) -> None:
@@ -41,10 +43,10 @@ class CommitThread:
 
 
 class Commit:
-    def __init__(self, producer: Producer, thread: CommitThread) -> None:
+    def __init__(self, transactor: Transactor) -> None:
         self.offsets: list[TopicPartition] = []
         self.membership: object = None
-        self._producer, self._thread = producer, thread
+        self._producer, self._submit = transactor.producer, transactor.submit
         self._row_ends: dict[int, int] = {}
         self._started, self._ended = False, threading.Event()
         self._error: Exception | None = None
@@ -68,7 +70,7 @@ class Commit:
     def start(self) -> None:
         if not self._started:
             self._started = True
-            self._thread.submit(self._run)
+            self._submit(self._run)
 
     def result(self) -> dict[int, int]:
         """Giving up leaves the result in doubt, until the next producer has fenced this one."""

@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from confluent_kafka import KafkaException, Producer
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from tidegate.processors.tables import Change
 from tidegate.schemas.errors import ConfigError
 from tidegate.topology import clients, provision
-from tidegate.topology.kafka_commit import WHAT, Commit, CommitThread
+from tidegate.topology.kafka_commit import WHAT, Commit, Transactor
 from tidegate.topology.kafka_reader import KafkaReader
 from tidegate.topology.ports import Batch, Outgoing, Shard
 from tidegate.topology.provision import REQUEST_SECONDS, asking
@@ -36,8 +36,7 @@ class KafkaLog(KafkaReader):
         self._layout, self._settings = layout, settings
         self._specs = topic_specs(app_name, settings, layout)
         self._transactional_id = f"{app_name}.{node_id}"
-        self._producer: Producer | None = None
-        self._thread: CommitThread | None = None  # the producer's
+        self._transactor: Transactor | None = None
         self._open: Commit | None = None  # of the transaction that has begun, until it succeeds
         lossy = {"enable.idempotence": False, "message.timeout.ms": LEASE_MS}
         self._announcer = clients.producer(settings, lossy)
@@ -47,9 +46,9 @@ class KafkaLog(KafkaReader):
     def close(self) -> None:
         self._announcer.flush(1)
         self._announcer.purge()
-        if self._producer is not None and self._open is not None and not self._open.running:
+        if self._transactor is not None and self._open is not None and not self._open.running:
             with suppress(KafkaException):
-                self._producer.abort_transaction(1)
+                self._transactor.producer.abort_transaction(1)
         self._drop_producer()
         super().close()
 
@@ -63,12 +62,12 @@ class KafkaLog(KafkaReader):
         # One that has been through a broker's restart may never reach the group's coordinator.
         self._admin = clients.admin(self._settings)
         self._check()
-        if self._producer is None:
+        if self._transactor is None:
             fixed = {"transactional.id": self._transactional_id, "queue.buffering.max.messages": 0}
             producer = clients.producer(self._settings, fixed, tuning=_TRANSACTION)
             with asking(f"use the transactional id {self._transactional_id}"):
                 producer.init_transactions(REQUEST_SECONDS)
-            self._producer, self._thread = producer, CommitThread()
+            self._transactor = Transactor(producer)
         self.stop_reading([META])
         self.read({META: max(0, self.ends([META], stable=False)[META] - 1)})
 
@@ -90,20 +89,19 @@ class KafkaLog(KafkaReader):
         self._announcer.poll(0)
 
     def begin(self) -> None:
-        assert self._thread is not None, "reset() comes first"
-        self._open = Commit(self._transactional(), self._thread)
+        self._open = Commit(self._transactional())
         with asking(WHAT):
-            self._transactional().begin_transaction()
+            self._transactional().producer.begin_transaction()
 
     def write(self, records: Iterable[Outgoing]) -> None:
-        produce, names = self._transactional().produce, self.names
+        produce, names = self._transactional().producer.produce, self.names
         self._commit().note_writing()
         with asking(WHAT):
             for topic, partition, key, value in records:
                 produce(names[topic], value, key, partition)
 
     def write_rows(self, rows: Mapping[int, Sequence[Change]]) -> None:
-        produce, changelog = self._transactional().produce, self.names["changelog"]
+        produce, changelog = self._transactional().producer.produce, self.names["changelog"]
         with asking(WHAT):
             for partition, changes in rows.items():
                 for key, value in changes[:-1]:
@@ -131,16 +129,14 @@ class KafkaLog(KafkaReader):
         assert self._open is not None, "begin() comes first"
         return self._open
 
-    def _transactional(self) -> Producer:
-        assert self._producer is not None, "reset() comes first"
-        return self._producer
+    def _transactional(self) -> Transactor:
+        assert self._transactor is not None, "reset() comes first"
+        return self._transactor
 
     def _drop_producer(self) -> None:
-        if self._producer is not None:
-            self._producer.purge(blocking=False)
-        if self._thread is not None:
-            self._thread.close()
-        self._producer = self._thread = self._open = None
+        if self._transactor is not None:
+            self._transactor.close()
+        self._transactor = self._open = None
 
     def _check(self) -> None:
         self._check_at = time.monotonic() + _CHECK_SECONDS
