@@ -43,8 +43,8 @@ class Table(Generic[R]):
         self._cache_rows = cache_rows
         self._cache: dict[str, R | None] = {}
         self._dirty: dict[str, bool] = {}  # whether the backing may have the key
-        self._large: list[str] = []
-        self._absent: list[str] = []
+        # Read, and not worth keeping past the turn: large rows, and absent keys such as new ids.
+        self._passing: list[str] = []
         self.scanned_bytes = 0
 
     def get(self, key: str) -> R | None:
@@ -53,7 +53,7 @@ class Table(Generic[R]):
             data = self._backing.get((self.code + key).encode())
             row = self._cache[key] = None if data is None else self._decode(key, data)
             if data is None and self._cache_rows:
-                self._absent.append(key)
+                self._passing.append(key)
         return row
 
     def __getitem__(self, key: str) -> R:
@@ -110,7 +110,7 @@ class Table(Generic[R]):
 
     def _decode(self, key: str, data: bytes) -> R:
         if len(data) > _CACHED_ROW_BYTES:
-            self._large.append(key)
+            self._passing.append(key)
         return self.load(data)
 
     def flush(self, changes: list[Change]) -> None:
@@ -128,13 +128,11 @@ class Table(Generic[R]):
                 del cache[key]
                 if stored:
                     changes.append(((code + key).encode(), None))
-        for key in self._large:
-            cache.pop(key, None)
-        for key in self._absent:  # mostly new ids, which nobody asks for again
+        for key in self._passing:
             if key not in self._dirty:
                 cache.pop(key, None)
-        for worked_off in (self._dirty, self._large, self._absent):
-            worked_off.clear()
+        self._dirty.clear()
+        self._passing.clear()
         if len(cache) > self._cache_rows:
             keep = self._cache_rows // 2
             self._cache = dict(islice(cache.items(), len(cache) - keep, None))
