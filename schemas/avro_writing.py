@@ -69,8 +69,7 @@ _PRIMITIVES: dict[str, tuple[type, Put]] = {
 
 
 def _optional_string(text: str) -> bytes:
-    data = str.encode(text)
-    return b"\x02" + _SIZES[len(data)] + data
+    return b"\x02" + _string(text)
 
 
 def _union(branches: list[Any]) -> Put:
