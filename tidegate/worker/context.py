@@ -19,12 +19,13 @@ from tidegate.schemas.errors import InvalidInput, InvalidStep
 from tidegate.schemas.keys import key_text
 from tidegate.schemas.starts import ClosePolicy
 from tidegate.schemas.tasks import Entry, Sleep, StartChild
+from tidegate.worker import values
 from tidegate.worker.children import ChildHandle
 from tidegate.worker.journal import Journal
 from tidegate.worker.retries import Retry
 from tidegate.worker.step_limits import Concurrencies, Throttles, permits_for
 from tidegate.worker.steps import DEFAULT_RETRY, Attempt, Step, Steps, current_attempt
-from tidegate.worker.values import Values, result_type
+from tidegate.worker.values import Values
 from tidegate.worker.waits import Waits
 
 P = TypeVar("P")
@@ -71,6 +72,7 @@ class Context:
         self.generation: int = task.generation
         self.version: str = task.version
         self.tenant: str | None = task.tenant
+        self.resources: Any = journal.host.resources
 
     @property
     def context(self) -> Any:
@@ -100,6 +102,7 @@ class Context:
         undo: Callable[[T], object] | None = None,
         concurrency: Concurrencies = None,
         throttle: Throttles = None,
+        result_type: Any = None,
     ) -> T: ...
     @overload
     async def step(
@@ -113,6 +116,7 @@ class Context:
         undo: Callable[[T], object] | None = None,
         concurrency: Concurrencies = None,
         throttle: Throttles = None,
+        result_type: Any = None,
     ) -> T: ...
     async def step(
         self,
@@ -125,11 +129,16 @@ class Context:
         undo: Callable[[Any], object] | None = None,
         concurrency: Concurrencies = None,
         throttle: Throttles = None,
+        result_type: Any = None,
     ) -> Any:
         """Call `fn(*args)` until one result is recorded. A sync function runs in a thread."""
         self._claim(name)
         self._check_function(name, fn)
-        step = Step(name, fn, args, result_type(fn), retry or DEFAULT_RETRY, undo=undo)
+        try:
+            result = values.result_type(fn, result_type)
+        except InvalidInput as error:
+            raise InvalidStep(self._journal.about(name, str(error))) from None
+        step = Step(name, fn, args, result, retry or DEFAULT_RETRY, undo=undo)
         if timeout is not None:
             step.timeout_ms = self._read(name, duration_ms, timeout)
         if errors:

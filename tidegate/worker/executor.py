@@ -35,12 +35,13 @@ class Executor:
         send: Callable[[c.Command], None],
         alive: Callable[[], bool],
         now_ms: Callable[[], int] = wall_ms,
+        resources: object = None,
     ) -> None:
         catalog.check()
         if capacity < 1:
             raise ConfigError(f"capacity is {capacity}; it must be at least 1")
         threads = ThreadPoolExecutor(capacity + _SPARE_THREADS, thread_name_prefix="tidegate-step")
-        self._host = Host(catalog, worker_id, send, alive, now_ms, threads)
+        self._host = Host(catalog, worker_id, send, alive, now_ms, threads, resources)
         self._capacity = capacity
         self._runs: dict[str, Execution] = {}
         self._running = 0

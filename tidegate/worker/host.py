@@ -20,6 +20,7 @@ class Host:
     alive: Callable[[], bool]
     now_ms: Callable[[], int]
     threads: ThreadPoolExecutor
+    resources: object = None
     draining: bool = False
 
 

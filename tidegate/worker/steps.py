@@ -12,7 +12,7 @@ from typing import Any
 from tidegate.monitoring.tracing import traced_step
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.reports import StepInfo
-from tidegate.schemas.declarations.values import ANY, ValueType
+from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import (
     InvalidInput,
     InvalidStep,
@@ -168,10 +168,10 @@ class Steps:
                 if attempt.thread is not None and not self._journal.closed:
                     await asyncio.wait([attempt.thread])  # it cannot be stopped, so it still counts
             elif isinstance(error, step.errors):
-                self._succeed(step, attempts, ANY, errors.fields(error), errors.info(error))
+                self._succeed(step, attempts, error, errors.info(error))
                 return None
             return error
-        self._succeed(step, attempts, step.result, result, None)
+        self._succeed(step, attempts, result, None)
         return None
 
     def _hooked(self, step: Step, attempt: Attempt, number: int) -> Awaitable[Any]:
@@ -218,14 +218,15 @@ class Steps:
         self,
         step: Step,
         attempts: Attempts,
-        kind: ValueType[Any],
-        result: object,
+        result: Any,
         raised: ErrorInfo | None,
     ) -> None:
         what = self._journal.about(step.name, "has a result that")
         try:
-            value = self._values.dump(what, kind, result)
-            self._values.load(what, kind, value)  # better now than on some later replay
+            if raised is None:
+                value = self._values.dump(what, step.result, result)
+            else:
+                value = self._values.dump_error(what, result)
             self._journal.check_room(step.name, len(value))
         except InvalidStep as error:
             note = next(note for note, each in _INVALID.items() if isinstance(error, each))
@@ -254,8 +255,7 @@ class Steps:
             return self._values.load(what, step.result, entry.value)
         raised: BaseException | None = None
         if entry.kind == "raised":
-            saved = self._values.load(what, ANY, entry.value)
-            raised = errors.rebuilt(step.errors, error.type, saved)
+            raised = self._values.load_error(what, step.errors, error.type, entry.value)
         elif entry.note in _INVALID:
             raised = _INVALID[entry.note](error.message)
         if raised is None:

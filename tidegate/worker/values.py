@@ -9,6 +9,7 @@ from tidegate.schemas import limits
 from tidegate.schemas.declarations.values import ANY, ValueType
 from tidegate.schemas.errors import InvalidInput, SerializationError, SizeLimitExceeded
 from tidegate.schemas.sealing import Sealer
+from tidegate.worker import declared_errors
 
 _RESULT_TYPES: dict[object, ValueType[Any]] = {}
 
@@ -28,6 +29,7 @@ class Values:
             limits.check_json(what, text)
         except InvalidInput as error:
             raise SizeLimitExceeded(str(error)) from None
+        self.load(what, kind, text)  # better now than on some later replay
         return self._sealer.seal(text) if self._encrypt else text
 
     def load(self, what: str, kind: ValueType[Any], text: bytes | None) -> Any:
@@ -36,9 +38,20 @@ class Values:
         except InvalidInput as error:
             raise SerializationError(f"{what} {error}") from None
 
+    def dump_error(self, what: str, error: BaseException) -> bytes:
+        return self.dump(what, ANY, declared_errors.fields(error))
 
-def result_type(fn: Callable[..., Any]) -> ValueType[Any]:
+    def load_error(
+        self, what: str, declared: tuple[type[BaseException], ...], name: str, text: bytes | None
+    ) -> BaseException | None:
+        """None if no declared type has that name any more."""
+        return declared_errors.rebuilt(declared, name, self.load(what, ANY, text))
+
+
+def result_type(fn: Callable[..., Any], given: Any = None) -> ValueType[Any]:
     """By the return annotation. With none, a result is what JSON makes of it, live as on replay."""
+    if given is not None:
+        return ValueType(given)
     while isinstance(fn, functools.partial):
         fn = fn.func
     target = inspect.unwrap(fn)
