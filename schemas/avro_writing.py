@@ -65,6 +65,7 @@ _PRIMITIVES: dict[str, tuple[type, Put]] = {
     "long": (int, _long),
     "double": (float, _double),
     "bytes": (bytes, _bytes),
+    "boolean": (bool, lambda value: bytes([value])),
 }
 
 

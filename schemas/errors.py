@@ -1,11 +1,10 @@
 """Every error that Tidegate raises, and those that bodies raise to steer a retry."""
 
-from __future__ import annotations
+from datetime import datetime, timedelta
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from tidegate.schemas.durations import Duration
+# A duration, a time, or a Retry-After header as it came, which may be missing.
+RetryHint = timedelta | datetime | int | float | str | None
 
 
 class TidegateError(Exception):
@@ -51,12 +50,26 @@ class NotAdmitted(TidegateError):
         return f"start {self.start_id!r} was {self.status}: {self.reason}"
 
 
-class RunFailed(TidegateError):
+class _WithTraceback(TidegateError):
+    """Stands for an error that was raised elsewhere, whose traceback is shown below this one's."""
+
+    traceback: str | None = None
+
+    def _show(self, traceback: str | None) -> None:
+        if traceback:
+            self.traceback = traceback
+            self.add_note(f"\nIt was raised here:\n{traceback.rstrip()}")
+
+
+class RunFailed(_WithTraceback):
     """A run ended with an error."""
 
-    def __init__(self, run_id: str, error_type: str, error_message: str) -> None:
+    def __init__(
+        self, run_id: str, error_type: str, error_message: str, traceback: str | None = None
+    ) -> None:
         super().__init__(run_id, error_type, error_message)
         self.run_id, self.error_type, self.error_message = run_id, error_type, error_message
+        self._show(traceback)
 
     def __str__(self) -> str:
         return f"run {self.run_id} failed with {self.error_type}: {self.error_message}"
@@ -78,9 +91,12 @@ class PermanentError(Exception):
 
 
 class Unavailable(Exception):
-    """Raise in a step when something it needs is down. Uses up no attempt."""
+    """Raise in a step when something it needs is down. Uses up no attempt.
 
-    def __init__(self, message: str = "", *, retry_after: Duration | None = None) -> None:
+    The next one waits for the back-off, or for `retry_after` if that is longer.
+    """
+
+    def __init__(self, message: str = "", *, retry_after: RetryHint = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
 
@@ -88,18 +104,26 @@ class Unavailable(Exception):
 class RetryAfter(Exception):
     """Raise in a step to use up an attempt and choose the wait before the next."""
 
-    def __init__(self, delay: Duration, message: str = "") -> None:
+    def __init__(self, delay: RetryHint, message: str = "") -> None:
         super().__init__(message or f"retry after {delay}")
         self.delay = delay
 
 
-class StepExhausted(TidegateError):
+class StepExhausted(_WithTraceback):
     """A step gave up. It looks the same on replay, so it holds the last error as text."""
 
-    def __init__(self, step: str, attempts: int, error_type: str, error_message: str) -> None:
+    def __init__(
+        self,
+        step: str,
+        attempts: int,
+        error_type: str,
+        error_message: str,
+        traceback: str | None = None,
+    ) -> None:
         super().__init__(step, attempts, error_type, error_message)
         self.step, self.attempts = step, attempts
         self.error_type, self.error_message = error_type, error_message
+        self._show(traceback)
 
     def __str__(self) -> str:
         tries = "1 attempt" if self.attempts == 1 else f"{self.attempts} attempts"
@@ -110,8 +134,11 @@ class _PermanentlyExhausted(StepExhausted, PermanentError):
     """So that a body can catch either."""
 
 
-def exhausted(step: str, attempts: int, kind: str, message: str, permanent: bool) -> StepExhausted:
-    return (_PermanentlyExhausted if permanent else StepExhausted)(step, attempts, kind, message)
+def exhausted(
+    step: str, attempts: int, kind: str, message: str, permanent: bool, traceback: str | None = None
+) -> StepExhausted:
+    make = _PermanentlyExhausted if permanent else StepExhausted
+    return make(step, attempts, kind, message, traceback)
 
 
 def type_name(error: BaseException) -> str:
@@ -120,6 +147,14 @@ def type_name(error: BaseException) -> str:
 
 class WaitTimeout(TidegateError, TimeoutError):
     """A wait for a signal, update, event or budget ran out of time."""
+
+
+class EventExpired(TidegateError):
+    """A wait cannot be answered, because an event that it asks for is past its `keep`."""
+
+
+class ReplayDiverged(TidegateError):
+    """The code does not make the calls that a run has recorded. It parks the run."""
 
 
 class WouldDeadlock(TidegateError):

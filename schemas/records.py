@@ -70,6 +70,7 @@ class ControlRecord(Struct, omit_defaults=True, gc=False):
     kind: str | None = None
     limit: int | None = None
     cursor: str | None = None
+    accept_divergence: bool | None = None
 
 
 class Receipt(Struct, kw_only=True, gc=False):

@@ -21,6 +21,7 @@ FINGERPRINTS = [
     ("starts", "41cb6db3a755cc8a"),
     ("events", "a84bfcbaad9b2c71"),
     ("controls", "ab2f545af6cd3557"),
+    ("controls", "0f3534c140da72ff"),
     ("receipts", "d6aa048e3aec3207"),
     ("admissions", "000508fd7d639133"),
     ("outcomes", "5c497e4a04f9af1d"),
