@@ -29,11 +29,13 @@ if TYPE_CHECKING:
         BrokerUnavailable,
         ConfigError,
         DeclarationError,
+        EventExpired,
         IncompatibleVersion,
         InvalidInput,
         InvalidStep,
         NotAdmitted,
         PermanentError,
+        ReplayDiverged,
         RetryAfter,
         RunCancelled,
         RunFailed,
@@ -55,7 +57,7 @@ if TYPE_CHECKING:
         Receipt,
         Reply,
     )
-    from tidegate.testing import Simulation
+    from tidegate.testing import AsyncSimulation, Simulation
     from tidegate.worker.children import ChildHandle
     from tidegate.worker.context import Context
     from tidegate.worker.retries import Retry
@@ -65,6 +67,7 @@ __all__ = [
     "App",
     "AsyncClient",
     "AsyncHandle",
+    "AsyncSimulation",
     "Batch",
     "BrokerUnavailable",
     "CancelOn",
@@ -79,6 +82,7 @@ __all__ = [
     "DeclarationError",
     "ErrorInfo",
     "Event",
+    "EventExpired",
     "EventType",
     "FailureReport",
     "Handle",
@@ -91,6 +95,7 @@ __all__ = [
     "PermanentError",
     "RateLimit",
     "Receipt",
+    "ReplayDiverged",
     "Reply",
     "Retry",
     "RetryAfter",
@@ -127,6 +132,7 @@ _MODULES = (
     "worker.children",
     "worker.context",
     "handles",
+    "calls.asynchronous",
     "testing",
     "client",
 )

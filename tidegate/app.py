@@ -6,6 +6,8 @@ import inspect
 import re
 import sys
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -65,6 +67,7 @@ class App:
         stall_after: Duration = "30m",
         recording: Recording = "full",
         encryption_keys: Sequence[str] | str | None = None,
+        lifespan: Callable[[App], AbstractAsyncContextManager[object]] | None = None,
     ) -> None:
         check = Checker(f"app {name!r}")
         if not isinstance(name, str) or not _TOPIC.fullmatch(name):
@@ -74,6 +77,8 @@ class App:
             raise check.error("step_hooks must be async functions of (step, proceed)")
         if on_stalled is not None and not callable(on_stalled):
             raise check.error("on_stalled must be a function of a Stall")
+        if lifespan is not None:
+            _check_lifespan(check, lifespan)
         keys = [encryption_keys] if isinstance(encryption_keys, str) else encryption_keys
         self.name = name
         self.catalog = Catalog(
@@ -86,6 +91,7 @@ class App:
             step_hooks=hooks,
             on_stalled=on_stalled,
             encryption_keys=keys,
+            lifespan=None if lifespan is None else partial(lifespan, self),
         )
 
     def __repr__(self) -> str:
@@ -165,13 +171,34 @@ class App:
         return declare
 
 
+def _check_lifespan(check: Checker, lifespan: object) -> None:
+    if inspect.isasyncgenfunction(lifespan):
+        raise check.error("its lifespan is a bare generator; add @contextlib.asynccontextmanager")
+    # What @asynccontextmanager's function returns is callable too, as a decorator.
+    called = isinstance(lifespan, AbstractAsyncContextManager)
+    if called or not callable(lifespan) or inspect.iscoroutinefunction(lifespan):
+        raise check.error(
+            "lifespan must be a function of the app that gives an async context manager, such "
+            "as an `async def lifespan(app)` that yields, under @contextlib.asynccontextmanager"
+        )
+
+
+def _signature(body: Callable[..., Any]) -> inspect.Signature:
+    """Leaves a name that only type checkers import unresolved, where Python 3.14 would raise."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(body, annotation_format=Format.FORWARDREF)
+    return inspect.signature(body)
+
+
 def _read_body(
     check: Checker, body: Callable[..., Awaitable[Any]], scope: dict[str, Any]
 ) -> tuple[Any, Any, Callable[[Any, Any], Awaitable[Any]]]:
     """A body's payload type and return type, and a way to call it with a payload."""
     if not inspect.iscoroutinefunction(body):
         raise check.error("its body must be `async def`; put blocking code in a step")
-    signature = inspect.signature(body)
+    signature = _signature(body)
     parameters = list(signature.parameters.values())
     if not parameters or any(each.default is each.empty for each in parameters[2:]):
         raise check.error("its body must take (ctx, payload), or only (ctx)")

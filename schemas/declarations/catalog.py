@@ -38,6 +38,7 @@ class Catalog:
     step_hooks: Sequence[StepHook]
     on_stalled: Callable[[Stall], object] | None
     encryption_keys: Sequence[str] | None = field(repr=False)
+    lifespan: Callable[[], object] | None = None  # should give an async context manager
     workflows: dict[str, Workflow[Any, Any]] = field(default_factory=dict)
     events: dict[str, EventType[Any]] = field(default_factory=dict)
     sources: list[SourceDeclaration] = field(default_factory=list)

@@ -2,125 +2,42 @@
 
 import asyncio
 import builtins
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from dataclasses import dataclass, field
-from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from tidegate.client.base import BaseClient, ResultWait, SharedOptions, StartOptions, no_reply
-from tidegate.client.cluster import Since
-from tidegate.client.outcomes import AsyncOutcomes
-from tidegate.client.sending import Keyed, NotAcknowledged
-from tidegate.handles import opened_reply, output_of, seconds
-from tidegate.schemas.declarations.catalog import Catalog
-from tidegate.schemas.declarations.events import EventType
-from tidegate.schemas.declarations.sources import Start
-from tidegate.schemas.declarations.workflows import Workflow
+from tidegate.calls.asynchronous import AsyncCalls
+from tidegate.calls.base import Keyed
+from tidegate.calls.outcomes import AsyncOutcomes, Since
+from tidegate.client.base import BaseClient, ResultWait, no_reply
+from tidegate.client.outcomes import ThreadedFeed
+from tidegate.client.sending import NotAcknowledged
+from tidegate.handles import opened_reply, seconds
 from tidegate.schemas.durations import Duration
 from tidegate.schemas.records import ControlRecord, Reply
 
-P = TypeVar("P")
-R = TypeVar("R")
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class AsyncHandle(Generic[R]):
-    """Names a start."""
-
-    workflow: str
-    start_id: str
-    _catalog: Catalog = field(repr=False, compare=False)
-    _wait: Callable[[str, str, float | None], Awaitable[dict[str, Any]]] = field(
-        repr=False, compare=False
-    )
-
-    async def result(self, timeout: Duration | None = None) -> R:
-        """The run's output, or that of the start which stands for this one.
-
-        Raises `NotAdmitted`, `RunFailed`, `RunCancelled` or `TimeoutError`.
-        """
-        ending = await self._wait(self.workflow, self.start_id, seconds(timeout))
-        output: R = output_of(self._catalog, self.workflow, ending)
-        return output
-
-
-class AsyncClient(BaseClient[Coroutine[Any, Any, Reply]]):
+class AsyncClient(BaseClient, AsyncCalls):
     """`Client` for asyncio: all but `handle` and `outcomes` are awaited."""
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
 
     async def close(self) -> None:
         await asyncio.to_thread(self._session.close)
-
-    @overload
-    async def start(
-        self, workflow: Workflow[None, R], **options: Unpack[StartOptions]
-    ) -> AsyncHandle[R]: ...
-    @overload
-    async def start(
-        self, workflow: Workflow[P, R], payload: P, **options: Unpack[StartOptions]
-    ) -> AsyncHandle[R]: ...
-    @overload
-    async def start(
-        self, workflow: str, payload: object = None, **options: Unpack[StartOptions]
-    ) -> AsyncHandle[Any]: ...
-    async def start(
-        self, workflow: Any, payload: object = None, **options: Unpack[StartOptions]
-    ) -> AsyncHandle[Any]:
-        """Returns once Kafka has the record. A start sent again with the same `id` is ignored."""
-        name, record = self._one_start(workflow, payload, options)
-        await self._publish("starts", [record])
-        return AsyncHandle(*name, self._catalog, self._ending)
-
-    @overload
-    async def start_many(
-        self,
-        workflow: Workflow[P, R],
-        payloads: Iterable[P | Start],
-        **options: Unpack[SharedOptions],
-    ) -> builtins.list[AsyncHandle[R]]: ...
-    @overload
-    async def start_many(
-        self, workflow: str, payloads: Iterable[object], **options: Unpack[SharedOptions]
-    ) -> builtins.list[AsyncHandle[Any]]: ...
-    @overload
-    async def start_many(
-        self, workflow: Iterable[Start], **options: Unpack[SharedOptions]
-    ) -> builtins.list[AsyncHandle[Any]]: ...
-    async def start_many(
-        self, workflow: Any, payloads: Iterable[Any] | None = None, **options: Unpack[SharedOptions]
-    ) -> builtins.list[AsyncHandle[Any]]:
-        """Checks them all, then publishes them in order, and returns once Kafka has them all."""
-        names, records = await asyncio.to_thread(self._many_starts, workflow, payloads, options)
-        await self._publish("starts", records)
-        ending = self._ending
-        return [AsyncHandle(*name, self._catalog, ending) for name in names]
-
-    @overload
-    async def emit(self, event: EventType[P], payload: P, *, id: str | None = None) -> None: ...
-    @overload
-    async def emit(self, event: str, payload: object = None, *, id: str | None = None) -> None: ...
-    async def emit(self, event: Any, payload: object = None, *, id: str | None = None) -> None:
-        """Returns once Kafka has the record."""
-        await self._publish("events", [self._one_event(event, payload, id)])
-
-    @overload
-    def handle(self, workflow: Workflow[Any, R], start_id: str) -> AsyncHandle[R]: ...
-    @overload
-    def handle(self, workflow: str, start_id: str) -> AsyncHandle[Any]: ...
-    def handle(self, workflow: Any, start_id: str) -> AsyncHandle[Any]:
-        """The handle of a start, whoever sent it."""
-        return AsyncHandle(*self._named(workflow, start_id), self._catalog, self._ending)
 
     def outcomes(
         self, group: str | None = None, since: Since = "beginning", timeout: Duration | None = None
     ) -> AsyncOutcomes:
         """As `Client.outcomes`, for `async for`."""
         timeout_s = seconds(timeout)
-        return AsyncOutcomes(lambda: self._session.feed(group, since, timeout_s))
+
+        async def open_feed() -> ThreadedFeed:
+            feed = await asyncio.to_thread(self._session.feed, group, since, timeout_s)
+            return ThreadedFeed(feed)
+
+        return AsyncOutcomes(open_feed)
+
+    async def _compute(self, work: Callable[[], T]) -> T:
+        return await asyncio.to_thread(work)
 
     async def _publish(self, topic: str, records: builtins.list[Keyed]) -> None:
         if len(records) == 1 and self._session.is_ready(topic):

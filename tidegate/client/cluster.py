@@ -5,14 +5,15 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from tidegate.calls.outcomes import Since
 from tidegate.files import FilePath, read_properties
 from tidegate.schemas.codecs import Codec
-from tidegate.schemas.durations import Instant, instant_ms
+from tidegate.schemas.durations import instant_ms
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError, RegistryUnavailable
 from tidegate.schemas.records import INPUTS, Input, Output
 from tidegate.topology import clients, kafka_lookups, provision
@@ -22,7 +23,6 @@ from tidegate.topology.topics import topic_name
 
 T = TypeVar("T")
 KafkaConfig = Mapping[str, Any] | FilePath | None
-Since = Literal["beginning", "now"] | Instant
 
 TOPICS_PATIENCE_S = 10.0  # for a node that was started at the same moment
 REGISTRY_PATIENCE_S = 30.0

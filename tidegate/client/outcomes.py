@@ -1,24 +1,17 @@
-"""Reading `outcomes`, alone or as a group that goes on where it left off.
-
-An outcome counts as handled when the next is asked for, or when its iterator is closed with no
-exception in flight. An iterator that is only dropped cannot tell `break` from an exception, so the
-group gets its last outcome again.
-"""
+"""Reading `outcomes`, alone or as a group that goes on where it left off."""
 
 import asyncio
-import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Self
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 from msgspec.structs import replace
 
-from tidegate.client.cluster import POLL_S, Cluster, Since, check_message
+from tidegate.calls.outcomes import Since
+from tidegate.client.cluster import POLL_S, Cluster, check_message
 from tidegate.handles import opened
 from tidegate.schemas import limits
 from tidegate.schemas.errors import BrokerUnavailable, InvalidInput
@@ -159,76 +152,23 @@ def _take_up(
     joined_at[:] = [time.monotonic()]
 
 
-class Outcomes:
-    """An iterator of `Outcome`, and a context manager. One thread at a time may iterate."""
+class ThreadedFeed:
+    """A `Feed` for an event loop: what blocks runs in a thread."""
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
 
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Outcome:
+    def ask(self) -> None:
         self._feed.ask()
-        while (outcome := self._feed.take()) is None:
-            if not self._feed.fetch(1):
-                self._feed.close()
-                raise StopIteration
-        return outcome
 
-    def __enter__(self) -> Self:
-        return self
+    def take(self) -> Outcome | None:
+        return self._feed.take()
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
-        self._feed.close()
+    async def fetch(self) -> bool:
+        return await asyncio.to_thread(self._feed.fetch, 32)
 
     def close(self) -> None:
-        """Count the last outcome as handled, unless an exception is in flight, and end."""
-        if sys.exception() is None:
-            self._feed.ask()
         self._feed.close()
 
-
-class AsyncOutcomes:
-    """As `Outcomes`. It connects, and fixes what "now" is, when it is entered or first asked."""
-
-    def __init__(self, open_feed: Callable[[], Feed]) -> None:
-        self._open_feed = open_feed
-        self._feed: Feed | None = None
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Outcome:
-        feed = await self._opened()
-        feed.ask()
-        while (outcome := feed.take()) is None:
-            if not await asyncio.to_thread(feed.fetch, 32):
-                await asyncio.to_thread(feed.close)
-                raise StopAsyncIteration
-        return outcome
-
-    async def __aenter__(self) -> Self:
-        await self._opened()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-    def __del__(self) -> None:
-        if self._feed is not None:
-            self._feed.close()
-
     async def aclose(self) -> None:
-        if self._feed is not None:
-            if sys.exception() is None:
-                self._feed.ask()
-            await asyncio.to_thread(self._feed.close)
-
-    async def _opened(self) -> Feed:
-        if self._feed is None:
-            self._feed = await asyncio.to_thread(self._open_feed)
-        return self._feed
+        await asyncio.to_thread(self._feed.close)

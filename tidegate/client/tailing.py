@@ -7,7 +7,8 @@ from contextlib import closing
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from tidegate.client.cluster import POLL_S, Cluster, Since, check_message
+from tidegate.calls.outcomes import Since
+from tidegate.client.cluster import POLL_S, Cluster, check_message
 from tidegate.schemas.errors import BrokerUnavailable
 from tidegate.topology import clients
 from tidegate.topology.topics import reader_group

@@ -1,1 +1,1 @@
-"""What `Simulation` and `tidegate simulate` are made of."""
+"""What `Simulation`, `AsyncSimulation` and `tidegate simulate` are made of."""

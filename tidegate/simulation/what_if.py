@@ -40,12 +40,13 @@ class WhatIf:
         )
         for partition in self._engine.node.partitions:
             partition.turn.on_wait = self._summary.on_wait
-        if execute:
-            self._engine.start_worker(catalog, 2**30)
 
     def play(self, lines: Iterable[Line], until_ms: int | None) -> dict[str, Any]:
         """Until that time or, without one, until nothing is waiting or running."""
         with closing(self._engine) as engine:
+            if engine.execute:
+                engine.block_on(engine.enter_lifespan(engine.catalog))
+                engine.start_worker(engine.catalog, 2**30)
             for line in lines:
                 if until_ms is not None and line.at_ms > until_ms:
                     break

@@ -13,6 +13,7 @@ from tidegate.topology import clients, provision
 from tidegate.topology.kafka_reader import KafkaReader
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import Layout, topic_name
+from tidegate.worker.lifespan import Lifespan
 from tidegate.worker.term import Term
 
 log = logging.getLogger("tidegate.worker")
@@ -21,8 +22,18 @@ _NEEDS = {"tasks": ["READ"], "members": ["WRITE"], "commands": ["WRITE"]}
 
 
 class Worker:
-    def __init__(self, catalog: Catalog, settings: Settings, capacity: int = 1000) -> None:
+    """After `stop`, steps in flight get `drain_s` seconds to finish, or with None all they need."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        settings: Settings,
+        capacity: int = 1000,
+        drain_s: float | None = None,
+    ) -> None:
         self._catalog, self._settings, self.capacity = catalog, settings, capacity
+        self._drain_s = drain_s
+        self._lifespan: Lifespan | None = None
         self.leases_lost = 0
         self._term: Term | None = None
         self.ready = threading.Event()  # set once Kafka has its first heartbeat
@@ -30,6 +41,8 @@ class Worker:
     @property
     def problem(self) -> str | None:
         """None while it is healthy. It may be read from any thread."""
+        if self._lifespan is not None and not self._lifespan.entered.done():
+            return "the app's lifespan has not yielded yet"
         if (term := self._term) is None:
             return "not connected to Kafka, or the app's topics do not exist yet"
         return None if term.lease.alive() else term.lease.why_lost
@@ -42,15 +55,34 @@ class Worker:
         """Work until `stop`, then drain. After a lost lease it goes on under a new id."""
         self._catalog.check()
         admin = await asyncio.to_thread(clients.connect, self._settings)
+        self._lifespan = lifespan = Lifespan(self._catalog, asyncio.get_running_loop())
+        lifespan.task.add_done_callback(lambda _: stop.set())  # no run may outlast it
+        stopping: asyncio.Future[object] = asyncio.create_task(stop.wait())
+        try:
+            await asyncio.wait([lifespan.entered, stopping], return_when=asyncio.FIRST_COMPLETED)
+            if lifespan.entered.done():
+                await self._serve_terms(admin, stop, lifespan.entered.result())
+        finally:
+            stopping.cancel()
+            lifespan.leave()
+            await asyncio.wait([lifespan.task])
+            if lifespan.failure is not None and (cause := lifespan.failure.__cause__):
+                log.error("the app's lifespan raised", exc_info=cause)
+        if lifespan.failure is not None:
+            raise lifespan.failure
+
+    async def _serve_terms(
+        self, admin: AdminClient, stop: asyncio.Event, resources: object
+    ) -> None:
         # A thousand bodies at once outlive the default's nursery, and those that wait leave cycles.
         gc.freeze()
         gc.set_threshold(20_000, 3, 3)
         predecessor = None
-        while term := await self._begin_term(admin, stop):
+        while term := await self._begin_term(admin, stop, resources):
             self._term = term
             greeting = asyncio.create_task(self._greet(term))
             try:
-                await term.serve(stop, predecessor)
+                await term.serve(stop, predecessor, self._drain_s)
             finally:
                 greeting.cancel()
             if term.failure is not None:
@@ -65,7 +97,9 @@ class Worker:
         log.info("%s of app %r takes up to %d runs", term.id, self._catalog.name, self.capacity)
         self.ready.set()
 
-    async def _begin_term(self, admin: AdminClient, stop: asyncio.Event) -> Term | None:
+    async def _begin_term(
+        self, admin: AdminClient, stop: asyncio.Event, resources: object
+    ) -> Term | None:
         if stop.is_set():
             return None
         worker_id, give_up = f"worker-{secrets.token_hex(6)}", threading.Event()
@@ -82,7 +116,7 @@ class Worker:
             stopping.cancel()
         if opened is None:
             return None
-        return Term(worker_id, self._catalog, self.capacity, *opened, self._settings)
+        return Term(worker_id, self._catalog, self.capacity, *opened, self._settings, resources)
 
     def _open(self, admin: AdminClient, worker_id: str) -> tuple[Layout, KafkaReader] | None:
         name = self._catalog.name

@@ -44,6 +44,7 @@ class Term:
         layout: Layout,
         reader: KafkaReader,
         settings: Settings,
+        resources: object,
     ) -> None:
         """`reader` is already at the end of this worker's tasks, so that none can be missed."""
         self.id, self.lease = worker_id, Lease()
@@ -55,7 +56,9 @@ class Term:
             settings, {"message.timeout.ms": 2 * LEASE_MS}, tuning={"linger.ms": 0}
         )
         self._outbox: defaultdict[int, list[Command]] = defaultdict(list)
-        self._executor = Executor(catalog, worker_id, capacity, self._send, self.lease.alive)
+        self._executor = Executor(
+            catalog, worker_id, capacity, self._send, self.lease.alive, resources=resources
+        )
         self._beat = WorkerBeat(self._executor.info(), socket.gethostname())
         self._ended = threading.Event()
         self._threads = [
@@ -67,8 +70,10 @@ class Term:
     def runs(self) -> int:
         return self._executor.in_memory
 
-    async def serve(self, stop: asyncio.Event, predecessor: str | None) -> None:
-        """Until the lease is lost, or `stop` is set and the bodies have drained."""
+    async def serve(
+        self, stop: asyncio.Event, predecessor: str | None, drain_s: float | None
+    ) -> None:
+        """Until the lease is lost, or `stop` is set and the bodies drain, within `drain_s`."""
         if predecessor is not None:
             self._announce(Goodbye(predecessor))
         for thread in self._threads:
@@ -76,7 +81,9 @@ class Term:
         try:
             await self._while_alive(asyncio.create_task(stop.wait()))
             if self.lease.alive():
-                await self._while_alive(asyncio.create_task(self._executor.drain()))
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(drain_s):
+                        await self._while_alive(asyncio.create_task(self._executor.drain()))
         finally:
             self._flush()
             self._executor.abandon()

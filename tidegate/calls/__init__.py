@@ -1,0 +1,1 @@
+"""The calls that clients and simulations share. Nothing here knows of Kafka."""

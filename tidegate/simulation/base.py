@@ -1,0 +1,218 @@
+"""What `Simulation` and `AsyncSimulation` do alike. Calls that take time are `Waiting`s."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any, ClassVar
+
+import msgspec
+
+from tidegate.app import App
+from tidegate.calls.base import Keyed
+from tidegate.handles import opened_reply, result_request
+from tidegate.publishing import Composer, numbered_ids
+from tidegate.schemas import limits
+from tidegate.schemas import records as r
+from tidegate.schemas.codecs import read_back
+from tidegate.schemas.durations import Duration, duration_ms, instant_ms
+from tidegate.schemas.errors import InvalidInput, TidegateError
+from tidegate.simulation.engine import Engine
+from tidegate.simulation.loop import VirtualLoop
+from tidegate.simulation.outcomes import OutcomesTopic
+from tidegate.simulation.waiting import SENT, Wait, Waiting
+
+
+class BaseSimulation:
+    _make_loop: ClassVar[type[VirtualLoop]] = VirtualLoop
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        partitions: int = 12,
+        start: float | datetime | str = 0,
+        execute: bool = True,
+        run_for: Duration | None = None,
+        capacity: int = 1000,
+    ) -> None:
+        if not isinstance(app, App):
+            raise TypeError(f"a simulation needs the App itself, not {app!r}")
+        if partitions < 1:
+            raise InvalidInput(f"partitions is {partitions}; it must be at least 1")
+        self._ids = numbered_ids()
+        self._catalog, self._composer = app.catalog, Composer(app.catalog, self._ids)
+        self._capacity = capacity
+        self._log: list[r.Output] = []
+        self._replies: dict[str, r.Reply] = {}
+        self._decided: set[tuple[str | None, str | None]] = set()  # the starts with a receipt
+        self._outcomes = OutcomesTopic()
+        self._durations: dict[str, int] = {}
+        self._run_for_ms = duration_ms(run_for or 0)
+        self._engine = Engine(
+            app.catalog,
+            partitions,
+            instant_ms(start * 1000 if isinstance(start, int | float) else start),
+            self._on_record,
+            execute=execute,
+            run_for=None if execute and run_for is None else self._duration_ms,
+            make_loop=self._make_loop,
+        )
+        self._begin()
+
+    def _begin(self) -> None:
+        """The last part of construction, where the two kinds differ."""
+
+    def _check_open(self) -> None:
+        if self._engine.closed:
+            raise TidegateError("the simulation is closed; make a new one")
+
+    # Time.
+
+    @property
+    def now(self) -> float:
+        """Epoch seconds."""
+        return self._engine.now_ms / 1000
+
+    def _advancing(self, duration: Duration) -> Waiting[None]:
+        yield Wait(self._engine.now_ms + duration_ms(duration))
+
+    def _advancing_to(self, seconds: float) -> Waiting[None]:
+        yield Wait(round(seconds * 1000))
+
+    def _running_until_idle(self, limit: Duration) -> Waiting[None]:
+        yield Wait(self._engine.now_ms + duration_ms(limit), self._is_idle)
+
+    def _is_idle(self) -> bool:
+        return not self._engine.node.has_work()
+
+    # The client's side.
+
+    def _note_duration(self, start_id: str, runs: Duration | None) -> None:
+        if runs is not None:
+            self._durations[start_id] = duration_ms(runs)
+
+    def _publishing(self, topic: str, records: Iterable[Keyed]) -> Waiting[None]:
+        """As if they were all read in one poll."""
+        self._check_open()
+        for key, value in records:
+            self._engine.feed(topic, key.encode(), value)
+        yield SENT
+
+    def _sending(self, topic: str, value: object, key: str | None) -> Waiting[None]:
+        self._check_open()
+        if topic not in r.INPUTS:
+            raise InvalidInput(f"{topic!r} is not an input; use one of {', '.join(r.INPUTS)}")
+        data = value if isinstance(value, bytes | None) else msgspec.json.encode(value)
+        self._engine.feed(topic, None if key is None else key.encode(), data)
+        yield SENT
+
+    def _requesting(
+        self, key: str, record: r.ControlRecord, timeout_s: float | None
+    ) -> Waiting[r.Reply]:
+        limits.check_name("id", record.id)
+        reply = yield from self._exchanging(key, record, self._limit_ms(timeout_s))
+        return opened_reply(self._catalog.sealer, reply)
+
+    def _awaiting_end(
+        self, workflow: str, start_id: str, timeout_s: float | None
+    ) -> Waiting[dict[str, Any]]:
+        """A start that is not known yet is waited for too: a run or another task may send it."""
+        until_ms, start = self._limit_ms(timeout_s), (workflow, start_id)
+        while True:
+            known = start in self._decided
+            request = result_request(workflow, start_id, f"rq-{next(self._ids)}")
+            reply = yield from self._exchanging(start_id, request, until_ms)
+            if reply.status == "confirmed":
+                return dict(reply.result)
+            yield from self._awaiting(lambda: start in self._decided, until_ms)
+            if known or start not in self._decided:
+                raise TimeoutError(f"start {start_id!r} has no result: {reply.reason}")
+
+    def _exchanging(
+        self, key: str, record: r.ControlRecord, until_ms: int | None
+    ) -> Waiting[r.Reply]:
+        request_id = record.id or ""
+        self._replies.pop(request_id, None)
+        yield from self._sending("controls", record, key)
+        yield from self._awaiting(lambda: request_id in self._replies, until_ms)
+        if request_id not in self._replies:
+            raise TimeoutError(f"{record.op} of {key!r} had no answer by {self.now} s")
+        return self._replies[request_id]
+
+    def _awaiting(self, done: Callable[[], bool], until_ms: int | None) -> Waiting[None]:
+        """With no limit it gives up once no work is left, though schedules would tick for ever."""
+        if not done():
+            yield Wait(until_ms, done, self._is_idle if until_ms is None else bool)
+
+    def _limit_ms(self, timeout_s: float | None) -> int | None:
+        return None if timeout_s is None else self._engine.now_ms + round(timeout_s * 1000)
+
+    # What was published.
+
+    def _on_record(self, record: r.Output) -> None:
+        self._log.append(record := read_back(record))
+        if isinstance(record, r.Reply):
+            self._replies[record.request_id] = record
+        elif isinstance(record, r.Receipt):
+            self._decided.add((record.workflow, record.start_id))
+        elif isinstance(record, r.Outcome):
+            self._outcomes.outcomes.append(record)
+
+    def _duration_ms(self, admission: r.Admission) -> int:
+        return self._durations.get(admission.start_id, self._run_for_ms)
+
+    def records(self, topic: str | None = None) -> list[Any]:
+        """All that an output topic holds, or all of them do, in order."""
+        if topic is not None and topic not in r.OUTPUTS:
+            raise InvalidInput(f"{topic!r} is not an output; use one of {', '.join(r.OUTPUTS)}")
+        return [each for each in self._log if topic is None or type(each) is r.OUTPUTS[topic]]
+
+    def receipts(self) -> list[r.Receipt]:
+        return self.records("receipts")
+
+    def admissions(self) -> list[r.Admission]:
+        return self.records("admissions")
+
+    # The operator's side.
+
+    def _deploying(self, app: App, workers: bool) -> Waiting[None]:
+        self._check_open()
+        self._catalog, self._composer = app.catalog, Composer(app.catalog, self._ids)
+        old = list(self._engine.workers) if workers else []
+        for name in old:
+            self._engine.drain_worker(name)
+        self._engine.deploy(app.catalog)
+        yield SENT
+        if old:
+            yield from self._starting_worker(None, None)
+
+    def _restarting_node(self) -> Waiting[None]:
+        node = self._engine.node
+        node.flush()
+        node.load(node.backings)
+        yield from ()
+
+    def _starting_worker(self, app: App | None, capacity: int | None) -> Waiting[str]:
+        self._check_open()
+        catalog = self._catalog if app is None else app.catalog
+        yield from self._engine.enter_lifespan(catalog)
+        name = self._engine.start_worker(catalog, self._capacity if capacity is None else capacity)
+        yield SENT
+        return name
+
+    def _killing_worker(self, name: str | None) -> Waiting[None]:
+        for each in self._workers(name):
+            self._engine.kill_worker(each)
+        yield SENT
+
+    def _stopping_worker(self, name: str | None) -> Waiting[None]:
+        for each in self._workers(name):
+            self._engine.drain_worker(each)
+        yield SENT
+
+    def _workers(self, name: str | None) -> Iterable[str]:
+        live = tuple(self._engine.workers)
+        if name is not None and name not in live:
+            raise InvalidInput(
+                f"there is no worker {name!r}; there are {', '.join(live) or 'none'}"
+            )
+        return live if name is None else (name,)
