@@ -34,13 +34,18 @@ lint: .venv-lint/installed
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
 
-# Moves every pin to the newest version that pyproject.toml allows.
+# Moves every pin to the newest version that pyproject.toml allows. Intel Macs keep the last
+# cryptography that has a wheel for them.
+intel-mac = sys_platform == "darwin" and platform_machine == "x86_64"
+elsewhere = sys_platform != "darwin" or platform_machine != "x86_64"
 constraints:
 	@$(call environment,.venv-pins)
 	$(call pip,.venv-pins) --editable '.[java,lint,test]'
 	{ echo '# The versions that the Makefile installs. `make constraints` writes this file.'; \
 	  .venv-pins/bin/python -m pip list --format freeze \
-	    --exclude tidegate --exclude pip --exclude setuptools; } > constraints.txt
+	    --exclude tidegate --exclude pip --exclude setuptools \
+	    | sed 's/^cryptography==.*/&; $(elsewhere)/'; \
+	  echo 'cryptography==48.0.1; $(intel-mac)'; } > constraints.txt
 	rm -rf .venv-pins
 
 clean:

@@ -1,11 +1,14 @@
-"""setuptools silently leaves out whatever pyproject.toml does not list."""
+"""What gets installed. setuptools silently leaves out whatever pyproject.toml does not list."""
 
 import tomllib
 from pathlib import Path
 
+import pytest
+from packaging.requirements import Requirement
+
 ROOT = Path(__file__).parents[2]
-TOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["tool"]
-SETUPTOOLS = TOOLS["setuptools"]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+SETUPTOOLS = PYPROJECT["tool"]["setuptools"]
 
 
 def files_in_the_tree():
@@ -40,3 +43,17 @@ def test_every_data_file_is_listed():
         and (not package.startswith("tidegate.infra") or package == "tidegate.infra.pins")
     }
     assert data - listed == set()
+
+
+@pytest.mark.parametrize("system", ["linux", "darwin"])
+@pytest.mark.parametrize("machine", ["x86_64", "arm64"])
+def test_each_dependency_has_one_pin_that_it_allows(system, machine):
+    def applying(lines):
+        found = [Requirement(line) for line in lines if not line.startswith("#")]
+        platform = {"sys_platform": system, "platform_machine": machine}
+        return [it for it in found if it.marker is None or it.marker.evaluate(platform)]
+
+    pins = applying((ROOT / "constraints.txt").read_text().splitlines())
+    for wanted in applying(PYPROJECT["project"]["dependencies"]):
+        [[pin]] = [it.specifier for it in pins if it.name.replace("_", "-") == wanted.name]
+        assert pin.version in wanted.specifier, wanted
