@@ -7,49 +7,12 @@ import subprocess
 import sys
 import uuid
 
-import psutil
-import pytest
-
 from tests.support import client_app
+from tests.support.launching import leaves_nothing, says
 from tests.support.plain_kafka import PlainKafka
-from tests.support.processes import ROOT, Process
-from tests.support.waiting import wait_until
+from tests.support.processes import ROOT
 from tidegate import Client
 from tidegate.infra.ports import free_port
-
-
-@pytest.fixture
-def launch(tmp_path):
-    processes = []
-
-    def launch(*arguments, env=None):
-        processes.append(Process(arguments, tmp_path / f"{len(processes)}.log", env))
-        return processes[-1]
-
-    yield launch
-    for process in processes:
-        process.kill()
-
-
-def says(process, text):
-    wait_until(lambda: text in process.output or not process.running, 120, lambda: process.output)
-    assert text in process.output
-
-
-def leaves_nothing(process, number):
-    children = psutil.Process(process.popen.pid).children(recursive=True)
-    assert children
-    process.popen.send_signal(number)
-    status = process.wait()
-    wait_until(lambda: not any(map(is_alive, children)), 10, "its children to end")
-    return status
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_the_demo_shows_each_kind_of_decision_and_exits():

@@ -16,7 +16,8 @@ from tidegate.schemas.avro_records import schema_text
 from tidegate.schemas.declarations.options import BodyOptions, ExternalOptions
 from tidegate.topology.topics import ALL, topic_name
 
-NAMES = """App AsyncClient Batch CancelOn Client Concurrency Context Debounce Event FailureReport
+NAMES = """App AsyncClient AsyncSimulation EventExpired ReplayDiverged
+    Batch CancelOn Client Concurrency Context Debounce Event FailureReport
     NotAdmitted PermanentError RateLimit Retry RetryAfter RunCancelled RunFailed Schedule Simulation
     Singleton Start StepExhausted Throttle Unavailable WaitTimeout WouldDeadlock"""
 OPERATIONS = """finish heartbeat cancel terminate pause unpause describe list signal update resume
@@ -25,6 +26,7 @@ OPERATIONS = """finish heartbeat cancel terminate pause unpause describe list si
 # Before the star, parameters also keep their positions.
 SIGNATURES = {
     "App": "name * keep_runs abandon_after max_crashes step_hooks on_stalled stall_after recording",
+    "AsyncSimulation": "app *",
     "App.workflow": "* name batch",
     "App.external": "name payload * batch",
     "App.event": "name payload * key keep",
@@ -61,7 +63,7 @@ SIGNATURES = {
     "AsyncHandle.result": "* timeout",
     **{
         f"{client}.{method}": parameters
-        for client in ("Client", "AsyncClient", "Simulation")
+        for client in ("Client", "AsyncClient", "Simulation", "AsyncSimulation")
         for method, parameters in {
             "start": "workflow payload * id at delay",
             "start_many": "workflow *",
@@ -106,12 +108,12 @@ FLAGS = {
     **dict.fromkeys(OPERATIONS.replace("_", "-").split(), COMMON),
     **dict.fromkeys(["status", "why", "tail", "topics", "schemas"], COMMON),
     **dict.fromkeys(["dead-letters list", "dead-letters retry"], COMMON),
-    **dict.fromkeys(["dev", "worker", "sources"], f"{COMMON} metrics-port"),
+    **dict.fromkeys(["dev", "worker", "sources"], f"{COMMON} metrics-port log-level"),
     **dict.fromkeys(["start", "emit"], f"{COMMON} file"),
     **dict.fromkeys(["cancel", "restart"], f"{COMMON} {FILTERS} dry-run"),
     "broker": "port data-dir",
-    "node": f"{COMMON} metrics-port accept-lost-input",
-    "console": f"{COMMON} metrics-port port",
+    "node": f"{COMMON} metrics-port log-level accept-lost-input",
+    "console": f"{COMMON} metrics-port log-level port",
     "runs": f"{COMMON} {FILTERS}",
     "backfill": f"{COMMON} from to",
     "simulate": "execute run-for until",

@@ -5,9 +5,8 @@ import threading
 import click
 
 from tidegate.app import App
-from tidegate.cli.logs import start_logging
 from tidegate.cli.monitoring import monitoring_options
-from tidegate.cli.options import app_argument, common_options
+from tidegate.cli.options import app_argument, common_options, logging_options
 from tidegate.cli.signals import on_stop
 from tidegate.console.access import DEFAULT_HOST, DEFAULT_PORT, Access
 from tidegate.monitoring.monitor import Monitor
@@ -38,10 +37,10 @@ from tidegate.topology.settings import Settings
 )
 @common_options
 @monitoring_options
+@logging_options
 def console(
     app: App,
     settings: Settings,
-    as_json: bool,
     port: int,
     host: str,
     token: str | None,
@@ -55,6 +54,5 @@ def console(
     on_stop(stop.set)
     from tidegate.console.running import run_console
 
-    start_logging(as_json)
     monitor.check_topics("console", settings, [f"{app.name}.controls"])
     run_console(app.catalog, settings, access, stop)

@@ -1,8 +1,9 @@
 """`dev`: everything in one terminal."""
 
+import os
 import time
 from collections.abc import Generator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 import click
@@ -10,7 +11,8 @@ import click
 from tidegate.app import App
 from tidegate.cli import decisions
 from tidegate.cli.monitoring import monitoring_options
-from tidegate.cli.options import app_argument, capacity_option, common_options
+from tidegate.cli.options import app_argument, capacity_option, common_options, log_level_option
+from tidegate.cli.reloading import Reloader
 from tidegate.cli.signals import interrupt, on_stop
 from tidegate.cli.stack import Stack
 from tidegate.cli.terminal import counted, now_ms, printable, say
@@ -25,6 +27,8 @@ from tidegate.topology.settings import DEFAULT_BROKERS, Settings
 # The order within a millisecond: what ends in it makes room for what is admitted in it.
 _SHOWN = ("events", "ledger", "cancellations", "outcomes", "receipts", "admissions", "dead-letters")
 _MOST_LINES_A_SECOND = 200
+# Less than the stack's patience: a worker that had to be killed counts as a crash of its runs.
+_DRAIN_TIMEOUT = "5s"
 
 
 @click.command()
@@ -41,7 +45,9 @@ _MOST_LINES_A_SECOND = 200
     type=click.IntRange(1, 65535),
     help=f"Of the console.  [default: {DEFAULT_PORT}, or a free one]",
 )
+@click.option("--no-reload", is_flag=True, help="Keep the code as it is when a file is saved.")
 @capacity_option
+@log_level_option
 @common_options
 @monitoring_options
 def dev(
@@ -50,12 +56,14 @@ def dev(
     as_json: bool,
     broker_port: int,
     port: int | None,
+    no_reload: bool,
     capacity: int,
+    log_level: str,
     monitor: Monitor,
 ) -> None:
     """Run Kafka, a node, a worker, the sources and the console, and show each decision.
 
-    Its data stays in --state-dir for the next time.
+    It reloads when a file is saved. Its data stays in --state-dir for the next time.
     """
     given = click.get_current_context().params
     named = settings.kafka_config.keys() & {"bootstrap.servers", "metadata.broker.list"}
@@ -63,20 +71,26 @@ def dev(
     if local:
         settings = replace(settings, brokers=f"{LOOPBACK}:{broker_port}")
         say(f"Starting Kafka at {settings.brokers} ...", err=True)
-    environment = environment_for(settings) | {"TIDEGATE_CAPACITY": str(capacity)}
+    environment = environment_for(settings)
+    environment |= {"TIDEGATE_CAPACITY": str(capacity), "TIDEGATE_LOG_LEVEL": log_level}
+    environment["TIDEGATE_DRAIN_TIMEOUT"] = os.environ.get("TIDEGATE_DRAIN_TIMEOUT", _DRAIN_TIMEOUT)
     if given["kafka_config"]:
         environment["TIDEGATE_KAFKA_CONFIG"] = given["kafka_config"]
     console_port = port or _console_port()
     on_stop(interrupt)
     began_ms = now_ms()
     stack = Stack(app, given["app"], settings, broker_port if local else None)
-    with suppress(KeyboardInterrupt), stack:
+    with suppress(KeyboardInterrupt), stack, ExitStack() as cleanup:
+        watched: Stack | Reloader = stack
+        if not no_reload:  # before the processes load the code, so that no save is missed
+            reloader = Reloader(stack, app.name, given["app"], settings.state_dir)
+            watched = cleanup.enter_context(reloader)
         stack.start(environment, console_port, monitor)
         stack.wait_until_ready(show_log)
         _greet(app, given["app"], settings, console_port)
         with closing(watch(app, settings, began_ms, as_json)) as rounds:
             for _ in rounds:
-                stack.watch(show_log)
+                watched.watch(show_log)
 
 
 def environment_for(settings: Settings) -> dict[str, str]:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import click
 
 from tidegate.cli.loading import load_app
+from tidegate.cli.logs import LEVELS, start_logging
 from tidegate.cli.terminal import now_ms
 from tidegate.files import read_properties
 from tidegate.schemas.durations import duration_ms, instant_ms
@@ -153,6 +154,26 @@ def settings_options(command: F) -> F:
 def common_options(command: F) -> F:
     """Passes `settings` and `as_json`."""
     return json_option(settings_options(command))
+
+
+log_level_option = click.option(
+    "--log-level",
+    type=click.Choice(LEVELS, case_sensitive=False),
+    default="info",
+    show_default=True,
+    help="Of Tidegate's log and your own. Libraries are heard from warnings up.",
+)
+
+
+def logging_options(command: F) -> F:
+    """Starts the log, and uses up `as_json`. It goes last, so that the app is loaded by then."""
+
+    @functools.wraps(command)
+    def with_log(*, as_json: bool, log_level: str, **others: Any) -> Any:
+        start_logging(as_json, log_level, click.get_current_context().params["app"])
+        return command(**others)
+
+    return log_level_option(with_log)  # type: ignore[return-value]
 
 
 accept_lost_input_option = click.option(

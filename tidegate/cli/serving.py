@@ -8,14 +8,15 @@ from pathlib import Path
 import click
 
 from tidegate.app import App
-from tidegate.cli.logs import start_logging
 from tidegate.cli.monitoring import monitoring_options
 from tidegate.cli.options import (
+    SECONDS,
     accept_lost_input_option,
     app_argument,
     capacity_option,
     common_options,
     json_option,
+    logging_options,
 )
 from tidegate.cli.signals import interrupt, on_stop
 from tidegate.cli.terminal import print_json, say
@@ -54,13 +55,13 @@ def broker(port: int, data_dir: Path, as_json: bool, monitor: Monitor) -> None:
 @accept_lost_input_option
 @common_options
 @monitoring_options
-def node(app: App, settings: Settings, as_json: bool, monitor: Monitor) -> None:
+@logging_options
+def node(app: App, settings: Settings, monitor: Monitor) -> None:
     """Run the stream processor, which creates missing topics. Start more to scale."""
     stop = threading.Event()
     on_stop(stop.set)
     from tidegate.topology.node import Node
 
-    start_logging(as_json)
     this = Node(app.catalog, settings, monitor.node_observer(app.catalog))
     monitor.check("node", lambda: this.problem)
     this.run(stop)
@@ -69,9 +70,18 @@ def node(app: App, settings: Settings, as_json: bool, monitor: Monitor) -> None:
 @click.command()
 @app_argument
 @capacity_option
+@click.option(
+    "--drain-timeout",
+    type=SECONDS,
+    help="How long steps in flight get after SIGTERM. Other workers then run them again.  "
+    "[default: all they need]",
+)
 @common_options
 @monitoring_options
-def worker(app: App, settings: Settings, as_json: bool, capacity: int, monitor: Monitor) -> None:
+@logging_options
+def worker(
+    app: App, settings: Settings, capacity: int, drain_timeout: float | None, monitor: Monitor
+) -> None:
     """Run workflows' bodies. Start more to scale. SIGTERM lets the steps in flight finish."""
 
     async def serve() -> None:
@@ -79,9 +89,8 @@ def worker(app: App, settings: Settings, as_json: bool, capacity: int, monitor: 
         on_stop(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
         from tidegate.worker.link import Worker
 
-        this = Worker(app.catalog, settings, capacity)
+        this = Worker(app.catalog, settings, capacity, drain_timeout)
         monitor.watch_worker(this)
         await this.run(stop)
 
-    start_logging(as_json)
     asyncio.run(serve())

@@ -5,9 +5,8 @@ import threading
 import click
 
 from tidegate.app import App
-from tidegate.cli.logs import start_logging
 from tidegate.cli.monitoring import monitoring_options
-from tidegate.cli.options import app_argument, common_options
+from tidegate.cli.options import app_argument, common_options, logging_options
 from tidegate.cli.signals import on_stop
 from tidegate.monitoring.monitor import Monitor
 from tidegate.topology.settings import Settings
@@ -17,11 +16,11 @@ from tidegate.topology.settings import Settings
 @app_argument
 @common_options
 @monitoring_options
-def sources(app: App, settings: Settings, as_json: bool, monitor: Monitor) -> None:
+@logging_options
+def sources(app: App, settings: Settings, monitor: Monitor) -> None:
     """Turn existing topics into starts and events. Start more to scale."""
     stop = threading.Event()
     on_stop(stop.set)
     from tidegate.sources import run_sources
 
-    start_logging(as_json)
     run_sources(app.catalog, settings, stop, monitor.watch_sources(app.catalog, settings))
