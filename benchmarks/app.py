@@ -44,8 +44,8 @@ async def step() -> int:
 
 async def body(ctx, item: Item) -> int:
     started = time.time()
-    if item.hold:
-        await asyncio.sleep(item.hold)
+    if item.hold:  # only in the warm-up
+        await ctx.step("hold", asyncio.sleep, item.hold)
     common.record(item.n, started)
     return item.n
 

@@ -19,6 +19,7 @@ from tidegate.schemas.keys import EVERYWHERE
 from tidegate.schemas.plan import Plan, Rules
 
 _AT_PERMITS = ("concurrency", "throttle")
+_MOST_RETIRED = 8  # only a worker that is older than the retirement can still have one
 
 
 def on_declare(turn: Turn, command: Declare) -> None:
@@ -55,6 +56,7 @@ def _carry_over(turn: Turn, old: Plan, declared: Plan) -> Plan:
             new.limits = {each: old.limits[each] for each in rules.limits} | new.limits
         else:
             new.heirs |= _heirs(rules, declared.workflows[name])
+            new.workflows[name] = _with_retired(rules, declared.workflows[name])
     inherited = {was: new.heirs.get(heir, heir) for was, heir in old.heirs.items()}
     new.heirs = {
         was: heir
@@ -62,6 +64,13 @@ def _carry_over(turn: Turn, old: Plan, declared: Plan) -> Plan:
         if was not in new.limits and heir in new.limits
     }
     return new
+
+
+def _with_retired(old: Rules, new: Rules) -> Rules:
+    """Workers that still have a retired patch would take its old branch in a new run."""
+    known = dict.fromkeys([*old.retired, *new.retired, *old.patches])
+    retired = [each for each in known if each not in new.patches]
+    return replace(new, retired=tuple(retired[-_MOST_RETIRED:]))
 
 
 def _heirs(old: Rules, new: Rules) -> dict[str, str]:

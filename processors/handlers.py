@@ -94,6 +94,9 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     # Runs.
     c.Record: reports.on_record,
     c.Await: reports.on_await,
+    c.Intend: reports.on_intend,
+    c.Linger: reports.on_linger,
+    c.ThreadEnded: step_permits.on_thread_ended,
     c.Begin: reports.on_begin,
     c.Forgo: reports.on_forgo,
     c.Suspend: reports.on_suspend,
@@ -101,6 +104,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Undoing: reports.on_undoing,
     c.Finish: reports.on_finish,
     c.Diverged: reports.on_diverged,
+    c.ArgumentChanged: reports.on_argument_changed,
     c.WorkerUp: workers.on_up,
     c.WorkerGone: workers.on_gone,
     c.HasRoom: workers.on_room,

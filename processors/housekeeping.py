@@ -1,5 +1,6 @@
 """Deadlines, relays and the expiry of history."""
 
+from tidegate.processors.events import join
 from tidegate.processors.runs import lifecycle
 from tidegate.processors.starts import fates
 from tidegate.processors.store import ONLY
@@ -36,7 +37,7 @@ def on_forget(turn: Turn, command: Forget) -> None:
             case "fates":
                 _forget_fate(turn, key)
             case "events":
-                turn.events.delete(*key.split("\x00"))
+                join.expire(turn, *key.split("\x00"))
             case "event_ids":
                 turn.event_ids.delete(key)
             case "desks":

@@ -40,7 +40,11 @@ class _Dealer:
         self._tables = turns[0].tables()
         clock_ms = max(turn.meta.clock_ms for turn in turns)
         serial = max(turn.meta.serial for turn in turns)
-        self._metas = [rows.Meta(0, clock_ms, serial) for _ in range(partitions)]
+        # In order, so that the latest of each event stays.
+        forgotten = dict(sorted(it for turn in turns for it in (turn.meta.forgotten or {}).items()))
+        self._metas = [
+            rows.Meta(0, clock_ms, serial, forgotten=forgotten or None) for _ in range(partitions)
+        ]
         self._pages: list[defaultdict[str, list[str]]] = [defaultdict(list) for _ in self._metas]
         self._spilled: list[c.Command] = []
         self._regather: list[c.Command] = []

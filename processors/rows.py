@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import field
 
 from tidegate.schemas.commands import Answer, Caller, Ending, Holder, Request
-from tidegate.schemas.records import ReceiptStatus
+from tidegate.schemas.records import ErrorInfo, ReceiptStatus
 from tidegate.schemas.starts import ClosePolicy, Route, Start
 from tidegate.schemas.stored import Stored
 from tidegate.schemas.tasks import EntryKind, Stopping, WaitFor
@@ -29,6 +29,8 @@ class Meta(Stored):
     watching_stalls: bool = False
     turn_logs: int = 0  # how many records of its turns `commands` has
     unlogged: list[tuple[int, int]] = field(default_factory=list)  # later turns: clock and offset
+    # By event, the latest cursor of one that has expired and left no trace at its key.
+    forgotten: dict[str, str] | None = None
 
 
 class Pause(Stored):
@@ -149,6 +151,17 @@ class Ticket(Stored):
     id: str
     workflow: str
     tenant: str | None = None
+    limit: int | None = None  # as a step asked
+    period_ms: int = 0
+
+
+class Terms(Stored):
+    """Numbers that steps named for a bucket. They bind while a ticket with them counts there."""
+
+    limit: int
+    period_ms: int
+    tickets: int = 0  # that hold or wait
+    until_ms: int = 0  # when the last that was spent comes back
 
 
 class Bucket(Stored):
@@ -162,11 +175,14 @@ class Bucket(Stored):
     limit: int | None = None
     period_ms: int = 0
     holders: dict[str, Ticket] = field(default_factory=dict)  # a few; the rest have rows
+    asked: list[Terms] | None = None
 
 
 class Input(Stored):
     payload: bytes
     members: list[str]
+    # The generation in each call's `step_id`; under "", that of all others. None: the run's own.
+    id_generations: dict[str, int] | None = None
 
 
 class Run(Stored):
@@ -212,6 +228,16 @@ class Run(Stored):
     alone: bool = False  # no other suspect runs on its worker
     stalled: bool = False
     diverged: bool = False
+    batched: bool | None = None  # None: as its route says
+    shown: int = -1  # its body has acted on the entries below this
+    skipped: list[str] | None = None  # calls that its body makes when it is cancelled
+    # Steps with an undo that have begun and not ended, each with the token under which it began.
+    # One with an older token has lost an attempt; with 0, a replay need not reach it.
+    begun: dict[str, int] | None = None
+    intact: bool = False  # it is parked although none of its calls has failed
+    accepts_divergence: bool = False
+    retired: tuple[str, ...] = ()  # patches that were gone when it was admitted
+    lane: str = ""  # stands for its patches, which decide the workers that may take it
 
 
 class Wait(Stored):
@@ -224,6 +250,10 @@ class Wait(Stored):
     timer: str | None = None
     permits: int = 0
     begun: bool = False
+    loose: bool = False  # a replay need not reach it
+    attempts: int = 1  # of a back-off: the step's so far, and how the last one failed
+    error: ErrorInfo | None = None
+    traceback: bytes | None = None
 
 
 class Child(Stored):

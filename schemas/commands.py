@@ -107,6 +107,7 @@ class Claim(Command):
     ref: str
     start_id: str
     heir_of: str | None = None
+    child: bool = False  # it takes over from an earlier start of the same call of its parent
 
 
 class Claimed(Command):
@@ -214,6 +215,8 @@ class Subscriber(Stored):
     until_ms: int | None = None
     wait: str | None = None
     reads: bool = True  # whether it needs the event's payload
+    taken: tuple[str, ...] = ()  # as in `ForEvent`
+    knows_gap: bool = False
 
 
 class Subscribe(Command):
@@ -276,6 +279,7 @@ class Request(Command):
     waited: bool = False  # it has given its target time to arrive
     item_only: bool = False  # a cancel that spares the rest of the start's batch
     subject: str | None = None  # the target, as the sender named it
+    accept_divergence: bool = False
 
 
 class Open(Command):
@@ -338,6 +342,29 @@ class Await(Report):
     note: bytes | None = None
     replaces: int | None = None  # the entry of the same call's previous turn
     error: ErrorInfo | None = None  # of the attempt that this back-off follows
+    attempts: int = 1
+    traceback: bytes | None = None
+
+
+class Intend(Report):
+    """An attempt of a step with an undo is about to begin. It waits for `Proceed`."""
+
+    call: str
+
+
+class Linger(Report):
+    """An attempt has timed out, but its thread goes on, and so keeps the attempt's permits."""
+
+    call: str
+    thread: int
+
+
+class ThreadEnded(Report):
+    """With `if_gone` it is the home's own timer, and holds only if the worker has gone."""
+
+    call: str
+    thread: int
+    if_gone: bool = False
 
 
 class Begin(Report):
@@ -347,7 +374,7 @@ class Begin(Report):
 
 
 class Forgo(Report):
-    """The step that asked for these permits was cancelled."""
+    """A call was cancelled, and needs no permit, message or event."""
 
     call: str
 
@@ -356,6 +383,8 @@ class Suspend(Report):
     """The body only waits, and has left memory, having seen so many results."""
 
     seen: int
+    shown: int = -1  # it has acted on the entries below this
+    skipped: list[str] | None = None  # the calls that it makes when it is cancelled
 
 
 class Release(Report):
@@ -373,11 +402,19 @@ class Finish(Report):
     error: ErrorInfo | None = None
     culprit: str | None = None  # the call whose failure ended the run
     park: bool = False
+    intact: bool = False  # it parks because it cannot be replayed here; nothing has failed
+    traceback: bytes | None = None
+    skipped: list[str] | None = None  # the calls that it made after it was cancelled
 
 
 class Diverged(Report):
     missed: list[str]
     repeated: list[str]
+    new: list[str] | None = None
+
+
+class ArgumentChanged(Report):
+    step: str
 
 
 class WorkerUp(Command):
@@ -426,6 +463,7 @@ class Ending(Stored):
     run_id: str | None = None
     output: bytes | None = None
     error: ErrorInfo | None = None
+    traceback: bytes | None = None
 
 
 class ChildEnded(Command):

@@ -2,9 +2,10 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.errors import InvalidInput, RetryHint
 from tidegate.schemas.limits import LATEST_MS
 
 Duration = timedelta | int | float | str
@@ -90,3 +91,18 @@ def _parse_instant(text: str) -> datetime | float | None:
 
 def to_datetime(ms: int) -> datetime:
     return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=ms)
+
+
+def hinted_ms(hint: RetryHint, now_ms: int) -> int | None:
+    """How long a Retry-After asks to wait. None if it is missing or cannot be read."""
+    from email.utils import parsedate_to_datetime  # slow to import, and seldom needed
+
+    if isinstance(hint, str):
+        for read in (float, parsedate_to_datetime, datetime.fromisoformat):
+            with suppress(ValueError, OverflowError):
+                return hinted_ms(read(hint), now_ms)
+    elif isinstance(hint, datetime):
+        at = hint if hint.tzinfo else hint.replace(tzinfo=UTC)  # as HTTP's oldest form has it
+        return max(0, round(at.timestamp() * 1000) - now_ms)
+    amount = _amount_ms(hint)
+    return round(min(max(0, amount), LATEST_MS)) if abs(amount) < math.inf else None

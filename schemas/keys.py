@@ -130,6 +130,15 @@ def new_run_id(home: str, now_ms: int, serial: int, sealed: bool) -> str:
     return f"{home[:PLACE]}{now_ms:0{_TIME_DIGITS}x}{serial:x}{'x' if sealed else ''}"
 
 
+def child_id(run_id: str, token: int, name: str) -> str:
+    """A start id that is new each time that a parent makes this call again."""
+    return f"{run_id}:{token}:{name}"
+
+
+def is_same_call(child: str, other: str) -> bool:
+    return child.split(":", 2)[::2] == other.split(":", 2)[::2]
+
+
 def is_run_id(text: str) -> bool:
     return _RUN_ID.fullmatch(text) is not None
 

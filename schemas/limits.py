@@ -17,6 +17,7 @@ BATCH_BYTES = 4 * MIB
 JOURNAL_STEPS = 10_000
 JOURNAL_BYTES = 32 * MIB
 MESSAGE_CHARACTERS = 1024
+TRACEBACK_BYTES = 8 * KIB
 INBOX_MESSAGES = 10_000
 INPUT_BYTES = 2 * MIB  # a whole input record; also the most that a dead letter keeps
 RECORD_BYTES = 8 * MIB  # max.message.bytes of Tidegate's topics

@@ -65,6 +65,7 @@ class Rules(Stored):
     version: str
     patches: list[str]
     gone_ms: int | None = None  # since when the app no longer declares it
+    retired: tuple[str, ...] = ()  # patches that it has had, and has no more
 
 
 class Plan(Stored):

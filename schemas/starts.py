@@ -83,3 +83,4 @@ class Event(Stored):
     sent_ms: int
     keep_ms: int
     id: str | None = None
+    serial: str = ""  # tells it from the others of its name, also at its key's partition

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from tidegate.schemas.records import ErrorInfo, OutcomeStatus
 from tidegate.schemas.starts import ClosePolicy
 from tidegate.schemas.stored import Loader, Stored, Tagged
@@ -10,8 +12,12 @@ from tidegate.schemas.stored import Loader, Stored, Tagged
 PART = "\x1e"
 UNDO = f"{PART}undo"
 PERMITS = f"{PART}permits"
+INTENT = f"{PART}intent"
 RESULT = f"{PART}result"
 AGAIN = f"{PART}again"  # the latest turn of a call that repeats, such as a back-off
+
+# In place of an event: one that the wait may have wanted is past its `keep`.
+EXPIRED = ErrorInfo("EventExpired", "an event is no longer kept")
 
 EntryKind = Literal[
     "step",
@@ -31,7 +37,10 @@ EntryKind = Literal[
 
 
 class Entry(Stored):
-    """One recorded result. `note` is the worker's own state of a call that takes several turns."""
+    """One recorded result. `note` is the worker's own state of a call that takes several turns.
+
+    `undo` with an `error` marks a step that failed, and may have had its effect all the same.
+    """
 
     name: str
     kind: EntryKind
@@ -44,6 +53,9 @@ class Entry(Stored):
     undo: bool = False
     note: bytes | None = None
     cursor: str = ""  # which event or update this was
+    binds: int = 1  # the generation whose replays must reach it; other generations take it by name
+    event: str = ""  # the event's `serial`
+    traceback: bytes | None = None  # JSON text, sealed if the run's values are
 
     @property
     def call(self) -> str:
@@ -66,7 +78,9 @@ class ForEvent(Tagged):
     key: str | None
     since_ms: int
     until_ms: int
-    after: str = ""  # the cursor of the last event that did not match
+    after: str = ""  # no event up to this cursor is wanted
+    taken: tuple[str, ...] = ()  # nor are these, by serial: earlier waits of the run took them
+    knows_gap: bool = False  # it has been told that events have expired
 
 
 class StepLimit(Stored):
@@ -96,6 +110,7 @@ class OpenWait(Stored):
     name: str
     note: bytes | None
     granted: bool
+    loose: bool = False  # a replay need not reach it
 
 
 class Stopping(Stored):
@@ -112,6 +127,7 @@ class WorkerInfo(Stored):
     id: str
     capacity: int
     workflows: dict[str, list[str]]
+    patches: dict[str, list[str]] = field(default_factory=dict)  # of those that have some
 
 
 class Notice(Tagged):
@@ -138,6 +154,12 @@ class Task(Notice):
     stopping: Stopping | None = None
     suspect: bool = False  # of killing workers: run one such at a time, after `Begin`
     home: int = 0  # the partition that sent it
+    batched: bool = False  # the payload is a batch
+    shown: int = -1  # an earlier execution acted on the entries below this, if there was one
+    # Steps with an undo whose attempt was lost, and for each whether a replay must reach it.
+    doubtful: dict[str, bool] | None = None
+    id_generations: dict[str, int] | None = None  # as in the run's `Input`
+    accepts_divergence: bool = False  # an undo that the code no longer has is passed over
 
 
 class Appended(Notice):
@@ -147,7 +169,7 @@ class Appended(Notice):
 
 
 class Proceed(Notice):
-    """A step has its permits or, with an empty name, a suspect may begin."""
+    """Answers a step's ask for permits, its `Intend` or, with no name, a suspect's `Begin`."""
 
     name: str
 

@@ -14,6 +14,7 @@ from tidegate.schemas.commands import (
     ReleaseId,
     Request,
 )
+from tidegate.schemas.keys import is_same_call
 
 UNCLAIMED = ("expected", "rejected")
 
@@ -61,7 +62,11 @@ def keep(turn: Turn, address: str, fate: Fate, for_ms: int | None) -> None:
 
 def on_claim(turn: Turn, claim: Claim) -> None:
     holder = turn.claims.get(claim.to)
-    if holder is None or holder.ref == claim.heir_of:
+    if (
+        holder is None
+        or holder.ref == claim.heir_of
+        or (claim.child and is_same_call(claim.start_id, holder.start_id))
+    ):
         turn.claims.put(claim.to, Claimant(claim.ref, claim.start_id))
         if claim.heir_of is None:
             turn.send(Claimed(claim.ref))

@@ -6,7 +6,7 @@ back `period` later, or at once if it was not used.
 
 import math
 
-from tidegate.processors.rows import Bucket, Ticket
+from tidegate.processors.rows import Bucket, Terms, Ticket
 from tidegate.processors.turn import CHUNK, Turn, due_of
 from tidegate.schemas.commands import AskPermit, PermitGranted, ReturnPermit, ServeBucket
 from tidegate.schemas.keys import control_of, key_of, kind_of
@@ -15,11 +15,34 @@ OWN_HOLDERS = 16  # a bucket is written at every change anyway, so these cost no
 
 
 def terms(turn: Turn, address: str, bucket: Bucket) -> tuple[float, int]:
-    """The limit and period of today. A control that was removed has no limit."""
+    """The limit and period of today. A control that was removed has no limit.
+
+    Steps bring their own numbers, and where those differ, the strictest hold for all.
+    """
     if bucket.limit is not None:
+        if binding := _binding(turn, bucket):
+            return min(it.limit for it in binding), max(it.period_ms for it in binding)
         return bucket.limit, bucket.period_ms
     rule = turn.plan.limit(control_of(address))
     return (math.inf, 0) if rule is None else (rule.limit, rule.period_ms)
+
+
+def _binding(turn: Turn, bucket: Bucket) -> list[Terms]:
+    return [each for each in bucket.asked or () if each.tickets or each.until_ms > turn.now_ms]
+
+
+def _count_terms(
+    turn: Turn, bucket: Bucket, ticket: Ticket, change: int, used_ms: int | None = None
+) -> None:
+    if ticket.limit is None:
+        return
+    asked = bucket.asked = _binding(turn, bucket)
+    same = (it for it in asked if (it.limit, it.period_ms) == (ticket.limit, ticket.period_ms))
+    if (own := next(same, None)) is None:
+        asked.append(own := Terms(ticket.limit, ticket.period_ms))
+    own.tickets += change
+    if used_ms is not None:
+        own.until_ms = max(own.until_ms, used_ms + own.period_ms)
 
 
 def holders(turn: Turn, address: str, bucket: Bucket, most: int) -> list[Ticket]:
@@ -31,7 +54,8 @@ def on_ask(turn: Turn, ask: AskPermit) -> None:
     address = ask.to
     bucket = turn.buckets.get(address) or Bucket()
     bucket.limit, bucket.period_ms = ask.limit, ask.period_ms
-    ticket = Ticket(ask.ticket, ask.workflow, ask.tenant)
+    ticket = Ticket(ask.ticket, ask.workflow, ask.tenant, ask.limit, ask.period_ms)
+    _count_terms(turn, bucket, ticket, 1)
     limit, _ = terms(turn, address, bucket)
     if not bucket.waiting and bucket.held + bucket.spent < limit:
         _grant(turn, address, bucket, ticket)
@@ -56,14 +80,16 @@ def on_return(turn: Turn, command: ReturnPermit) -> None:
     bucket = turn.buckets.get(address)
     if bucket is None:
         return
-    if _take_back(turn, address, bucket, ticket):
+    if holder := _take_back(turn, address, bucket, ticket):
+        _count_terms(turn, bucket, holder, -1, command.used_ms)
         if command.used_ms is None:
             turn.count("permits", control_of(address), "", -1)
         else:
             turn.spent.add(address, f"{command.used_ms:012x}{ticket}", command.used_ms)
             bucket.spent += 1
             bucket.last_spent_ms = max(bucket.last_spent_ms, command.used_ms)
-    elif turn.queue.get(address, command.rank + ticket) is not None:
+    elif waiter := turn.queue.get(address, command.rank + ticket):
+        _count_terms(turn, bucket, waiter, -1)
         _dequeue(turn, address, bucket, command.rank + ticket)
     _serve(turn, address, bucket)
 
@@ -85,14 +111,14 @@ def _grant(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
     turn.send(PermitGranted(ticket.id))
 
 
-def _take_back(turn: Turn, address: str, bucket: Bucket, ticket: str) -> bool:
-    """False if the ticket holds no permit."""
-    if bucket.holders.pop(ticket, None) is None:
-        if turn.holders.get(address, ticket) is None:
-            return False
+def _take_back(turn: Turn, address: str, bucket: Bucket, ticket: str) -> Ticket | None:
+    """None if the ticket holds no permit."""
+    if (holder := bucket.holders.pop(ticket, None)) is None:
+        if (holder := turn.holders.get(address, ticket)) is None:
+            return None
         turn.holders.delete(address, ticket)
     bucket.held -= 1
-    return True
+    return holder
 
 
 def _dequeue(turn: Turn, address: str, bucket: Bucket, name: str) -> None:

@@ -2,11 +2,15 @@
 
 So they meet whichever comes first. A start's subscription lasts until it is withdrawn; a wait's
 takes one event.
+
+An event that is past its `keep` leaves a *gap*, so that a wait can tell "none came" from "it is
+gone". A key has one gap, for its latest such event. After `keep_runs` that goes too, and the
+partition remembers only how far it has forgotten events of that name.
 """
 
 from msgspec.structs import replace
 
-from tidegate.processors.turn import CHUNK, Turn
+from tidegate.processors.turn import CHUNK, Turn, due_of
 from tidegate.schemas.commands import (
     FanOut,
     Offer,
@@ -16,14 +20,18 @@ from tidegate.schemas.commands import (
     Subscriber,
     Unsubscribe,
 )
-from tidegate.schemas.keys import event_bucket, key_of
+from tidegate.schemas.keys import control_of, event_bucket, key_of
 from tidegate.schemas.starts import Event, Start
+
+_GAP = "!"  # sorts before every cursor. Its row has no payload, and the event's cursor as its id.
 
 
 def on_publish(turn: Turn, command: Publish) -> None:
     address, event = command.to, command.event
     expires_ms = turn.now_ms + event.keep_ms
+    cursor = f"{max(turn.now_ms, event.sent_ms):012x}{turn.serial():012x}"
     if key_of(address) is None:
+        event.serial = cursor
         if event.id is not None:
             seen = f"{address}\x00{event.id}"
             if turn.event_ids.get(seen):
@@ -32,10 +40,47 @@ def on_publish(turn: Turn, command: Publish) -> None:
             turn.forget("event_ids", seen, expires_ms)
         if event.key is not None:
             turn.send(Publish(event_bucket(event.name, event.key), event))
-    cursor = f"{max(turn.now_ms, event.sent_ms):012x}{turn.serial():012x}"
     turn.events.add(address, cursor, event)
     turn.forget("events", f"{address}\x00{cursor}", expires_ms)
     on_fan_out(turn, FanOut(address, cursor, ""))
+
+
+def expire(turn: Turn, address: str, cursor: str) -> None:
+    if (event := turn.events.get(address, cursor)) is None:
+        return
+    if cursor == _GAP:
+        _expire_gap(turn, address, event)
+        return
+    turn.events.delete(address, cursor)
+    gap = Event(event.name, None, b"", event.sent_ms, event.keep_ms, cursor, event.serial or cursor)
+    if (last := turn.events.get(address, _GAP)) is None:
+        turn.events.add(address, _GAP, gap)
+        _expire_gap(turn, address, gap)
+    elif cursor > (last.id or ""):
+        turn.events.update(address, _GAP, replace(gap, sent_ms=max(gap.sent_ms, last.sent_ms)))
+
+
+def _expire_gap(turn: Turn, address: str, gap: Event) -> None:
+    if turn.plan.keep_runs_ms is None:
+        return
+    cursor = gap.id or ""
+    expires_ms = due_of(cursor) + gap.keep_ms + turn.plan.keep_runs_ms
+    if expires_ms > turn.now_ms:
+        turn.forget("events", f"{address}\x00{_GAP}", expires_ms)
+    else:
+        turn.events.delete(address, _GAP)
+        forgotten, name = turn.meta.forgotten or {}, control_of(address)
+        turn.meta.forgotten = forgotten | {name: max(cursor, forgotten.get(name, ""))}
+
+
+def _gap_for(turn: Turn, command: Subscribe) -> Event | None:
+    """What has expired of the events that a wait asks for. With no serial, it may be nothing."""
+    gap = turn.events.get(command.to, _GAP)
+    if gap is None and (cursor := (turn.meta.forgotten or {}).get(control_of(command.to))):
+        gap = Event("", None, b"", due_of(cursor), 0, cursor)
+    if gap and gap.sent_ms >= command.subscriber.since_ms and (gap.id or "") > command.after:
+        return gap
+    return None
 
 
 def on_fan_out(turn: Turn, command: FanOut) -> None:
@@ -51,6 +96,10 @@ def on_fan_out(turn: Turn, command: FanOut) -> None:
 
 def on_subscribe(turn: Turn, command: Subscribe) -> None:
     address, subscriber = command.to, command.subscriber
+    minds_gaps = subscriber.wait is not None and not (subscriber.knows_gap or command.resumed)
+    if minds_gaps and (gap := _gap_for(turn, command)):
+        turn.send(Offer(subscriber.address, gap, "", subscriber.wait))
+        return
     if turn.subscribers.get(address, _name(subscriber)) is None:
         if command.resumed:
             return
@@ -75,7 +124,7 @@ def _name(subscriber: Subscriber) -> str:
 
 
 def _offer(turn: Turn, address: str, subscriber: Subscriber, cursor: str, event: Event) -> bool:
-    if event.sent_ms < subscriber.since_ms:
+    if event.sent_ms < subscriber.since_ms or (event.serial or cursor) in subscriber.taken:
         return False
     if subscriber.until_ms is not None and event.sent_ms > subscriber.until_ms:
         return False

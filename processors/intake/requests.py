@@ -103,6 +103,8 @@ def _own_fields(catalog: Catalog, record: ControlRecord, request: Request) -> No
         request.value = _value(catalog, "payload", bytes(record.payload), catalog.encrypts)
     elif record.op == "restart" and record.from_step is not None:
         request.name = limits.check_name("from_step", record.from_step)
+    elif record.op == "resume":
+        request.accept_divergence = bool(record.accept_divergence)
 
 
 def _value(catalog: Catalog, what: str, text: bytes, sealed: bool) -> bytes:

@@ -23,6 +23,7 @@ Json = dict[str, Any]
 _MOST_STEPS = 500  # the latest; with the next two, this keeps a reply within a record
 _MOST_HOLDERS = 100
 _STEP_VALUE_BYTES = KIB
+_MOST_TRACEBACKS = 50  # among the steps, and again among the waits
 
 
 def start_summary(turn: Turn, row: Waiting) -> Json:
@@ -148,6 +149,10 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
     payload = input_of(turn, run).payload
     entries = journal.entries(turn, run)
     waits = turn.waits.scan(run.id, _MOST_STEPS) if run.waits else []
+    steps = [_step(entry) for entry in entries]
+    open_waits = _with_few_tracebacks([_wait(name, wait) for name, wait in waits])
+    retrying = _retrying(steps, open_waits) if run.ending is None else []
+    traceback = raw(run.ending.traceback) if run.ending else None
     description = run_summary(run) | {
         "sent_at": run.sent_ms,
         "collapsed": run.collapsed,
@@ -155,14 +160,32 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
         "executor": run.worker,
         "stopping": run.stopping.reason if run.stopping and run.state != "ended" else None,
         "payload": Raw(payload) if len(payload) <= PAYLOAD_BYTES else None,
-        "steps": [_step(entry) for entry in entries[-_MOST_STEPS:]],
-        "steps_omitted": max(0, len(entries) - _MOST_STEPS),
-        "waits": [_wait(name, wait) for name, wait in waits],
+        "steps": _with_few_tracebacks(steps[-_MOST_STEPS:]),
+        "steps_omitted": max(0, len(steps) - _MOST_STEPS),
+        "waits": open_waits,
+        "retrying": [
+            {key: each[key] for key in ("name", "attempts", "error")} for each in retrying
+        ],
+        "traceback": traceback or next((each["traceback"] for each in retrying), None),
         "outcome": lifecycle.result_of(run.ending) if run.ending and run.state == "ended" else None,
     }
     if restarting is not None:
         description |= {"state": "waiting", "waiting_for": _job_wait(turn, restarting)}
     _answer(turn, restarting, request, description)
+
+
+def _retrying(steps: list[Json], waits: list[Json]) -> list[Json]:
+    """The steps whose last word is a failed attempt: in their back-off, or in the next attempt."""
+    latest = {each["name"]: each for each in steps + waits if each["kind"] != "permit"}
+    return [each for each in latest.values() if each["kind"] == "retry" and each["error"]][
+        -_MOST_STEPS:
+    ]
+
+
+def _with_few_tracebacks(items: list[Json]) -> list[Json]:
+    for item in [each for each in items if each["traceback"]][:-_MOST_TRACEBACKS]:
+        item["traceback"] = None
+    return items
 
 
 def _step(entry: Entry) -> Json:
@@ -175,6 +198,7 @@ def _step(entry: Entry) -> Json:
         "attempts": entry.attempts,
         "result": raw(entry.value) if shown else None,
         "error": entry.error,
+        "traceback": raw(entry.traceback),
     }
 
 
@@ -184,4 +208,7 @@ def _wait(name: str, wait: Wait) -> Json:
         "kind": "permit" if isinstance(wait.what, ForPermits) else wait.kind,
         "started_at": wait.started_ms,
         "until": wait.until_ms,
+        "attempts": wait.attempts if wait.error else None,
+        "error": wait.error,
+        "traceback": raw(wait.traceback),
     }

@@ -10,13 +10,14 @@ from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import ReturnPermit
-from tidegate.schemas.keys import kind_of
+from tidegate.schemas.keys import kind_of, place
 from tidegate.schemas.limits import KIB
 from tidegate.schemas.records import Admission, raw
 from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf, Start
 from tidegate.schemas.tasks import UNDO
 
 _INLINE_BYTES = KIB  # a run's row is written at each step, so a larger input has its own
+_INLINE_ITEMS = 16
 _REASONS: dict[type, str] = {ChildOf: "child", SlotOf: "schedule", ReportOf: "on_failure"}
 
 
@@ -33,7 +34,8 @@ def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
     rules = turn.plan.workflows[job.workflow]
     run.generation += 1
     run.admitted_ms = turn.now_ms
-    run.version, run.patches = rules.version, tuple(rules.patches)
+    run.version, run.patches, run.retired = rules.version, tuple(rules.patches), rules.retired
+    run.lane = place(repr((run.patches, run.retired))) if run.patches or run.retired else ""
     run.ticket = job.ticket if job.singleton == "held" else None
     run.permit_ticket = job.permit_ticket
     for address in job.route.permits:
@@ -72,16 +74,19 @@ def _reason(start: Start) -> str:
 
 def _first_generation(turn: Turn, job: Job, items: list[Waiting]) -> Run:
     start = items[0].start
-    payload = batch.payload(items) if turn.plan.workflows[job.workflow].batch else start.payload
+    batched = turn.plan.workflows[job.workflow].batch is not None
+    payload = batch.payload(items) if batched else start.payload
     given = Input(payload, [row.start.ref for row in items])
     collapsed = job.collapsed + sum([row.collapsed for row in items])
     run = Run(
         job.id, job.workflow, start.id, start.sent_ms, job.route, given, len(items), collapsed
     )
     run.tenant, run.context, run.on_failure = start.tenant, start.context, start.on_failure
+    if batched != (job.route.batch is not None):  # a deploy came while it waited
+        run.batched = batched
     if isinstance(start.origin, ChildOf):
         run.lineage = start.origin.lineage
-    if len(payload) > _INLINE_BYTES or len(items) > 16:
+    if len(payload) > _INLINE_BYTES or len(items) > _INLINE_ITEMS:
         turn.charge(len(payload))
         turn.inputs.add(run.id, given)
         run.input = None
@@ -93,17 +98,39 @@ def _next_generation(turn: Turn, job: Job, restart: Restart) -> Run:
     assert run is not None
     move(turn, run, "new")
     entries = journal.entries(turn, run)
-    again = journal.failed_calls(run, entries) | children.unfinished(turn, run)
-    again |= {entry.call for entry in entries if entry.name.endswith(UNDO)}
+    unfinished = journal.failed_calls(run, entries) | children.unfinished(turn, run)
+    repeated = {entry.call for entry in entries if entry.name.endswith(UNDO)}
     if restart.from_step is not None:
         since = min(entry.seq for entry in entries if entry.call == restart.from_step)
-        again |= {entry.call for entry in entries if entry.seq >= since}
-    journal.drop_calls(turn, run, entries, again)
+        repeated |= {entry.call for entry in entries if entry.seq >= since}
+    _choose_step_ids(turn, run, unfinished, repeated, rest_too=restart.from_step is not None)
+    run.begun = dict.fromkeys(run.begun or (), 0) or None
+    journal.drop_calls(turn, run, entries, unfinished | repeated)
     run.route, run.ending, run.stopping, run.worker = job.route, None, None, None
-    run.crashes, run.stalled, run.diverged = 0, False, False
+    run.crashes, run.stalled, run.diverged, run.accepts_divergence = 0, False, False, False
+    run.shown, run.skipped = -1, None
     for start in lifecycle.linked_starts(turn, run):
         join.watch(turn, start, job.arrived_ms)
     return run
+
+
+def _choose_step_ids(
+    turn: Turn, run: Run, unfinished: set[str], repeated: set[str], *, rest_too: bool
+) -> None:
+    """A step that is to have its effect anew gets a new `step_id`. Any other keeps its own.
+
+    With `rest_too`, the calls that the run had not come to count as repeated.
+    """
+    given, new = input_of(turn, run), run.generation + 1
+    old = given.id_generations or {"": run.generation}
+    if rest_too:
+        kept = sorted({*old, *unfinished} - repeated)
+        given.id_generations = {call: old.get(call, old[""]) for call in kept} | {"": new}
+    else:
+        given.id_generations = old | dict.fromkeys(sorted(repeated), new)
+    if run.input is None or len(given.id_generations) > _INLINE_ITEMS:
+        turn.inputs.put(run.id, given)
+        run.input = None
 
 
 def leave_ended(turn: Turn, job: Job) -> None:

@@ -4,13 +4,13 @@ from tidegate.processors.rows import Child, Run
 from tidegate.processors.turn import Turn
 from tidegate.schemas.asks import Submit
 from tidegate.schemas.commands import Request
-from tidegate.schemas.keys import identity, kind_of
+from tidegate.schemas.keys import child_id, identity, kind_of
 from tidegate.schemas.starts import ChildOf
 from tidegate.schemas.tasks import StartChild
 
 
 def start(turn: Turn, run: Run, name: str, what: StartChild) -> None:
-    child = Child(what.workflow, f"{run.id}:{run.token}:{name}", what.policy)
+    child = Child(what.workflow, child_id(run.id, run.token, name), what.policy)
     exists = turn.children.get(run.id, name) is not None
     (turn.children.update if exists else turn.children.add)(run.id, name, child)
     run.children = True

@@ -15,7 +15,7 @@ from tidegate.schemas.tasks import Appended, ForPermits, OpenWait, Task, WorkerI
 
 
 def lane_of(run: Run) -> str:
-    return f"{run.workflow}\x1f{run.version}"
+    return f"{run.workflow}\x1f{run.version}{run.lane}"
 
 
 def _turn_of(run: Run) -> str:
@@ -76,6 +76,8 @@ def _choose(turn: Turn, run: Run) -> str | None:
     if not able:
         knowing = [each for each in workers if run.workflow in each.workflows]
         able = [each for each in knowing if _has_moved_on(turn, run, each)]
+    elif run.patches or run.retired:
+        able = [each for each in able if _keeps_patches(turn, run, each)]
     loads = turn.meta.loads
     free = [each for each in able if loads.get(each.id, 0) < _share(turn, each)]
     if len(free) > 1 and turn.meta.busy:
@@ -85,6 +87,18 @@ def _choose(turn: Turn, run: Run) -> str | None:
     # Ties rotate, or every partition would send its first run to the same worker.
     first = (turn.serial() + turn.number) % len(free)
     return min(free[first:] + free[:first], key=lambda it: loads.get(it.id, 0) / it.capacity).id
+
+
+def _keeps_patches(turn: Turn, run: Run, worker: WorkerInfo) -> bool:
+    """Whether the worker takes the side of each patch that the run was admitted with.
+
+    Code without a patch is older than it, or has retired it. Today's declarations tell which.
+    """
+    declared = set(turn.plan.workflows[run.workflow].patches)
+    theirs = set(worker.patches.get(run.workflow, ()))
+    return (declared - theirs).isdisjoint(run.patches) and (theirs - declared).isdisjoint(
+        run.retired
+    )
 
 
 def _has_moved_on(turn: Turn, run: Run, worker: WorkerInfo) -> bool:
@@ -112,22 +126,22 @@ def is_granted(wait: Wait) -> bool:
 
 
 def _assign(turn: Turn, run: Run, worker: str) -> None:
-    run.worker, run.news = worker, 0
+    run.worker, run.news, run.skipped = worker, 0, None
     run.token += 1
     move(turn, run, "running")
     turn.assigned.add(worker, run.id)
     tally.add(turn.meta.loads, worker, 1)
-    payload = input_of(turn, run).payload
+    given = input_of(turn, run)
     journal = turn.journal.all(run.id) if run.entries else ()
     waits = turn.waits.all(run.id) if run.waits else ()
-    turn.charge(len(payload))
+    turn.charge(len(given.payload))
     turn.tell(
         worker,
         Task(
             run.id,
             run.token,
             run.workflow,
-            payload,
+            given.payload,
             run.start_id,
             run.sent_ms,
             run.generation,
@@ -136,10 +150,15 @@ def _assign(turn: Turn, run: Run, worker: str) -> None:
             run.tenant,
             run.context,
             run.patches,
-            tuple([OpenWait(name, wait.note, is_granted(wait)) for name, wait in waits]),
+            tuple([OpenWait(name, it.note, is_granted(it), it.loose) for name, it in waits]),
             run.stopping,
             is_suspect(turn, run),
             turn.number,
+            run.route.batch is not None if run.batched is None else run.batched,
+            run.shown,
+            {call: bool(token) for call, token in run.begun.items()} if run.begun else None,
+            given.id_generations,
+            run.accepts_divergence,
         ),
     )
     for _, entry in journal:

@@ -14,9 +14,9 @@ def _name(seq: int) -> str:
     return f"{seq:08x}"
 
 
-def append(turn: Turn, run: Run, entry: Entry, *, own: bool = False) -> None:
+def append(turn: Turn, run: Run, entry: Entry, *, own: bool = False, loose: bool = False) -> None:
     """`own` entries came from the run's worker, which still has their value."""
-    entry = replace(entry, seq=run.entries, at_ms=turn.now_ms)
+    entry = replace(entry, seq=run.entries, at_ms=turn.now_ms, binds=0 if loose else run.generation)
     run.entries += 1
     run.progress_ms = turn.now_ms
     run.undoable |= entry.undo
@@ -72,5 +72,16 @@ def drop_calls(turn: Turn, run: Run, journal: list[Entry], calls: set[str]) -> N
             drop(turn, run, entry.seq)
             if entry.kind == "child":
                 turn.children.delete(run.id, entry.call)
-    run.undoable = any(each.undo and each.call not in calls for each in journal)
+    run.undoable = bool(run.begun) or any(it.undo and it.call not in calls for it in journal)
     run.culprit = None
+
+
+def loosen(turn: Turn, run: Run, since: int) -> None:
+    """A replay need not reach the entries from `since` on, nor the calls that are under way."""
+    for entry in entries(turn, run):
+        if entry.seq >= since and entry.binds == run.generation:
+            turn.charge(len(entry.value or b""))
+            turn.journal.update(run.id, _name(entry.seq), replace(entry, binds=0))
+    for name, wait in turn.waits.all(run.id) if run.waits else ():
+        turn.waits.update(run.id, name, replace(wait, loose=True))
+    run.begun = dict.fromkeys(run.begun or (), 0) or None

@@ -72,13 +72,17 @@ def finish(
     status: OutcomeStatus,
     output: bytes | None = None,
     error: ErrorInfo | None = None,
+    traceback: bytes | None = None,
 ) -> None:
     """A success stands, even after a stop. Otherwise the stop says how the run ended."""
     reason = None
     if status != "succeeded" and run.stopping is not None:
         status, reason = run.stopping.status, run.stopping.reason
         error = run.stopping.error or error
-    end_generation(turn, run, status, Ending(run.start_id, status, reason, run.id, output, error))
+    if run.skipped:
+        turn.note(run.id, "calls_skipped", run.workflow, names=run.skipped)
+    ending = Ending(run.start_id, status, reason, run.id, output, error, traceback)
+    end_generation(turn, run, status, ending)
     release(turn, run)
     settle(turn, run)
 
@@ -162,6 +166,7 @@ def result_of(ending: Ending) -> dict[str, Any]:
         "output": raw(ending.output),
         "error": ending.error,
         "reason": ending.reason,
+        "traceback": raw(ending.traceback),
     }
 
 

@@ -9,7 +9,7 @@ from tidegate.schemas.commands import Ending, Request, RunDeadline
 from tidegate.schemas.durations import duration_text
 from tidegate.schemas.keys import identity, kind_of
 from tidegate.schemas.records import Cancellation, ErrorInfo
-from tidegate.schemas.tasks import AGAIN, UNDO, Stopping
+from tidegate.schemas.tasks import AGAIN, UNDO, Entry, Stopping
 
 
 def on_deadline(turn: Turn, deadline: RunDeadline) -> None:
@@ -85,12 +85,29 @@ def resume(turn: Turn, run: Run, request: Request) -> None:
         decline(turn, request, "rejected", f"run {run.id} is {run.state}, not parked")
         return
     entries = journal.entries(turn, run)
-    if run.stopping is None:
-        journal.drop_calls(turn, run, entries, journal.failed_calls(run, entries))
-    for entry in entries:
-        if entry.name.endswith(UNDO + AGAIN) or (entry.name.endswith(UNDO) and entry.error):
-            journal.drop(turn, run, entry.seq)
-    run.ending, run.crashes = None, 0
+    if run.stopping is not None:
+        _undo_again(turn, run, entries)
+        run.accepts_divergence |= request.accept_divergence
+    elif not run.intact:
+        failed = journal.failed_calls(run, entries)
+        journal.drop_calls(turn, run, entries, failed)
+        if failed:  # what followed a failure may not follow a success
+            journal.loosen(turn, run, min(each.seq for each in entries if each.call in failed))
+    if request.accept_divergence:
+        journal.loosen(turn, run, 0)
+    run.ending, run.crashes, run.diverged = None, 0, False
     turn.note(run.id, "resumed", run.workflow, by=request.by)
     dispatch.make_ready(turn, run)
     answer(turn, request.caller, "confirmed", {"run_id": run.id})
+
+
+def _undo_again(turn: Turn, run: Run, entries: list[Entry]) -> None:
+    """An undo that gave up gets fresh attempts, and so does a step whose effect is in doubt."""
+    in_doubt = {each.name for each in entries if each.undo and each.error}
+    in_doubt -= {each.call for each in entries if each.kind == "undo" and not each.error}
+    for entry in entries:
+        gave_up = entry.name.endswith(UNDO + AGAIN) or (entry.name.endswith(UNDO) and entry.error)
+        if gave_up or entry.call in in_doubt:
+            journal.drop(turn, run, entry.seq)
+    if in_doubt:
+        run.begun = (run.begun or {}) | dict.fromkeys(sorted(in_doubt), 0)

@@ -12,7 +12,7 @@ from tidegate.processors.runs.states import move
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.records import ErrorInfo, EventRecord
-from tidegate.schemas.tasks import AGAIN, PART, UNDO, Proceed, Revoke
+from tidegate.schemas.tasks import AGAIN, INTENT, PART, UNDO, Proceed, Revoke
 
 R = TypeVar("R", bound=c.Report)
 
@@ -32,6 +32,8 @@ def _fenced(handler: Callable[[Turn, Run, R], None]) -> Callable[[Turn, R], None
 def on_record(turn: Turn, run: Run, report: c.Record) -> None:
     entry = report.entry
     waits.end_attempt(turn, run, entry.call)
+    if run.begun:
+        run.begun.pop(entry.name, None)
     run.crashes, run.alone = 0, False
     if entry.undo and run.stopping is not None:
         lifecycle.cancel_deadline(turn, run, "grace")  # it crossed the stop, and must be undone
@@ -50,12 +52,32 @@ def on_record(turn: Turn, run: Run, report: c.Record) -> None:
 @_fenced
 def on_await(turn: Turn, run: Run, report: c.Await) -> None:
     if report.name.endswith(AGAIN):
+        _attempt_over(run, report.name.removesuffix(AGAIN))
         waits.end_attempt(turn, run, report.name.removesuffix(AGAIN))
     if report.error is not None and turn.plan.record_steps:
         step = report.name.partition(PART)[0]
         turn.note(run.id, "retry", run.workflow, name=step, error=report.error)
     run.progress_ms = turn.now_ms
     waits.open_wait(turn, run, report)
+
+
+@_fenced
+def on_intend(turn: Turn, run: Run, report: c.Intend) -> None:
+    """From here on the step must be finished and undone, even if its worker is lost."""
+    if run.stopping is None:  # or else the worker is about to hear of the stop
+        run.begun = run.begun or {}
+        run.begun.setdefault(report.call, run.token)
+        run.undoable = True
+        journal.tell(turn, run, Proceed(run.id, run.token, report.call + INTENT))
+
+
+def _attempt_over(run: Run, call: str) -> None:
+    """The attempt had no result. If an earlier one was lost, the step stays in doubt."""
+    if run.begun and run.begun.get(call) == run.token:
+        del run.begun[call]
+
+
+on_linger = _fenced(step_permits.linger)
 
 
 @_fenced
@@ -69,13 +91,14 @@ def on_begin(turn: Turn, run: Run, report: c.Begin) -> None:
 
 @_fenced
 def on_forgo(turn: Turn, run: Run, report: c.Forgo) -> None:
+    _attempt_over(run, report.call)
     waits.forgo(turn, run, report.call)
     turn.runs.save(run.id, run)
 
 
 @_fenced
 def on_suspend(turn: Turn, run: Run, report: c.Suspend) -> None:
-    run.crashes = 0
+    run.crashes, run.shown, run.skipped = 0, report.shown, report.skipped
     if run.stopping is not None and not run.undoable:
         lifecycle.finish(turn, run, run.stopping.status)
         return
@@ -119,19 +142,24 @@ def on_finish(turn: Turn, run: Run, report: c.Finish) -> None:
     undo_failed = report.culprit is not None and report.culprit.endswith(UNDO)
     if not undo_failed:
         run.culprit = report.culprit or run.culprit
+    run.skipped = report.skipped
     if not report.park:
-        lifecycle.finish(turn, run, report.status, report.output, report.error)
+        lifecycle.finish(turn, run, report.status, report.output, report.error, report.traceback)
     elif run.stopping is not None and not undo_failed:
         requeue(turn, run)  # it was stopped just before it could park
     else:
-        park(turn, run, report.error or ErrorInfo())
+        park(turn, run, report.error or ErrorInfo(), report.traceback, intact=report.intact)
         dispatch.serve(turn)
 
 
-def park(turn: Turn, run: Run, error: ErrorInfo) -> None:
+def park(
+    turn: Turn, run: Run, error: ErrorInfo, traceback: bytes | None = None, *, intact: bool
+) -> None:
+    """An `intact` run has not failed, so its waits go on, and `resume` does no call again."""
     dispatch.withdraw(turn, run)
-    waits.close_for_parking(turn, run)
-    run.ending = c.Ending(run.start_id, "failed", "parked", run.id, error=error)
+    waits.close_for_parking(turn, run, intact)
+    run.ending = c.Ending(run.start_id, "failed", "parked", run.id, None, error, traceback)
+    run.intact = intact
     move(turn, run, "parked")
     turn.note(run.id, "parked", run.workflow, error=error)
 
@@ -141,6 +169,10 @@ def on_diverged(turn: Turn, run: Run, report: c.Diverged) -> None:
     if not run.diverged:
         run.diverged = True
         turn.runs.save(run.id, run)
-        turn.note(
-            run.id, "replay_diverged", run.workflow, missed=report.missed, repeated=report.repeated
-        )
+        detail = {"missed": report.missed, "repeated": report.repeated, "new": report.new or []}
+        turn.note(run.id, "replay_diverged", run.workflow, **detail)
+
+
+@_fenced
+def on_argument_changed(turn: Turn, run: Run, report: c.ArgumentChanged) -> None:
+    turn.note(run.id, "argument_changed", run.workflow, name=report.step)

@@ -4,16 +4,18 @@ from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs import journal
 from tidegate.processors.runs.dispatch import is_granted
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import AskPermit, PermitGranted, ReturnPermit
-from tidegate.schemas.tasks import ForPermits, Proceed, StepLimit
+from tidegate.schemas.commands import AskPermit, Linger, PermitGranted, ReturnPermit, ThreadEnded
+from tidegate.schemas.tasks import PERMITS, ForPermits, Proceed, StepLimit
+
+_LOOK_FOR_WORKER_MS = 5000
 
 
 def is_step_ticket(ticket: str) -> bool:
     return ticket.count(".") > 1
 
 
-def _ticket(run: Run, name: str, wait: Wait) -> str:
-    return f"{run.id}.{wait.serial:x}.{name}"
+def _ticket(run_id: str, name: str, wait: Wait) -> str:
+    return f"{run_id}.{wait.serial:x}.{name}"
 
 
 def _rank(wait: Wait) -> str:
@@ -30,7 +32,7 @@ def ask_next(turn: Turn, run: Run, name: str, wait: Wait) -> None:
     turn.send(
         AskPermit(
             limit.bucket,
-            _ticket(run, name, wait),
+            _ticket(run.id, name, wait),
             run.workflow,
             _rank(wait),
             run.tenant,
@@ -43,7 +45,7 @@ def ask_next(turn: Turn, run: Run, name: str, wait: Wait) -> None:
 def on_granted(turn: Turn, grant: PermitGranted) -> None:
     run_id, _, name = grant.to.split(".", 2)
     run, wait = turn.runs.find(run_id), turn.waits.get(run_id, name)
-    if run is None or wait is None or _ticket(run, name, wait) != grant.to:
+    if run is None or wait is None or _ticket(run.id, name, wait) != grant.to:
         return
     wait.permits += 1
     turn.waits.update(run_id, name, wait)
@@ -61,10 +63,40 @@ def begin(turn: Turn, run: Run, name: str, wait: Wait) -> None:
     turn.waits.update(run.id, name, wait)
     for limit in _limits(wait):
         if limit.period_ms:
-            turn.send(ReturnPermit(limit.bucket, _ticket(run, name, wait), "", turn.now_ms))
+            turn.send(ReturnPermit(limit.bucket, _ticket(run.id, name, wait), "", turn.now_ms))
 
 
-def give_back(turn: Turn, run: Run, name: str, wait: Wait) -> None:
+def give_back(turn: Turn, run_id: str, name: str, wait: Wait) -> None:
     for limit in _limits(wait)[: wait.permits + 1]:
         if not (wait.begun and limit.period_ms):
-            turn.send(ReturnPermit(limit.bucket, _ticket(run, name, wait), _rank(wait)))
+            turn.send(ReturnPermit(limit.bucket, _ticket(run_id, name, wait), _rank(wait)))
+
+
+def _thread_row(report: Linger | ThreadEnded) -> tuple[str, str]:
+    """Apart from the run's own waits, since a thread may outlive its run."""
+    return f"{report.to}\x1fthreads", f"{report.token}.{report.thread}"
+
+
+def linger(turn: Turn, run: Run, report: Linger) -> None:
+    """The attempt's permits pass from the run to the thread, until it ends or its worker does."""
+    name = report.call + PERMITS
+    if (wait := turn.waits.get(run.id, name)) is not None:
+        turn.waits.delete(run.id, name)
+        run.waits -= 1
+        turn.runs.save(run.id, run)
+        check = ThreadEnded(run.id, report.worker, report.token, report.call, report.thread, True)
+        wait.timer = turn.set_timer(check, turn.now_ms + _LOOK_FOR_WORKER_MS)
+        turn.waits.add(*_thread_row(report), wait)
+
+
+def on_thread_ended(turn: Turn, report: ThreadEnded) -> None:
+    row = _thread_row(report)
+    if (wait := turn.waits.get(*row)) is None:
+        return
+    if report.if_gone and report.worker in turn.workers:
+        wait.timer = turn.set_timer(report, turn.now_ms + _LOOK_FOR_WORKER_MS)
+        turn.waits.update(*row, wait)
+    else:
+        turn.cancel_timer(wait.timer)
+        turn.waits.delete(*row)
+        give_back(turn, report.to, report.call + PERMITS, wait)

@@ -6,9 +6,12 @@ from tidegate.processors.runs import children, dispatch, journal, step_permits
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.keys import event_bucket, event_buckets, identity
+from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.records import ErrorInfo
 from tidegate.schemas.stored import dump
 from tidegate.schemas.tasks import (
+    AGAIN,
+    EXPIRED,
     PERMITS,
     RESULT,
     Entry,
@@ -31,6 +34,7 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
     if report.replaces is not None:
         journal.drop(turn, run, report.replaces)
     wait = Wait(report.kind, what, report.note, turn.serial(), turn.now_ms)
+    wait.attempts, wait.error, wait.traceback = report.attempts, report.error, report.traceback
     turn.waits.add(run.id, name, wait)
     run.waits += 1
     turn.runs.save(run.id, run)
@@ -47,6 +51,7 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
         case ForEvent():
             _set_deadline(turn, wait, event_buckets(what.event, what.key), over, what.until_ms)
             subscriber = c.Subscriber(run.id, what.since_ms, what.until_ms, name)
+            subscriber.taken, subscriber.knows_gap = what.taken, what.knows_gap
             turn.send(c.Subscribe(event_bucket(what.event, what.key), subscriber, what.after))
         case ForPermits():
             step_permits.ask_next(turn, run, name, wait)
@@ -58,8 +63,9 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
 
 def _set_deadline(turn: Turn, wait: Wait, path: list[str], over: c.WaitOver, at_ms: int) -> None:
     """The timeout takes the path of what is awaited, so it cannot overtake it."""
-    wait.until_ms = at_ms
-    wait.timer = turn.set_deadline(turn.relayed(path, over), max(at_ms, turn.now_ms))
+    if at_ms < LATEST_MS:
+        wait.until_ms = at_ms
+        wait.timer = turn.set_deadline(turn.relayed(path, over), max(at_ms, turn.now_ms))
 
 
 def close(turn: Turn, run: Run, name: str, wait: Wait) -> None:
@@ -77,7 +83,7 @@ def close(turn: Turn, run: Run, name: str, wait: Wait) -> None:
             subscriber = c.Subscriber(run.id, 0, wait=name)
             turn.send(c.Unsubscribe(event_bucket(what.event, what.key), subscriber))
         case ForPermits():
-            step_permits.give_back(turn, run, name, wait)
+            step_permits.give_back(turn, run.id, name, wait)
 
 
 def close_all(turn: Turn, run: Run) -> None:
@@ -85,19 +91,24 @@ def close_all(turn: Turn, run: Run) -> None:
         close(turn, run, name, wait)
 
 
-def close_for_parking(turn: Turn, run: Run) -> None:
-    """Sleeps go on, and a child on its way must not be started again. The rest is asked anew."""
+def close_for_parking(turn: Turn, run: Run, intact: bool) -> None:
+    """Close what `resume` will ask for anew.
+
+    A parked run holds no step's permit. After a failure, only sleeps and children on their way
+    go on.
+    """
     for name, wait in turn.waits.all(run.id) if run.waits else ():
-        if wait.kind not in ("sleep", "child"):
+        if isinstance(wait.what, ForPermits) or not (intact or wait.kind in ("sleep", "child")):
             close(turn, run, name, wait)
 
 
 def forgo(turn: Turn, run: Run, call: str) -> None:
-    """A call was cancelled, so it takes no permit and no message."""
+    """A call was cancelled, so it takes no permit, no message and no event."""
     end_attempt(turn, run, call)
-    wait = turn.waits.get(run.id, call)
-    if wait is not None and isinstance(wait.what, ForMessage):
+    if (wait := turn.waits.get(run.id, call)) and isinstance(wait.what, ForMessage):
         _resolve(turn, run, call, wait, error=_FORGONE)
+    elif (wait := turn.waits.get(run.id, call + AGAIN)) and isinstance(wait.what, ForEvent):
+        close(turn, run, call + AGAIN, wait)
 
 
 def end_attempt(turn: Turn, run: Run, call: str) -> None:
@@ -117,9 +128,10 @@ def end_attempts(turn: Turn, run: Run) -> None:
 
 
 def withdraw_asks(turn: Turn, run: Run) -> None:
-    """The run begins no more steps, so it needs only the permits of those in flight."""
+    """The run begins no more steps, so it needs only the permits of those that it must finish."""
     for name, wait in turn.waits.all(run.id) if run.waits else ():
-        if isinstance(wait.what, ForPermits) and not wait.begun:
+        must_finish = wait.begun or name.removesuffix(PERMITS) in (run.begun or ())
+        if isinstance(wait.what, ForPermits) and not must_finish:
             close(turn, run, name, wait)
 
 
@@ -131,11 +143,17 @@ def _resolve(
     value: bytes | None = None,
     error: ErrorInfo | None = None,
     cursor: str = "",
+    event: str = "",
 ) -> None:
     close(turn, run, name, wait)
-    entry = Entry(name, wait.kind, value, started_ms=wait.started_ms, error=error, note=wait.note)
-    entry.cursor = cursor
-    journal.append(turn, run, entry)
+    entry = Entry(name, wait.kind, value, started_ms=wait.started_ms, note=wait.note, cursor=cursor)
+    entry.attempts, entry.error, entry.traceback = (
+        wait.attempts,
+        error or wait.error,
+        wait.traceback,
+    )
+    entry.event = event
+    journal.append(turn, run, entry, loose=wait.loose)
 
 
 def _find(turn: Turn, run_id: str, name: str) -> tuple[Run, Wait] | None:
@@ -159,7 +177,12 @@ def on_wait_over(turn: Turn, over: c.WaitOver) -> None:
 def on_offer(turn: Turn, offer: c.Offer) -> None:
     name = offer.wait or ""
     if found := _find(turn, offer.to, name):
-        _resolve(turn, found[0], name, found[1], offer.event.payload, cursor=offer.cursor)
+        (run, wait), event = found, offer.event
+        if event.payload:
+            serial = event.serial or offer.cursor
+            _resolve(turn, run, name, wait, event.payload, cursor=offer.cursor, event=serial)
+        else:
+            _resolve(turn, run, name, wait, error=EXPIRED, event=event.serial)
 
 
 def deliver(turn: Turn, run: Run, message: str) -> None:

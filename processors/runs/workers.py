@@ -35,13 +35,19 @@ def on_gone(turn: Turn, command: c.WorkerGone) -> None:
 
 
 def _recover(turn: Turn, run: Run, crashed: bool) -> None:
-    """A crash counts against every run on the worker, but only one that ran alone can park."""
+    """A crash counts against every run on the worker, but only one that ran alone can park.
+
+    `max_crashes=1` leaves no room for such a trial, so then the first crash parks them all.
+    """
     waits.end_attempts(turn, run)
-    if crashed and (run.alone or not dispatch.is_suspect(turn, run)):
+    guilty = run.alone or turn.plan.max_crashes == 1
+    if crashed and (guilty or not dispatch.is_suspect(turn, run)):
         run.crashes += 1
-    if crashed and run.alone and run.crashes >= turn.plan.max_crashes:
-        message = f"its worker died {run.crashes} times in a row while it ran"
-        reports.park(turn, run, ErrorInfo("CrashLoop", message))
+    ends_anyway = run.stopping is not None and not run.undoable
+    if crashed and guilty and run.crashes >= turn.plan.max_crashes and not ends_anyway:
+        times = "" if run.crashes == 1 else f" {run.crashes} times in a row"
+        error = ErrorInfo("CrashLoop", f"its worker died{times} while it ran")
+        reports.park(turn, run, error, intact=True)
     else:
         reports.requeue(turn, run)
 

@@ -11,7 +11,7 @@ from tidegate.processors.starts import fates, gate, jobs, stopping
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.keys import key_of
-from tidegate.schemas.starts import Start
+from tidegate.schemas.starts import ChildOf, Start
 
 
 def on_arrive(turn: Turn, command: c.Arrive) -> None:
@@ -124,7 +124,7 @@ def _claim(turn: Turn, row: Waiting) -> None:
         _join_job(turn, row)
         return
     row.pending += 1
-    turn.send(c.Claim(claim, start.ref, start.id))
+    turn.send(c.Claim(claim, start.ref, start.id, child=isinstance(start.origin, ChildOf)))
     gate.passes(turn, row, "idempotency_key")
 
 

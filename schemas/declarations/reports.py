@@ -1,7 +1,7 @@
 """What Tidegate hands to the user's failure handlers and hooks."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -39,6 +39,7 @@ class StepInfo:
     name: str
     step_id: str
     attempt: int
+    resources: Any = field(default=None, compare=False, repr=False)  # from the app's `lifespan`
 
 
 # `async def hook(step, proceed): return await proceed()`

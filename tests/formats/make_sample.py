@@ -93,13 +93,15 @@ def write(sample):
         store.write(rows, {number: Checkpoint(len(rows[number]), node.now_ms) for number in rows})
         store.close()
         sample.pack_store(Path(folder))
-    add_specimens(sample, [])
+    sample.specimens_path.unlink(missing_ok=True)
+    sample.added_path.unlink(missing_ok=True)
+    add_specimens(sample)
 
 
-def add_specimens(sample, kept):
-    known = {each["class"] for each in kept}
+def add_specimens(sample):
+    known = {each["class"] for each in sample.specimens()}
     new = [specimen_of(name, kind) for name, kind in stored_classes().items() if name not in known]
-    sample.write_specimens([*kept, *sorted(new, key=lambda each: each["class"])])
+    sample.add_specimens(sorted(new, key=lambda each: each["class"]))
 
 
 def main(arguments=None):
@@ -108,7 +110,7 @@ def main(arguments=None):
     parser.add_argument("--add-classes", action="store_true", help="only add new ones' specimens")
     options, sample = parser.parse_args(arguments), Sample(FORMAT)
     if options.add_classes:
-        add_specimens(sample, sample.specimens())
+        add_specimens(sample)
     elif sample.folder.exists() and not options.overwrite:
         sys.exit(f"format {FORMAT} has a sample; if no release has that format, pass --overwrite")
     else:

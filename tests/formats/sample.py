@@ -25,6 +25,7 @@ class Sample:
         self.topics_path = self.folder / "topics.jsonl"
         self.store_path = self.folder / "store.tar.gz"
         self.specimens_path = self.folder / "specimens.jsonl"
+        self.added_path = parent / f"added_to_format_{version}.jsonl"  # a sample never changes
 
     def records(self, *topics):
         found = [
@@ -38,10 +39,12 @@ class Sample:
         _write_lines(self.topics_path, lines)
 
     def specimens(self):
-        return _read_lines(self.specimens_path)
+        paths = [each for each in (self.specimens_path, self.added_path) if each.exists()]
+        return [each for path in paths for each in _read_lines(path)]
 
-    def write_specimens(self, specimens):
-        _write_lines(self.specimens_path, specimens)
+    def add_specimens(self, specimens):
+        path = self.added_path if self.specimens_path.exists() else self.specimens_path
+        _write_lines(path, [*(_read_lines(path) if path.exists() else ()), *specimens])
 
     def unpack_store(self, path):
         path.mkdir(parents=True)

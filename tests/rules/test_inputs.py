@@ -137,10 +137,12 @@ def test_runs_ids_events_and_requests_are_forgotten_each_in_its_time():
             return {name[0] for name, _ in sim.leftovers()}
 
         assert sim.at(DAY - 1) and tables() == set("TaeEfx")
-        assert sim.at(DAY) and tables() == set("Tfx")
+        assert sim.at(DAY) and tables() == set("Tefx")
+        assert [row.payload for name, row in sim.leftovers() if name[0] == "e"] == [b"", b""]
         assert sim.at(3 * DAY - 1).describe("w", "s").status == "confirmed"
         assert sim.at(3 * DAY).describe("w", "s").status == "not_found"
-        assert sim.leftovers() == []
+        assert tables() == set("Te")  # that an event came is known for `keep_runs` after its `keep`
+        assert sim.at(4 * DAY).leftovers() == []
 
 
 def test_an_id_that_is_repeated_just_as_it_is_forgotten_is_free_afterwards():

@@ -94,7 +94,9 @@ def test_a_bad_output_fails_the_run_and_undoes_it(app, simulate, trace, output, 
 @pytest.mark.parametrize(
     "error", [SystemExit(1), StopIteration(), ValueError("\ud800" * 5000)], ids=type
 )
-def test_any_error_of_a_step_ends_only_its_run(app, simulate, error):
+def test_any_error_of_a_step_ends_only_its_run(app, simulate, caplog, error):
+    caplog.set_level("ERROR", "tidegate")  # xdist cannot pass on a log with half a character
+
     def step():
         raise error
 
@@ -118,7 +120,7 @@ def test_a_journal_holds_its_limit_of_steps_and_no_more(app, simulate, monkeypat
     assert "step 's50' is over the limit" in failure(sim.start(flow, 51)).error_message
 
 
-def test_a_payload_that_the_worker_cannot_decode_fails_alone_and_frees_its_slot(simulate):
+def test_a_payload_that_the_worker_cannot_decode_parks_only_its_run(simulate):
     def make(kind):
         app = App("a")
 
@@ -132,6 +134,7 @@ def test_a_payload_that_the_worker_cannot_decode_fails_alone_and_frees_its_slot(
     sim.stop_worker()
     sim.start_worker(make(int))
     handles = [sim.start("flow", each) for each in (1, "b", 3, 4)]
-    assert "its payload is not a valid int" in failure(handles[1]).error_message
-    sim.advance(10)
-    assert [each.status for each in sim.outcomes()] == ["failed", *["succeeded"] * 3]
+    sim.advance(20)
+    found = sim.describe(handles[1]).result
+    assert found["state"] == "parked" and "payload is not a valid int" in found["error"]["message"]
+    assert [each.status for each in sim.outcomes()] == ["succeeded"] * 3

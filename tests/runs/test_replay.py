@@ -213,20 +213,6 @@ def test_in_a_rolling_deploy_a_new_run_never_fails_on_an_old_worker(simulate, tr
     assert handle.result() == ["2", False]
 
 
-@pytest.mark.parametrize(
-    ("names", "detail"),
-    [("b", {"missed": ["a"], "repeated": []}), ("aab", {"missed": [], "repeated": ["a"]})],
-)
-def test_a_replay_that_diverges_is_reported_once_and_goes_on(simulate, trace, names, detail):
-    sim = simulate(versioned(trace, "ab"))
-    handle = sim.start("flow")
-    sim.advance(10)
-    sim.deploy(versioned(trace, names))
-    assert handle.result() == ["1", False]
-    assert [each.detail for each in ledger(sim, "replay_diverged")] == [detail]
-    assert trace.names == ["a", "b"]
-
-
 def test_a_faithful_replay_is_not_reported(simulate, trace):
     sim = simulate(versioned(trace, "ab"))
     handle = sim.start("flow")

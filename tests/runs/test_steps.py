@@ -1,5 +1,5 @@
 import asyncio
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -128,9 +128,18 @@ def test_an_attempt_that_times_out_counts(app, simulate, trace):
         (Retry(9), [caused(PermanentError())], [0], False),
         (Retry(1), [Unavailable()] * 4, [0, 1, 3, 7, 15], True),
         (Retry(1), [caused(Unavailable(retry_after="1h"))], [0, 3600], True),
-        (Retry(3), [Unavailable(), Unavailable(), OSError(), Unavailable()], [0, 1, 3, 4, 8], True),
+        (Retry(3), [Unavailable(), Unavailable(), OSError(), Unavailable()], [0, 1, 3, 4, 5], True),
         (Retry(1, max_duration=5), [Unavailable()] * 9, [0, 1, 3], False),
         (Retry(2), [RetryAfter("5m")] * 2, [0, 300], False),
+        (Retry(initial="1h"), [OSError()] * 2, [0, 3600, 7200], True),
+        (Retry(initial="1h", max_interval="3h"), [OSError()] * 2, [0, 3600, 10_800], True),
+        (Retry(1), [Unavailable(retry_after=1.5)] * 3, [0, 1.5, 3.5, 7.5], True),
+        (None, [Unavailable(retry_after="Thu, 01 Jan 1970 00:02:00 GMT")] * 2, [0, 120, 122], True),
+        (None, [RetryAfter("Thu, 01 Jan 1970 00:02:00 GMT")] * 2, [0, 120, 120], True),
+        (None, [RetryAfter("Thu Jan  1 00:02:00 1970")], [0, 120], True),
+        (None, [RetryAfter(datetime(1970, 1, 1, 1, tzinfo=UTC))], [0, 3600], True),
+        (None, [RetryAfter(" 30 "), RetryAfter(timedelta(seconds=-3))], [0, 30, 30], True),
+        (None, [RetryAfter(None), RetryAfter("soon")], [0, 1, 3], True),
     ],
 )
 def test_the_kind_of_error_decides_the_retries(

@@ -161,7 +161,7 @@ def test_a_step_whose_record_crosses_a_cancel_is_undone_however_late(app, simula
     sim = simulate(app)
     Link(sim, lambda: 1)
     handle = sim.start(flow)
-    sim.advance(1.5)
+    sim.advance(3.5)
     sim.cancel(handle)
     sim.advance(0.75)
     sim.kill_worker()

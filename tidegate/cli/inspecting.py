@@ -63,6 +63,9 @@ def describe(app: App, words: Words, settings: Settings, as_json: bool, **how: A
     if found.get("steps"):
         say("")
         _print_steps(found)
+    if isinstance(traceback := found.get("traceback"), str):  # else it is absent, or sealed
+        for line in ["", *traceback.rstrip().split("\n")]:
+            say(line)
 
 
 def _print_steps(run: Json) -> None:

@@ -39,11 +39,19 @@ def terminate(app: App, words: Words, settings: Settings, as_json: bool, **how: 
 
 @click.command()
 @target_arguments()
+@click.option(
+    "--accept-divergence",
+    is_flag=True,
+    help="Go on although the code does not reach every recorded call. A renamed step runs again.",
+)
 @request_options
-def resume(app: App, words: Words, settings: Settings, as_json: bool, **how: Any) -> None:
+def resume(
+    app: App, words: Words, settings: Settings, as_json: bool, accept_divergence: bool, **how: Any
+) -> None:
     """Continue a parked run."""
     target = targeted(app, words, how)
-    report(connect(app, settings).resume(**target), as_json, f"Resumed {title(target)}.")
+    reply = connect(app, settings).resume(accept_divergence=accept_divergence, **target)
+    report(reply, as_json, f"Resumed {title(target)}.")
 
 
 @click.command()

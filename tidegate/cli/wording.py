@@ -120,6 +120,9 @@ def _run(run: str, found: Json, now_ms: int) -> list[str]:
     lines = [
         f"{run} was admitted {relative(found['admitted_at'], now_ms)}, and {_doing(found, now_ms)}."
     ]
+    for step in found.get("retrying", [])[:_MOST_NAMED]:
+        failed = f"has failed {counted(step['attempts'], 'time')}"
+        lines.append(f"Its step {step['name']!r} {failed}, last with {error_text(step['error'])}.")
     if found["stopping"]:
         lines.append(f"It has been asked to stop: {found['stopping']}.")
     return lines
@@ -128,7 +131,7 @@ def _run(run: str, found: Json, now_ms: int) -> list[str]:
 def _doing(found: Json, now_ms: int) -> str:
     match found["state"]:
         case "ready":
-            return "waits for a worker that knows the workflow and has room"
+            return "waits for a worker that has its workflow, version and patches, and has room"
         case "parked":
             cause = f" after {error_text(found['error'])}" if found["error"] else ""
             return f"is parked{cause}; `tidegate resume` continues it"

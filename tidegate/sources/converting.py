@@ -15,7 +15,7 @@ from tidegate.processors.routing import Router
 from tidegate.publishing import Composer
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.sources import Event, SourceDeclaration, SourceRecord, Start
-from tidegate.schemas.durations import duration_ms
+from tidegate.schemas.durations import hinted_ms
 from tidegate.schemas.errors import InvalidInput, Unavailable
 from tidegate.schemas.limits import INPUT_BYTES, cut
 from tidegate.schemas.records import DeadLetter, EventRecord, StartRecord
@@ -136,10 +136,7 @@ class Converter:
 
 
 def _asked_seconds(outage: Unavailable) -> float:
-    try:
-        return duration_ms(outage.retry_after or 0) / 1000
-    except InvalidInput:
-        return 0
+    return (hinted_ms(outage.retry_after, time.time_ns() // 1_000_000) or 0) / 1000
 
 
 def _describe(error: BaseException) -> str:

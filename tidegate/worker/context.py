@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import uuid
-from collections.abc import Awaitable, Callable, Generator, Iterable
-from datetime import UTC, datetime
-from typing import Any, Literal, Self, TypeVar, TypeVarTuple, get_args, overload
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal, TypeVar, TypeVarTuple, get_args, overload
 
 import msgspec
 
@@ -17,76 +19,65 @@ from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.durations import Duration, Instant, duration_ms, instant_ms, to_datetime
 from tidegate.schemas.errors import InvalidInput, InvalidStep
 from tidegate.schemas.keys import key_text
+from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.starts import ClosePolicy
 from tidegate.schemas.tasks import Entry, Sleep, StartChild
-from tidegate.worker import values
+from tidegate.worker.attempts import Attempt, current_attempt
+from tidegate.worker.calls import Calls
 from tidegate.worker.children import ChildHandle
-from tidegate.worker.journal import Journal
+from tidegate.worker.event_waits import EventWaits
+from tidegate.worker.flights import Flights
+from tidegate.worker.logs import run_log
 from tidegate.worker.retries import Retry
 from tidegate.worker.step_limits import Concurrencies, Throttles, permits_for
-from tidegate.worker.steps import DEFAULT_RETRY, Attempt, Step, Steps, current_attempt
-from tidegate.worker.values import Values
+from tidegate.worker.steps import DEFAULT_RETRY, Step, Steps
+from tidegate.worker.values import result_type as type_of_result
 from tidegate.worker.waits import Waits
 
 P = TypeVar("P")
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 Errors = type[BaseException] | Iterable[type[BaseException]]
-
-
-class _AwaitedOrNot:
-    """Every other call on the context is awaited, so these may be too."""
-
-    __slots__ = ()
-
-    def __await__(self) -> Generator[None, None, Self]:
-        yield from ()
-        return self
-
-
-class RecordedTime(_AwaitedOrNot, datetime):
-    pass
-
-
-class RecordedUUID(_AwaitedOrNot, uuid.UUID):
-    __slots__ = ()
+_ANY_KEY: Any = object()
 
 
 class Context:
     """A body is replayed from its journal, so it does all I/O in steps."""
 
+    log: logging.Logger = run_log  # silent during a replay
+
     def __init__(
         self,
-        journal: Journal,
-        values: Values,
+        calls: Calls,
         steps: Steps,
+        flights: Flights,
         workflow: Workflow[Any, Any],
         payload: object,
     ) -> None:
-        self._journal, self._values, self._steps = journal, values, steps
+        self._calls, self._steps, self._flights, self._home = calls, steps, flights, calls.home
         self._workflow, self._payload = workflow, payload
-        task = journal.task
+        task = calls.home.task
         self.run_id: str = task.run_id
         self.start_id: str = task.start_id
         self.workflow: str = task.workflow
         self.generation: int = task.generation
         self.version: str = task.version
         self.tenant: str | None = task.tenant
-        self.resources: Any = journal.host.resources
+        self.resources: Any = calls.home.host.resources
 
     @property
     def context(self) -> Any:
         """The `context` that the start was sent with."""
-        text = self._journal.task.context
+        text = self._home.task.context
         return None if text is None else msgspec.json.decode(text)
 
     def patched(self, patch: str) -> bool:
         """Whether the workflow had this patch when the run was admitted."""
-        if patch not in self._workflow.patches and patch not in self._journal.task.patches:
+        if patch not in self._workflow.patches and patch not in self._home.task.patches:
             raise InvalidStep(
                 f"workflow {self.workflow!r}: patch {patch!r} is not in its patches=; add it there"
             )
-        return patch in self._journal.task.patches
+        return patch in self._home.task.patches
 
     # Steps.
 
@@ -132,36 +123,27 @@ class Context:
         result_type: Any = None,
     ) -> Any:
         """Call `fn(*args)` until one result is recorded. A sync function runs in a thread."""
-        self._claim(name)
-        self._check_function(name, fn)
-        try:
-            result = values.result_type(fn, result_type)
-        except InvalidInput as error:
-            raise InvalidStep(self._journal.about(name, str(error))) from None
+        await self._enter(name, effect=True)
+        result = self._result_type(name, fn, result_type)
         step = Step(name, fn, args, result, retry or DEFAULT_RETRY, undo=undo)
         if timeout is not None:
             step.timeout_ms = self._read(name, duration_ms, timeout)
         if errors:
             step.errors = tuple(errors) if isinstance(errors, Iterable) else (errors,)
         if problem := step.problem():
-            raise InvalidStep(self._journal.about(name, problem))
+            raise InvalidStep(self._home.about(name, problem))
         if concurrency or throttle:
-            subject = f"run {self.run_id}: step {name!r}"
+            subject, catalog = f"run {self.run_id}: step {name!r}", self._home.host.catalog
             payload = self._payload[0] if self._workflow.batch else self._payload  # type: ignore[index]
             step.permits = permits_for(
-                self._journal.host.catalog,
-                self.workflow,
-                subject,
-                fn,
-                payload,
-                concurrency,
-                throttle,
+                catalog, self.workflow, subject, fn, payload, concurrency, throttle
             )
+        self._calls.names.claim(name)
         return await self._steps.run(step)
 
     @property
     def step_id(self) -> str:
-        """Inside a step: the same on every attempt, so it serves as an idempotency key."""
+        """Inside a step: an idempotency key, the same on every attempt and after a `restart`."""
         return self._attempt("step_id").step_id
 
     def mark_effect(self) -> None:
@@ -173,88 +155,114 @@ class Context:
             raise InvalidStep(f"run {self.run_id}: ctx.{what} is only for the inside of a step")
         return attempt
 
-    def _enter(self, name: str) -> None:
-        if current_attempt.get() is not None:
-            problem = "is called inside another step; call it from the body"
-            raise InvalidStep(self._journal.about(name, problem))
-        self._journal.enter()
-
-    def _claim(self, name: str) -> None:
-        self._enter(name)
-        self._journal.names.check(name)
-        self._journal.names.claim(name)
+    async def _enter(self, name: str, *, effect: bool = False) -> None:
+        """A call claims its name last: if a deploy has made it invalid, the run then parks."""
+        await self._calls.enter(name, effect=effect)
+        self._calls.names.check(name)
 
     def _check_function(self, name: str, fn: object) -> None:
         if not callable(fn):
             if inspect.iscoroutine(fn):
                 fn.close()
             problem = "needs a function and its arguments, not the result of calling it"
-            raise InvalidStep(self._journal.about(name, problem))
+            raise InvalidStep(self._home.about(name, problem))
+
+    def _result_type(self, name: str, fn: Callable[..., Any], given: Any) -> ValueType[Any]:
+        self._check_function(name, fn)
+        try:
+            return type_of_result(fn, given)
+        except InvalidInput as error:
+            raise InvalidStep(self._home.about(name, str(error))) from None
 
     def _read(self, name: str, read: Callable[[Any], T], argument: object) -> T:
         try:
             return read(argument)
         except InvalidInput as error:
-            raise InvalidStep(self._journal.about(name, f"has a bad argument: {error}")) from None
+            raise InvalidStep(self._home.about(name, f"has a bad argument: {error}")) from None
 
     # Waits.
 
     async def sleep(self, name: str, duration: Duration) -> None:
-        self._claim(name)
-        await self._journal.wait(name, "sleep", Sleep(self._read(name, duration_ms, duration)))
+        await self._enter(name)
+        await self._sleep(name, Sleep(self._read(name, duration_ms, duration)))
 
     async def sleep_until(self, name: str, instant: Instant) -> None:
-        self._claim(name)
-        await self._journal.wait(name, "sleep", Sleep(0, self._read(name, instant_ms, instant)))
+        await self._enter(name)
+        await self._sleep(name, Sleep(0, self._read(name, instant_ms, instant)))
 
-    async def wait_for_signal(self, name: str, timeout: Duration = "24h") -> Any:
+    async def _sleep(self, name: str, sleep: Sleep) -> None:
+        self._calls.names.claim(name)
+        await self._calls.wait(name, "sleep", sleep)
+
+    async def wait_for_signal(self, name: str, timeout: Duration | None = "24h") -> Any:
         """The next signal of this name, as its declared type. Raises `WaitTimeout`."""
+        await self._calls.enter(name)
         kind = self._declared("signal", name, self._workflow.signals)
-        return await self._waits(name).signal(name, kind, self._read(name, duration_ms, timeout))
+        return await self._waits.signal(name, kind, self._timeout_ms(name, timeout))
 
     @overload
     async def wait_for_update(
-        self, name: str, handler: Callable[[Any], Awaitable[T]], timeout: Duration = "24h"
+        self,
+        name: str,
+        handler: Callable[[Any], Awaitable[T]],
+        timeout: Duration | None = "24h",
+        *,
+        result_type: Any = None,
     ) -> T: ...
     @overload
     async def wait_for_update(
-        self, name: str, handler: Callable[[Any], T], timeout: Duration = "24h"
+        self,
+        name: str,
+        handler: Callable[[Any], T],
+        timeout: Duration | None = "24h",
+        *,
+        result_type: Any = None,
     ) -> T: ...
     async def wait_for_update(
-        self, name: str, handler: Callable[[Any], Any], timeout: Duration = "24h"
+        self,
+        name: str,
+        handler: Callable[[Any], Any],
+        timeout: Duration | None = "24h",
+        *,
+        result_type: Any = None,
     ) -> Any:
         """Run `handler` on the next update as a step. The sender gets its result too."""
+        await self._calls.enter(name)
         kind = self._declared("update", name, self._workflow.updates)
-        self._check_function(name, handler)
-        return await self._waits(name).update(
-            name, kind, handler, self._read(name, duration_ms, timeout)
+        result = self._result_type(name, handler, result_type)
+        return await self._waits.update(
+            name, kind, handler, result, self._timeout_ms(name, timeout)
         )
 
     async def wait_for_event(
         self,
         event: EventType[P] | str,
         *,
-        key: object = None,
+        key: object = _ANY_KEY,
         match: Callable[[P], object] | None = None,
         since: Literal["run_start", "wait_start"] = "run_start",
-        timeout: Duration = "24h",
+        timeout: Duration | None = "24h",
     ) -> P:
-        """The first event that has this key and passes `match`. Raises `WaitTimeout`."""
-        declared = self._read("wait_for_event", self._journal.host.catalog.event, event)
+        """The first event with this key that passes `match`, and that no earlier wait took.
+
+        Raises `WaitTimeout`, or `EventExpired` if such an event is past its `keep`.
+        """
+        await self._calls.enter("wait_for_event")
+        declared = self._read("wait_for_event", self._home.host.catalog.event, event)
         what = f"run {self.run_id}: wait for event {declared.name!r}"
         if since not in ("run_start", "wait_start"):
             raise InvalidStep(f"{what}: since must be 'run_start' or 'wait_start'")
-        if key is not None and declared.key is None:
+        keyless = key is _ANY_KEY or (key is None and declared.key is None)
+        if not keyless and declared.key is None:
             raise InvalidStep(f"{what}: the event has no key; give it one, or use match=")
+        if not keyless and key is None:
+            raise InvalidStep(f"{what}: its key is None; leave key= out to take any key's event")
         try:
-            text = None if key is None else key_text(key)
+            text = None if keyless else key_text(key)
         except InvalidInput as error:
             raise InvalidStep(f"{what}: its key {error}") from None
-        since_ms = (
-            self._journal.task.sent_ms if since == "run_start" else self._journal.host.now_ms()
-        )
-        found: P = await self._waits(declared.name).event(
-            declared, text, match, since_ms, self._read(declared.name, duration_ms, timeout)
+        found: P = await self._event_waits.wait(
+            declared, text, match, since == "run_start", self._timeout_ms(declared.name, timeout)
         )
         return found
 
@@ -263,19 +271,24 @@ class Context:
         name: str,
         has_headroom: Callable[[], bool | Awaitable[bool]],
         recheck: Duration = "15m",
-        timeout: Duration = "7d",
+        timeout: Duration | None = "7d",
     ) -> None:
         """Go on once `has_headroom()` is true. `release_budget(name)` checks it early."""
-        self._journal.names.check(name)
+        await self._enter(name)
         self._check_function(name, has_headroom)
         recheck_ms = max(1, self._read(name, duration_ms, recheck))
-        await self._waits(name).budget(
-            name, has_headroom, recheck_ms, self._read(name, duration_ms, timeout)
-        )
+        await self._waits.budget(name, has_headroom, recheck_ms, self._timeout_ms(name, timeout))
 
-    def _waits(self, name: str) -> Waits:
-        self._enter(name)
-        return Waits(self._journal, self._values, self._steps)
+    @cached_property
+    def _waits(self) -> Waits:
+        return Waits(self._calls, self._steps, self._flights)
+
+    @cached_property
+    def _event_waits(self) -> EventWaits:
+        return EventWaits(self._calls)
+
+    def _timeout_ms(self, name: str, timeout: Duration | None) -> int:
+        return LATEST_MS if timeout is None else self._read(name, duration_ms, timeout)
 
     def _declared(self, what: str, name: str, known: dict[str, ValueType[Any]]) -> ValueType[Any]:
         if name not in known:
@@ -295,59 +308,58 @@ class Context:
         on_parent_close: ClosePolicy = "cancel",
     ) -> ChildHandle[T]:
         """Start a workflow through its own controls. The handle's `result()` gives its output."""
-        self._claim(name)
+        await self._enter(name, effect=True)
         if on_parent_close not in get_args(ClosePolicy):
             problem = f"has on_parent_close={on_parent_close!r}; use one of {get_args(ClosePolicy)}"
-            raise InvalidStep(self._journal.about(name, problem))
-        child = self._read(name, self._journal.host.catalog.workflow, workflow)
+            raise InvalidStep(self._home.about(name, problem))
+        calls, child = self._calls, self._read(name, self._home.host.catalog.workflow, workflow)
         text = self._checked(name, child.payload, payload, child.encrypt)
-        entry = await self._journal.wait(
-            name, "child", StartChild(child.name, text, on_parent_close)
-        )
-        return ChildHandle(
-            self._journal, self._values, name, child.name, entry.cursor, child.output
-        )
+        calls.names.claim(name)
+        entry = await calls.wait(name, "child", StartChild(child.name, text, on_parent_close))
+        return ChildHandle(calls, name, child.name, entry.cursor, child.output)
 
     async def emit(self, name: str, event: EventType[P] | str, payload: P) -> None:
         """Publish an event, once."""
-        self._claim(name)
-        journal = self._journal
-        if not journal.has(name):
-            declared = self._read(name, journal.host.catalog.event, event)
-            text = self._checked(name, declared.payload, payload, False)
-            await journal.may_go_on()
-            journal.check_room(name, len(text))
-            journal.write(Entry(name, "emit", text), emits=declared.name)
-        await journal.result(name)
+        await self._enter(name, effect=True)
+        home, declared = self._home, self._read(name, self._home.host.catalog.event, event)
+        entry = Entry(name, "emit", self._checked(name, declared.payload, payload, False))
+        self._calls.names.claim(name)
+
+        def begin() -> None:
+            if not home.has(name):
+                home.write(entry, emits=declared.name)
+
+        await self._calls.result(name, ("emit",), begin)
 
     def _checked(self, name: str, kind: ValueType[Any], payload: object, secret: bool) -> bytes:
+        if self._home.has(name):  # it has been sent, whatever a deploy has made of its type
+            return b""
         try:
             _, text = checked(kind, payload)
         except InvalidInput as error:
-            raise InvalidStep(self._journal.about(name, f"cannot be sent: its {error}")) from None
-        sealer = self._journal.host.catalog.sealer
+            raise InvalidStep(self._home.about(name, f"cannot be sent: its {error}")) from None
+        self._home.check_room(name, len(text))
+        sealer = self._home.host.catalog.sealer
         return sealer.seal(text) if secret or self._workflow.encrypt else text
 
     # Values that a replay must see again.
 
-    def now(self) -> RecordedTime:
-        moment = to_datetime(self._recorded("now", lambda _: self._journal.host.now_ms()))
-        return RecordedTime(*moment.timetuple()[:6], moment.microsecond, tzinfo=UTC)
+    def now(self) -> datetime:
+        return to_datetime(self._recorded("now", lambda _: self._home.host.now_ms()))
 
-    def uuid(self) -> RecordedUUID:
+    def uuid(self) -> uuid.UUID:
         def fresh(name: str | None) -> str:
             seed = f"{self.run_id}:{self.generation}:{name}"
             return str(uuid.uuid4() if name is None else uuid.uuid5(uuid.NAMESPACE_OID, seed))
 
-        return RecordedUUID(self._recorded("uuid", fresh))
+        return uuid.UUID(self._recorded("uuid", fresh))
 
     def _recorded(self, kind: str, fresh: Callable[[str | None], Any]) -> Any:
         """Inside a step nothing is recorded but the step's result."""
-        if current_attempt.get() is not None:
+        calls = self._calls
+        if calls.over or not calls.in_body:
             return fresh(None)
-        self._journal.enter()
-        name = self._journal.names.claim_next(kind)
-        if (entry := self._journal.entries.get(name)) is None:
-            entry = Entry(name, "now", msgspec.json.encode(fresh(name)))
-            self._journal.write(entry)
+        name = calls.names.claim_next(kind)
+        if (entry := self._home.journal.entries.get(name)) is None:
+            calls.keep(entry := Entry(name, "now", msgspec.json.encode(fresh(name))))
         return msgspec.json.decode(entry.value or b"")

@@ -1,27 +1,51 @@
-"""One run on this worker: its body from the top, until it ends or has only waits left."""
+"""One run on this worker: its body from the top, until it ends or has only waits left.
+
+    queued -> body -> ending -> (gone)
+                   -> undoing -> ending
+
+All news from the home leads to `_advance`, which runs the body until it is idle and the journal is
+used up (see `calls`). Only then is anything decided, in this order:
+
+1. The run is stopping: unwind the body, and undo what it has done.
+2. This code cannot go on with the journal: park.
+3. The body has ended or been refused: finish, after the undo if it failed.
+4. Otherwise, begin its new calls.
+
+The run may be dropped in any phase. It may leave, to be replayed later, whenever it is `idle`.
+"""
 
 import asyncio
+import decimal
 import logging
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, Literal
 
 import msgspec
 
 from tidegate.monitoring.tracing import traced_run
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.workflows import Workflow
-from tidegate.schemas.errors import IncompatibleVersion, SerializationError
-from tidegate.schemas.sealing import MissingKey
-from tidegate.schemas.tasks import UNDO, Stopping, Task
+from tidegate.schemas.errors import IncompatibleVersion, InvalidStep, SerializationError
+from tidegate.schemas.tasks import UNDO, Entry, Stopping, Task
 from tidegate.worker import errors
+from tidegate.worker.attempts import current_attempt
+from tidegate.worker.calls import Calls
 from tidegate.worker.context import Context
-from tidegate.worker.host import Host, once_settled
-from tidegate.worker.journal import Journal
-from tidegate.worker.steps import Steps, interrupt
+from tidegate.worker.flights import Flights
+from tidegate.worker.home import Home
+from tidegate.worker.host import Host
+from tidegate.worker.logs import current_body
+from tidegate.worker.scheduler import SHARED, BodyLoop
+from tidegate.worker.steps import Steps
+from tidegate.worker.undo import Undo
 from tidegate.worker.values import Values
 
 log = logging.getLogger("tidegate.worker")
 _MOST_NAMED = 20
+_DEADLOCK = (
+    "waits for something that no ctx call will bring, such as an asyncio lock, queue or event "
+    "that it shares with a step or another run; use ctx.wait_for_signal or ctx.step(concurrency=)"
+)
 
 
 class _Items(msgspec.Struct):
@@ -38,180 +62,306 @@ class Execution:
     ) -> None:
         self.task = task
         self.unloaded = task.entries
-        self.journal = Journal(host, task, self._changed)
+        self.started = False
+        self.home = Home(host, task)
+        self._phase: Literal["queued", "body", "undoing", "ending"] = "queued"
         self._workflow: Workflow[Any, Any] = host.catalog.workflows[task.workflow]
-        self._values = Values(host.catalog.sealer, self._workflow.encrypt)
-        self._steps = Steps(self.journal, self._values)
         self._on_idle, self._on_gone = on_idle, on_gone
-        self._in_body = False
-        self._interrupted = False
+        self._stopping = task.stopping
+        self._due = False  # `_advance` is about to be called
+        self._worker_loop = asyncio.get_running_loop()
+        self._loop = BodyLoop(task.run_id, self._on_refusal)
+        values = Values(host.catalog.sealer, self._workflow.encrypt)
+        self._calls = Calls(self.home, self._loop, values)
+        self._flights = Flights(self.home, self._changed)
+        self._steps = Steps(self._calls, self._flights)
+        self._main: asyncio.Task[Any] | None = None
+        self._ending: asyncio.Task[None] | None = None
 
     @property
-    def started(self) -> bool:
-        return self.journal.main is not None
+    def in_step(self) -> bool:
+        return any(flight.executing for flight in self._flights.by_name.values())
 
     @property
     def idle(self) -> bool:
-        journal = self.journal
-        return (self._in_body or journal.undoing) and not journal.closed and journal.idle
+        """The run could leave memory, and nothing would be lost."""
+        home, flights = self.home, self._flights
+        waits = self._phase == "body" or (self._phase == "undoing" and bool(flights.by_name))
+        return waits and flights.at_rest and not (self._due or home.unconfirmed or home.closed)
+
+    # What the executor asks.
+
+    def load(self, entry: Entry) -> None:
+        self.unloaded -= 1
+        self.home.journal.add(entry)
+        self._calls.names.expect(entry)
 
     def start(self) -> None:
-        self.journal.main = asyncio.create_task(self._run())
+        self.started = True
+        if self.task.suspect:
+            self.home.report(c.Begin, "")
+        else:
+            self._begin()
+
+    def on_appended(self, entry: Entry) -> None:
+        self.home.on_appended(entry)
+        self._calls.arrived(entry)
+        self._changed()
+
+    def on_granted(self, name: str) -> None:
+        self.home.on_granted(name)
+        if name:
+            self._changed()
+        else:
+            self._begin()
 
     def stop(self, stopping: Stopping) -> None:
-        journal = self.journal
-        journal.seen += 1
-        journal.stopping = journal.stopping or stopping
-        if self._steps.undoable and not journal.undoing:
-            journal.report(c.Undoing, stopping)
+        self.home.seen += 1
+        self._stopping = self._stopping or stopping
+        if self._phase == "body":
+            self._cancel_steps()
         self._changed()
 
     def leave(self) -> None:
         """Give an idle run back to its home, which wakes it when it has news."""
-        if self.journal.stuck and self.journal.host.draining:
-            self.journal.report(c.Release)
+        home = self.home
+        self._calls.leaving = True
+        self._unwind()
+        if self._flights.stuck and home.host.draining:
+            home.report(c.Release)
         else:
-            self._report_divergence(ended=False)
-            self.journal.report(c.Suspend, self.journal.seen)
+            home.report(c.Suspend, home.seen, home.journal.end, self._skipped())
         self.drop()
 
     def drop(self) -> None:
         """Stop everything, and report nothing more."""
-        journal = self.journal
-        if journal.closed:
+        if self.home.closed:
             return
-        journal.close()
-        if journal.main is not None and journal.main is not asyncio.current_task():
-            journal.main.cancel()
-        for flight, attempt in list(journal.flights.items()):
-            interrupt(flight, attempt)
+        self.home.closed = self._calls.leaving = True
+        self._unwind()
+        for flight in self._flights.by_name.values():
+            flight.interrupt()
+        if self._ending is not None:
+            self._ending.cancel()
         self._on_gone(self)
 
+    # The body.
+
+    def _begin(self) -> None:
+        self._phase = "body"
+        self._calls.names.expect_unfinished()
+        self._changed()
+
     def _changed(self) -> None:
-        journal = self.journal
-        if journal.closed:
-            return
-        if journal.stopping is not None and self._in_body:
-            once_settled(self._interrupt)
-        elif self.idle:
+        if not self._due:
+            self._due = True
+            self._worker_loop.call_soon(self._advance, context=self.home.host.context)
+
+    def _on_refusal(self) -> None:
+        self._worker_loop.call_soon_threadsafe(self._changed)
+
+    def _advance(self) -> None:
+        self._due = False
+        if self._phase == "body" and not self.home.closed:
+            if self._run_body():
+                self._decide()
+            else:
+                self._changed()
+        if self.idle:
             self._on_idle(self)
 
-    def _interrupt(self) -> None:
-        """A replay first goes far enough to know how to undo each finished step."""
-        journal = self.journal
-        if not self._in_body or journal.main is None or (self._interrupted and not journal.stuck):
-            return
-        if self._steps.knows_every_undo() or (journal.blocked and not journal.replaying):
-            self._interrupted = True
-            journal.main.cancel()
+    def _run_body(self) -> bool:
+        """False if it has had its turn before it came to rest."""
+        calls, host, task = self._calls, self.home.host, self.task
+        with self._loop as loop:
+            if self._main is None:
+                if not host.alive() or (self._stopping and not (task.entries or task.doubtful)):
+                    return True
+                self._main = asyncio.Task(self._body(), loop=loop, context=host.context.copy())
+            while loop.run():
+                if loop.refusal or calls.parks or self._main.done() or not calls.hand_out():
+                    return True
+        return False
 
-    async def _run(self) -> None:
-        journal = self.journal
-        try:
-            if self.task.suspect:
-                await journal.leave_to_begin()
-            output = await self._body()
-        except BaseException as error:
-            if not journal.closed:
-                await self._fail(error)
-        else:
-            self._report_divergence(ended=True)
-            if journal.flights:
-                await self._land()
-            journal.report(c.Finish, "succeeded", output)
-        finally:
-            self.drop()
-
-    async def _body(self) -> bytes:
-        workflow, task, journal = self._workflow, self.task, self.journal
+    async def _body(self) -> Any:
+        workflow, task = self._workflow, self.task
+        current_body.set(self._calls)
+        current_attempt.set(None)  # in a simulation, a step may have started this worker
+        decimal.setcontext(decimal.getcontext().copy())  # a copied context would share this
         if task.version not in workflow.versions:
             raise IncompatibleVersion(
                 f"run {task.run_id} of workflow {task.workflow!r} is pinned to version "
                 f"{task.version}, and this worker accepts {', '.join(workflow.versions)}; "
                 "add it to compatible_with=, or restart the run"
             )
-        if not journal.host.alive() or (journal.stopping and not task.entries):
-            raise asyncio.CancelledError
-        payload = self._payload()
+        payload = await self._payload()
         assert workflow.body is not None
-        self._in_body = True
-        if journal.stopping is not None:
-            self._changed()
-        try:
-            context = Context(journal, self._values, self._steps, workflow, payload)
-            result = await traced_run(task, workflow.body(context, payload))
-        finally:
-            self._in_body = False
-        if task.stopping is not None or (self._interrupted and self._steps.undoable):
-            raise asyncio.CancelledError  # a body cannot catch its way out of an undo
-        return self._values.dump(f"run {task.run_id}: its output", workflow.output, result)
+        context = Context(self._calls, self._steps, self._flights, workflow, payload)
+        return await traced_run(task, workflow.body(context, payload))
 
-    def _payload(self) -> Any:
-        what, kind = f"run {self.task.run_id}: its payload", self._workflow.payload
-        if self._workflow.batch is None:
-            return self._values.load(what, kind, self.task.payload)
-        try:
-            items = msgspec.json.decode(self.task.payload, type=_Items).items
-        except msgspec.ValidationError:
-            raise SerializationError(f"{what} is not a batch, but the body takes one") from None
-        return [self._values.load(what, kind, bytes(item)) for item in items]
+    async def _payload(self) -> Any:
+        """A deploy may have added or removed `batch=` since the run was admitted."""
+        calls, task, kind = self._calls, self.task, self._workflow.payload
+        what, texts = f"run {task.run_id}: its payload", [task.payload]
+        if task.batched:
+            texts = [bytes(each) for each in msgspec.json.decode(task.payload, type=_Items).items]
+        if self._workflow.batch is not None:
+            return [await calls.load(what, kind, text) for text in texts]
+        if len(texts) > 1:
+            problem = f"is a batch of {len(texts):,} items, and the workflow has no batch= any more"
+            await calls.park(SerializationError(f"{what} {problem}"))
+        return await calls.load(what, kind, texts[0])
 
-    async def _fail(self, error: BaseException) -> None:
-        journal = self.journal
-        if not journal.host.alive():
+    def _unwind(self) -> None:
+        if not self._calls.over:
+            self._calls.over = True
+            if self._main is not None:
+                self._loop.unwind(self._main)
+
+    def _skipped(self) -> list[str] | None:
+        return list(self._calls.skipped)[:_MOST_NAMED] or None
+
+    # What becomes of the run.
+
+    def _decide(self) -> None:
+        calls, main = self._calls, self._main
+        if self._stopping is not None:
+            self._unwind()
+        elif main is None:
             return
-        if journal.main is not None:
-            while journal.main.uncancel():
-                pass
-        stopped = journal.stopping is not None
-        problem = (
-            None if stopped and isinstance(error, asyncio.CancelledError) else errors.info(error)
-        )
-        culprit = errors.culprit(error)
-        if problem is not None:
-            log.warning("run %s of %s failed", self.task.run_id, self.task.workflow, exc_info=error)
-        # With a missing key neither the body nor its undo can run, until somebody brings it.
-        parks = isinstance(error, MissingKey) or (self._workflow.suspend_on_failure and not stopped)
-        if parks and self.task.stopping is not None:
-            culprit = UNDO
-        stopping = journal.stopping = journal.stopping or Stopping("failed", None, problem)
-        undoes = not parks and (self._steps.undoable or not self._steps.knows_every_undo())
-        if undoes and not isinstance(error, IncompatibleVersion):
-            journal.report(c.Undoing, stopping, culprit)
-            if not await self._undo():
+        elif calls.parks is not None:
+            self._park(calls.parks)
+            return
+        elif calls.names.unreached and self.task.version in self._workflow.versions:
+            self._diverged()
+            return
+        elif not (main.done() or self._loop.refusal):
+            if calls.awaited:
+                self._steps.begin_doubtful()
+                calls.begin()
                 return
-        await self._land()
-        journal.report(c.Finish, stopping.status, None, problem, culprit, parks)
+            self._loop.refuse(_DEADLOCK)
+        self._end()
 
-    async def _land(self) -> None:
-        """Wait for the steps in flight. Where nothing can be undone, they are cancelled first."""
-        journal = self.journal
-        journal.stopping = journal.stopping or Stopping("succeeded", None)
-        if not self._steps.undoable:
-            for flight, attempt in list(journal.flights.items()):
-                interrupt(flight, attempt)
-        if journal.flights:
-            await asyncio.wait(list(journal.flights))
-        await journal.all_confirmed()
-
-    async def _undo(self) -> bool:
-        journal = self.journal
-        await self._land()
-        journal.undoing = True
+    def _result(self) -> tuple[Any, BaseException | None]:
+        if self._loop.refusal is not None:
+            return None, self._loop.refusal
+        if self._main is None or not self._main.done():
+            return None, asyncio.CancelledError()
         try:
-            await self._steps.undo_all()
-        except Exception as error:
-            journal.report(c.Finish, "failed", None, errors.info(error), UNDO, True)
-            return False
-        finally:
-            journal.undoing = False
-        return True
+            return self._main.result(), None
+        except BaseException as error:
+            if errors.crosses_loops(error):
+                shared = InvalidStep(f"run {self.task.run_id}: its body {SHARED}")
+                shared.__cause__ = error
+                return None, shared
+            return None, error
 
-    def _report_divergence(self, *, ended: bool) -> None:
-        journal = self.journal
-        if self.task.entries and journal.stopping is None:
-            # After a restart, a kept step may lie beyond a wait that is being done again.
-            missed = journal.names.missed() if ended or self.task.generation == 1 else []
-            repeated = journal.names.repeated
-            if missed or repeated:
-                journal.report(c.Diverged, missed[:_MOST_NAMED], repeated[:_MOST_NAMED])
+    def _end(self) -> None:
+        self._phase = "ending"
+        result, error = self._result()
+        if self._stopping is None:
+            self._calls.write_values()
+        elif error is None and (self.task.stopping or self._steps.undoable):
+            error = asyncio.CancelledError()  # a body cannot catch its way out of an undo
+        self._unwind()
+        if error is None:
+            what = f"run {self.task.run_id}: its output"
+            try:
+                output = self._calls.values.dump(what, self._workflow.output, result)
+            except InvalidStep as unwritable:
+                error = unwritable
+            else:
+                self._finish("succeeded", output)
+                return
+        if self.home.host.alive():
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        stopped = self._stopping is not None
+        report: dict[str, Any] = {"culprit": errors.culprit(error)}
+        if not (stopped and isinstance(error, asyncio.CancelledError)):
+            report |= self._about(error, "failed")
+        stopping = self._stopping or Stopping("failed", None, report["error"])
+        undo = Undo(self.home, self._steps, self._flights)
+        parks = self._workflow.suspend_on_failure and not stopped
+        if parks or not undo.needed or isinstance(error, IncompatibleVersion):
+            self._finish(stopping.status, park=parks, **report)
+            return
+        self._phase = "undoing"
+        self.home.report(c.Undoing, stopping, report["culprit"])
+        self._cancel_steps()
+        self._steps.begin_doubtful()
+        self._then(self._undo(undo, stopping, report))
+
+    async def _undo(self, undo: Undo, stopping: Stopping, report: dict[str, Any]) -> None:
+        await self._landed()
+        try:
+            if self._calls.parks is not None and undo.unknown():
+                raise self._calls.parks
+            await undo.run()
+        except Exception as error:
+            self._finish("failed", park=True, culprit=UNDO, **self._about(error, "is parked"))
+        else:
+            self._finish(stopping.status, **report)
+
+    def _diverged(self) -> None:
+        names, new = self._calls.names, self._calls.new_calls()[:_MOST_NAMED]
+        missed = list(names.unreached)
+        ended = self._loop.refusal or (self._main is not None and self._main.done())
+        error = errors.divergence(
+            self.task.run_id, missed, new, self._result()[1] if ended else None
+        )
+        self.home.report(c.Diverged, missed[:_MOST_NAMED], names.repeated[:_MOST_NAMED], new)
+        self._park(error)
+
+    def _park(self, error: BaseException) -> None:
+        """Nothing has failed, so the attempts in flight go to their end."""
+        self._calls.leaving = True
+        self._unwind()
+        self._finish(
+            "failed", gently=True, park=True, intact=True, **self._about(error, "is parked")
+        )
+
+    def _about(self, error: BaseException, fate: str) -> dict[str, Any]:
+        """Logs an error, and gives what the home is to know of it."""
+        task = self.task
+        where = {"workflow": task.workflow, "run_id": task.run_id, "step": None}
+        log.warning(
+            "run %s of %s %s", task.run_id, task.workflow, fate, exc_info=error, extra=where
+        )
+        traceback = errors.write_traceback(self._calls.values, error)
+        return {"error": errors.info(error), "traceback": traceback}
+
+    def _cancel_steps(self) -> None:
+        for name in self._flights.by_name:
+            self._steps.cancel(name)
+
+    def _finish(
+        self, status: str, output: bytes | None = None, *, gently: bool = False, **report: Any
+    ) -> None:
+        """Report the end, once the steps in flight have been recorded or have stopped."""
+
+        def finish() -> None:
+            self.home.report(c.Finish, status, output, skipped=self._skipped(), **report)
+            self._ending = None
+            self.drop()
+
+        async def finish_later() -> None:
+            await self._landed()
+            finish()
+
+        self._phase = "ending"
+        for name in self._flights.by_name:
+            self._flights.cancel(name, gently=gently or bool(self._steps.undoable))
+        if self._flights.by_name:
+            self._then(finish_later())
+        else:
+            finish()
+
+    async def _landed(self) -> None:
+        await self._flights.all_landed()
+        await self.home.all_confirmed()
+
+    def _then(self, ending: Coroutine[Any, Any, None]) -> None:
+        self._ending = self._worker_loop.create_task(ending)

@@ -10,8 +10,9 @@ from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.tasks import AnyNotice, Appended, Proceed, Stop, Task, WorkerInfo
+from tidegate.worker import branch_order, logs
 from tidegate.worker.execution import Execution
-from tidegate.worker.host import Host, once_settled
+from tidegate.worker.host import Host
 
 LINGER_SECONDS = 2.0  # a body stays in memory across waits that are shorter
 HAND_BACK_SECONDS = 2.0  # a run that is queued for longer is offered to other workers
@@ -40,6 +41,8 @@ class Executor:
         catalog.check()
         if capacity < 1:
             raise ConfigError(f"capacity is {capacity}; it must be at least 1")
+        branch_order.install()
+        logs.install()
         threads = ThreadPoolExecutor(capacity + _SPARE_THREADS, thread_name_prefix="tidegate-step")
         self._host = Host(catalog, worker_id, send, alive, now_ms, threads, resources)
         self._capacity = capacity
@@ -56,9 +59,14 @@ class Executor:
         self._emptied = asyncio.Event()
 
     def info(self) -> WorkerInfo:
-        workflows = self._host.catalog.workflows.values()
-        known = {each.name: each.versions for each in workflows if each.body is not None}
-        return WorkerInfo(self._host.worker_id, 0 if self._host.draining else self._capacity, known)
+        host = self._host
+        bodies = [each for each in host.catalog.workflows.values() if each.body is not None]
+        return WorkerInfo(
+            host.worker_id,
+            0 if host.draining else self._capacity,
+            {each.name: each.versions for each in bodies},
+            {each.name: each.patches for each in bodies if each.patches},
+        )
 
     @property
     def in_memory(self) -> int:
@@ -66,7 +74,7 @@ class Executor:
 
     @property
     def in_step(self) -> bool:
-        return any(run.journal.flights for run in self._runs.values())
+        return any(run.in_step for run in self._runs.values())
 
     def deliver(self, notice: AnyNotice) -> None:
         run = self._runs.get(notice.run_id)
@@ -82,7 +90,7 @@ class Executor:
         elif type(notice) is Appended:
             self._on_appended(run, notice)
         elif type(notice) is Proceed:
-            run.journal.on_granted(notice.name)
+            run.on_granted(notice.name)
         elif type(notice) is Stop:
             run.stop(notice.stopping)
             if not run.started:
@@ -92,12 +100,11 @@ class Executor:
 
     def _on_appended(self, run: Execution, notice: Appended) -> None:
         if run.unloaded:
-            run.journal.load(notice.entry)
-            run.unloaded -= 1
+            run.load(notice.entry)
             if not run.unloaded:
                 self._enqueue(run)
             return
-        run.journal.on_appended(notice.entry)
+        run.on_appended(notice.entry)
         if run is self._alone and notice.entry.kind == "step":  # it has shown that it gets on
             self._alone = None
             self._start_more()
@@ -113,12 +120,12 @@ class Executor:
         while self._running < self._capacity:
             if self._suspects and self._trial_is_due():
                 _, run = self._suspects.popleft()
-                self._alone = None if run.journal.closed else run
+                self._alone = None if run.home.closed else run
             elif self._queue:
                 _, run = self._queue.popleft()
             else:
                 break
-            if not run.journal.closed:
+            if not run.home.closed:
                 self._running += 1
                 run.start()
         if self._suspects and self._alone is None:
@@ -151,9 +158,9 @@ class Executor:
         return self._alone is None and due_ms <= self._host.now_ms()
 
     def _hand_back(self, run: Execution, *, busy: bool = False) -> None:
-        if busy and not run.journal.closed:
+        if busy and not run.home.closed:
             self._declined[run.task.home] = run.task.run_id
-        run.journal.report(c.Release, busy)
+        run.home.report(c.Release, busy)
         run.drop()
 
     def _on_gone(self, run: Execution) -> None:
@@ -169,9 +176,9 @@ class Executor:
 
     def _on_idle(self, run: Execution) -> None:
         last = self._idle.get(run)
-        if last is None or last[1] != run.journal.seen:
+        if last is None or last[1] != run.home.seen:
             self._idle.pop(run, None)
-            self._idle[run] = (self._host.now_ms(), run.journal.seen)
+            self._idle[run] = (self._host.now_ms(), run.home.seen)
         self._tidy_soon()
         if self._queue or self._host.draining:
             self._make_room()
@@ -191,12 +198,12 @@ class Executor:
         if self._idle and not self._making_room:
             self._making_room = True
             candidates = list(self._idle.items())
-            once_settled(evict)
+            asyncio.get_running_loop().call_soon(evict)
 
     def _evict(self, run: Execution, since: tuple[int, int]) -> None:
         if self._idle.get(run) == since:
             del self._idle[run]
-            if run.idle and run.journal.seen == since[1]:
+            if run.idle and run.home.seen == since[1]:
                 run.leave()
 
     def _tidy_soon(self) -> None:
@@ -225,6 +232,8 @@ class Executor:
                 self._on_idle(run)
         if self._runs:
             await self._emptied.wait()
+        if self._host.lingering:  # their permits would be given out when the worker has gone
+            await asyncio.wait(self._host.lingering)
 
     def abandon(self) -> None:
         """Stop every body, and report nothing."""

@@ -1,15 +1,14 @@
 """What one run needs of the worker that it is on."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from tidegate.schemas.commands import Command
 from tidegate.schemas.declarations.catalog import Catalog
-
-# Enough passes of the event loop for a result to get through `gather`, `wait` or a task group.
-_PASSES = 8
 
 
 @dataclass
@@ -22,11 +21,6 @@ class Host:
     threads: ThreadPoolExecutor
     resources: object = None
     draining: bool = False
-
-
-def once_settled(then: Callable[[], None], passes: int = _PASSES) -> None:
-    """Call back when the tasks that have just been woken have come to their next wait."""
-    if passes:
-        asyncio.get_running_loop().call_soon(once_settled, then, passes - 1)
-    else:
-        then()
+    # Each body begins with a copy, so it sees what was set at start-up and nothing of another run.
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    lingering: set["asyncio.Future[Any]"] = field(default_factory=set)  # threads that hold permits

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tidegate.schemas.declarations.checks import Checker
-from tidegate.schemas.durations import Duration, duration_ms
+from tidegate.schemas.durations import Duration, duration_ms, hinted_ms
 from tidegate.schemas.errors import InvalidStep, PermanentError, RetryAfter, Unavailable
 from tidegate.schemas.stored import Stored
+
+_DEFAULT_CAP_MS = 600_000
 
 
 @dataclass(frozen=True)
 class Retry:
     """The nth wait is `initial * factor ** (n - 1)`, up to `max_interval`.
 
+    Unless given, `max_interval` is 10 minutes, or `initial` if that is longer.
     `max_attempts=None` has no limit. `max_duration` counts from the first attempt, and also ends
     the retries of an outage.
     """
@@ -21,7 +24,7 @@ class Retry:
     max_attempts: int | None = 3
     initial: Duration = "1s"
     factor: float = 2.0
-    max_interval: Duration = "10m"
+    max_interval: Duration | None = None
     max_duration: Duration | None = None
 
     def __post_init__(self) -> None:
@@ -29,17 +32,20 @@ class Retry:
         if self.max_attempts is not None:
             check.count("max_attempts", self.max_attempts)
         check.duration("initial", self.initial, 0)
-        check.duration("max_interval", self.max_interval, 0)
+        if self.max_interval is not None:
+            check.duration("max_interval", self.max_interval, 0)
         check.optional_duration("max_duration", self.max_duration)
         if not isinstance(self.factor, int | float) or not self.factor >= 1:
             raise check.error(f"factor must be a number of at least 1, not {self.factor!r}")
 
     def wait_ms(self, count: int) -> int:
+        initial_ms, cap = duration_ms(self.initial), self.max_interval
         try:
-            grown = duration_ms(self.initial) * float(self.factor) ** (count - 1)
+            grown = initial_ms * float(self.factor) ** (count - 1)
         except OverflowError:
             grown = math.inf
-        return round(min(grown, duration_ms(self.max_interval)))
+        cap_ms = max(_DEFAULT_CAP_MS, initial_ms) if cap is None else duration_ms(cap)
+        return round(min(grown, cap_ms))
 
 
 class Attempts(Stored):
@@ -48,6 +54,7 @@ class Attempts(Stored):
     first_ms: int
     failures: int = 0
     outages: int = 0
+    earlier_outages: int = 0  # those before the latest failure
 
     @property
     def count(self) -> int:
@@ -60,16 +67,20 @@ class Attempts(Stored):
         cause = steering_cause(error)
         if isinstance(cause, Unavailable) and not had_effect:
             self.outages += 1
-            wait_ms = retry.wait_ms(self.outages)
+            wait_ms = retry.wait_ms(self.outages - self.earlier_outages)
         else:
             self.failures += 1
+            self.earlier_outages = self.outages
             wait_ms = retry.wait_ms(self.failures)
             if is_permanent(error) or self.failures >= (retry.max_attempts or math.inf):
                 return None
-        if isinstance(cause, RetryAfter):
-            wait_ms = duration_ms(cause.delay)
-        elif isinstance(cause, Unavailable) and cause.retry_after is not None:
-            wait_ms = duration_ms(cause.retry_after)
+        if (
+            isinstance(cause, RetryAfter)
+            and (hint_ms := hinted_ms(cause.delay, now_ms)) is not None
+        ):
+            wait_ms = hint_ms
+        elif isinstance(cause, Unavailable):
+            wait_ms = max(wait_ms, hinted_ms(cause.retry_after, now_ms) or 0)
         if retry.max_duration is None:
             return wait_ms
         in_time = now_ms + wait_ms - self.first_ms <= duration_ms(retry.max_duration)

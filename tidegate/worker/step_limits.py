@@ -1,6 +1,7 @@
 """The buckets whose permits each attempt of a step needs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tidegate.processors.routing import limit_bucket
@@ -30,7 +31,7 @@ def permits_for(
         *check.several("throttle", throttle, Throttle),
         *check.several("concurrency", concurrency, Concurrency),
     ]
-    owner = f"{workflow}.{getattr(fn, '__name__', 'step')}"
+    owner = f"{workflow}.{_name_of(fn)}"
     limits = sorted(check_limits(check, owner, controls, ANY), key=lambda each: each.order)
     run_pools = {limit.pool for _, limit in catalog.pools.values()}
     for limit in limits:
@@ -38,3 +39,9 @@ def permits_for(
             raise check.error(f"pool {limit.pool!r} admits runs; a pool serves runs or steps")
     wanted = [StepLimit(limit_bucket(each, payload), each.limit, each.period_ms) for each in limits]
     return ForPermits(tuple(wanted)) if wanted else None
+
+
+def _name_of(fn: Callable[..., Any]) -> str:
+    while isinstance(fn, partial):
+        fn = fn.func
+    return getattr(fn, "__name__", type(fn).__name__)

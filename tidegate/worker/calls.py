@@ -1,0 +1,179 @@
+"""Where a body's calls meet its journal.
+
+A call has no effect when it is made. It leaves a future, and if it has no entry, an action that
+would begin it. Each time that the body is idle, the execution does one of two things:
+
+1. If an awaited call has an entry, it hands out the earliest such entry.
+2. Otherwise the journal is used up, and it runs the actions.
+
+Invariants:
+
+- The body sees only committed entries, one at a time, the earliest awaited first. The first
+  execution and a replay follow this same rule, so they win the same races.
+- Nothing new is begun while a recorded result could still be handed out. So a call that lost a
+  race is cancelled before it can begin again, and a divergence is known before any effect.
+"""
+
+import asyncio
+import heapq
+from collections.abc import Callable, Container
+from typing import Any, NoReturn
+
+from tidegate.schemas.declarations.values import ValueType
+from tidegate.schemas.errors import InvalidStep, ReplayDiverged, SerializationError
+from tidegate.schemas.limits import cut
+from tidegate.schemas.sealing import MissingKey
+from tidegate.schemas.tasks import PART, Entry, EntryKind, WaitFor
+from tidegate.worker.attempts import current_attempt
+from tidegate.worker.home import Home
+from tidegate.worker.names import Names
+from tidegate.worker.scheduler import BodyLoop
+from tidegate.worker.values import Values
+
+Action = Callable[[], object]
+UNREADABLE = (SerializationError, MissingKey)  # a deploy or a key can mend these
+
+_MOST_REFUSED = 1000
+_CANCEL = f"{PART}cancel"
+
+
+class Calls:
+    def __init__(self, home: Home, loop: BodyLoop, values: Values) -> None:
+        self.home, self.loop, self.values = home, loop, values
+        self.names = Names(home)
+        self.parks: BaseException | None = None  # why this code cannot go on with the run
+        self.over = False  # the body is being unwound, and its calls lead nowhere
+        self.leaving = False  # and that is only because the run leaves this worker
+        self.skipped: dict[str, None] = {}  # the effects that it has asked for since
+        self.awaited: dict[str, list[asyncio.Future[Entry]]] = {}
+        self._ready: list[tuple[int, str]] = []
+        self._actions: dict[str, Action] = {}
+        self._values: list[Entry] = []
+        self._position = -1  # of the latest entry that was handed out
+        self._refused = 0
+
+    @property
+    def replaying(self) -> bool:
+        """Whether an earlier execution is known to have run the code that is running now."""
+        return bool(self.names.unreached) or self._position < self.home.task.shown
+
+    @property
+    def in_body(self) -> bool:
+        return self.loop.inside and current_attempt.get() is None
+
+    # The body's side.
+
+    async def enter(self, name: str, *, effect: bool = False) -> None:
+        """Each call begins here. One with an `effect` changes something outside the run."""
+        if not self.in_body:
+            problem = "is called inside another step; call it from the body"
+            raise InvalidStep(self.home.about(name, problem))
+        if self.over:
+            if effect:
+                self.skipped[cut(str(name))] = None
+            await self._hang()
+        self._refused += 1  # until it gets as far as `result`
+        if self._refused > _MOST_REFUSED:
+            self.loop.refuse("catches the error of a ctx call and repeats the call, without end")
+            await self._hang()
+
+    async def result(
+        self, name: str, kinds: Container[EntryKind], begin: Action, cancel: Action | None = None
+    ) -> Entry:
+        """`begin` must do nothing if the call is under way; `cancel` nothing if it is not."""
+        self._refused = 0
+        future: asyncio.Future[Entry] = self.loop.create_future()
+        self.awaited.setdefault(name, []).append(future)
+        if (entry := self.home.journal.entries.get(name)) is not None:
+            heapq.heappush(self._ready, (entry.seq, name))
+        else:
+            self._actions[name] = begin
+        try:
+            entry = await future
+        except asyncio.CancelledError:
+            self._withdraw(name, future, cancel)
+            raise
+        if entry.kind not in kinds:
+            problem = f"is recorded as another kind of call ({entry.kind}); give it a new name"
+            await self.park(ReplayDiverged(self.home.about(entry.call, problem)))
+        return entry
+
+    def _withdraw(self, name: str, future: "asyncio.Future[Entry]", cancel: Action | None) -> None:
+        if future in (waiters := self.awaited.get(name, [])):
+            waiters.remove(future)
+        if not waiters:
+            self.awaited.pop(name, None)
+            self._actions.pop(name, None)
+            if cancel is not None:
+                self._actions[name + _CANCEL] = cancel
+
+    async def wait(
+        self,
+        name: str,
+        kind: EntryKind,
+        what: WaitFor,
+        note: bytes | None = None,
+        cancel: Action | None = None,
+        replaces: int | None = None,
+    ) -> Entry:
+        """A durable wait, which the home ends with an entry."""
+        home = self.home
+        if not home.has(name):
+            home.check_room(name, 0)
+        return await self.result(
+            name, (kind,), lambda: home.open_wait(name, kind, what, note, replaces=replaces), cancel
+        )
+
+    def keep(self, value: Entry) -> None:
+        """Record a time or an id, which the body uses at once."""
+        self._values.append(value)
+
+    async def load(self, what: str, kind: ValueType[Any], text: bytes | None) -> Any:
+        try:
+            return self.values.load(what, kind, text)
+        except UNREADABLE as error:
+            await self.park(error)
+
+    async def park(self, error: BaseException) -> NoReturn:
+        """The body does not get the error, or it could catch it and take another path."""
+        self.parks = self.parks or error
+        await self._hang()
+
+    async def _hang(self) -> NoReturn:
+        while True:
+            await self.loop.create_future()
+
+    # The execution's side.
+
+    def arrived(self, entry: Entry) -> None:
+        if entry.name in self.awaited:
+            heapq.heappush(self._ready, (entry.seq, entry.name))
+
+    def hand_out(self) -> bool:
+        """False if the journal is used up."""
+        while self._ready:
+            seq, name = heapq.heappop(self._ready)
+            entry = self.home.journal.entries.get(name)
+            if entry is not None and entry.seq == seq and name in self.awaited:
+                self._position = max(self._position, seq)
+                self._actions.pop(name, None)
+                for future in self.awaited.pop(name):
+                    future.set_result(entry)
+                return True
+        return False
+
+    def new_calls(self) -> list[str]:
+        names = [value.name for value in self._values] + list(self.awaited)
+        calls = dict.fromkeys(name.partition(PART)[0] for name in names if not self.home.has(name))
+        return list(calls)
+
+    def write_values(self) -> None:
+        for value in self._values:
+            self.home.write(value)
+        self._values.clear()
+
+    def begin(self) -> None:
+        self.write_values()
+        actions, self._actions = self._actions, {}
+        for action in actions.values():
+            action()

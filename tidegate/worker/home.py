@@ -1,0 +1,113 @@
+"""One execution's side of its talk with the run's home: what it has asked, and what it has heard.
+
+Nothing counts until the home has committed it. So an entry goes into the journal when it comes
+back, and not when it is written.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from tidegate.schemas import commands as c
+from tidegate.schemas.errors import SizeLimitExceeded
+from tidegate.schemas.tasks import INTENT, PERMITS, Entry, EntryKind, Task, WaitFor
+from tidegate.worker.host import Host
+from tidegate.worker.journal import Journal
+
+
+class Home:
+    def __init__(self, host: Host, task: Task) -> None:
+        self.host, self.task = host, task
+        self.journal = Journal()
+        self.seen = 0  # news since the task
+        self.closed = False  # the run has left this worker
+        self.unconfirmed: dict[str, Entry] = {}
+        self.open = {wait.name for wait in task.waits if not wait.granted}
+        self.granted = {wait.name for wait in task.waits if wait.granted}
+        self._last_value = ""  # of `now` or `uuid`, which do not wait to be committed
+        self._listeners: dict[str, list[asyncio.Future[None]]] = {}
+
+    def about(self, name: str, problem: str) -> str:
+        return f"run {self.task.run_id}: step {name!r} {problem}"
+
+    def has(self, name: str) -> bool:
+        """Whether a call has ended, or is under way at the home."""
+        return name in self.journal.entries or name in self.open or name in self.unconfirmed
+
+    def check_room(self, name: str, size: int) -> None:
+        if not self.journal.has_room(size):
+            raise SizeLimitExceeded(self.about(name, "takes the journal over its limit of 32 MiB"))
+
+    # Reports.
+
+    def report(self, kind: Callable[..., c.Report], *fields: Any, **named: Any) -> None:
+        if not self.closed:
+            task = self.task
+            self.host.send(kind(task.run_id, self.host.worker_id, task.token, *fields, **named))
+
+    def write(self, entry: Entry, emits: str | None = None, answers: str | None = None) -> None:
+        self.unconfirmed[entry.name] = entry
+        if entry.kind == "now":
+            self._last_value = entry.name
+        self.report(c.Record, entry, emits, answers)
+
+    def open_wait(
+        self, name: str, kind: EntryKind, what: WaitFor, note: bytes | None = None, **more: Any
+    ) -> None:
+        """Unless an earlier execution did."""
+        if not self.has(name) and name not in self.granted:
+            self.open.add(name)
+            self.report(c.Await, name, kind, what, note, **more)
+
+    def drop_wait(self, name: str) -> bool:
+        """Note that a wait is about to be closed with no entry. False if there is no such wait."""
+        was_there = name in self.open or name in self.granted
+        self.open.discard(name)
+        self.granted.discard(name)
+        return was_there
+
+    def end_attempt(self, call: str) -> bool:
+        """Note that the next report ends an attempt's permits and intent. False if it has none."""
+        return self.drop_wait(call + PERMITS) | self.drop_wait(call + INTENT)
+
+    def forgo_attempt(self, call: str) -> None:
+        if self.end_attempt(call):
+            self.report(c.Forgo, call)
+
+    # News.
+
+    def on_appended(self, entry: Entry) -> None:
+        self.seen += 1
+        if (own := self.unconfirmed.pop(entry.name, None)) is not None:
+            entry.value = own.value
+        self.open.discard(entry.name)
+        self.journal.add(entry)
+        self._wake(entry.name)
+
+    def on_granted(self, name: str) -> None:
+        self.seen += 1
+        if name in self.open:
+            self.open.remove(name)
+            self.granted.add(name)
+        self._wake(name)
+
+    def _wake(self, name: str) -> None:
+        for future in self._listeners.pop(name, ()):
+            if not future.done():
+                future.set_result(None)
+
+    # Waiting, on the worker's own loop.
+
+    async def news_of(self, name: str) -> None:
+        future = asyncio.get_running_loop().create_future()
+        self._listeners.setdefault(name, []).append(future)
+        await future
+
+    async def values_confirmed(self) -> None:
+        """A step may depend on a time that the body has read, which a replay must then see too."""
+        while self._last_value in self.unconfirmed:
+            await self.news_of(self._last_value)
+
+    async def all_confirmed(self) -> None:
+        while self.unconfirmed:
+            await self.news_of(next(reversed(self.unconfirmed)))
