@@ -49,7 +49,7 @@ class SharedClock:
         loop = asyncio.get_running_loop()
         self._waiters[waiter := loop.create_future()] = wait
         self._renew_turn()
-        if self._driver is None or self._driver.done():
+        if self._driver is None or self._driver.done() or self._driver.get_loop() is not loop:
             self._driver = loop.create_task(self._drive(), name="tidegate-simulation")
         try:
             await waiter
