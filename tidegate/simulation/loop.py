@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import Context
 from typing import Any
 
-from tidegate.simulation.real_waits import RealWaits, source_of
+from tidegate.simulation.real_waits import JudgedFuture, RealWaits, source_of
 
 POLL_S = 0.001  # how often a real wait is looked at again
 
@@ -63,8 +63,9 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         return super().call_at(round(when, 3), callback, *args, context=context)
 
     def create_future(self) -> "asyncio.Future[Any]":
-        future = super().create_future()
-        self.real_waits.note(future, source_of(_caller()))
+        future = JudgedFuture(loop=self)
+        if (source := source_of(_caller())) is not None:
+            self.real_waits.note(future, source)
         return future
 
     def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
@@ -97,10 +98,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def run_until_idle(self) -> None:
         """Also from inside another running loop, such as an async test's."""
-        threads = set(threading.enumerate())
+        threads = threading.enumerate()
         with _no_running_loop():
             self.run_forever()
-        self.real_waits.note_threads(set(threading.enumerate()) - threads)
+        if (now := threading.enumerate()) != threads:
+            self.real_waits.note_threads(set(now) - set(threads))
 
     def holds(
         self,

@@ -27,7 +27,7 @@ from enum import Enum, auto
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 PATIENCE_S = 30.0  # of real time, for one future
 _PICKUP_S = 0.25  # an idle thread that was handed work has taken it up by then
@@ -54,6 +54,10 @@ def source_of(module: str) -> Source | None:
     return Source.PRIMITIVE if rest in ("locks", "queues") else Source.REAL
 
 
+class JudgedFuture(asyncio.Future[Any]):
+    """One that the loop has made, and so knows the source of."""
+
+
 @dataclass(slots=True)
 class _Pending:
     source: Source
@@ -66,14 +70,11 @@ class RealWaits:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._pending: WeakKeyDictionary[asyncio.Future[Any], _Pending] = WeakKeyDictionary()
-        self._seen: WeakSet[asyncio.Future[Any]] = WeakSet()
         self._bystanders = {ident: _place(it) for ident, it in sys._current_frames().items()}
         self._started: set[threading.Thread] = set()
 
-    def note(self, future: "asyncio.Future[Any]", source: Source | None) -> None:
-        self._seen.add(future)
-        if source is not None:
-            self._pending[future] = _Pending(source, in_background.get())
+    def note(self, future: "asyncio.Future[Any]", source: Source) -> None:
+        self._pending[future] = _Pending(source, in_background.get())
 
     def note_threads(self, started: set[threading.Thread]) -> None:
         self._started |= started
@@ -138,9 +139,8 @@ class RealWaits:
         """`asyncio.Future()` makes a future without asking the loop."""
         for task in asyncio.all_tasks(self._loop):
             future = getattr(task, "_fut_waiter", None)
-            if type(future) is asyncio.Future and future not in self._seen:
+            if type(future) is asyncio.Future and future not in self._pending:
                 context = future._callbacks[0][1] if future._callbacks else None
-                self._seen.add(future)
                 background = bool(context and context.get(in_background))
                 self._pending[future] = _Pending(Source.UNKNOWN, background)
 
