@@ -58,6 +58,7 @@ if TYPE_CHECKING:
         Reply,
     )
     from tidegate.testing import AsyncSimulation, Simulation
+    from tidegate.worker.attempts import current_step
     from tidegate.worker.children import ChildHandle
     from tidegate.worker.context import Context
     from tidegate.worker.retries import Retry
@@ -117,6 +118,7 @@ __all__ = [
     "WaitTimeout",
     "Workflow",
     "WouldDeadlock",
+    "current_step",
 ]
 
 # The lightest first: a name is taken from the first of these that has it.
@@ -129,6 +131,7 @@ _MODULES = (
     "schemas.declarations.sources",
     "app",
     "worker.retries",
+    "worker.attempts",
     "worker.children",
     "worker.context",
     "handles",

@@ -79,7 +79,7 @@ def test_dev_reloads_good_saves_and_outlives_bad_ones(launch, project):
     dev = launch("dev", project.path, "--port", free_port(), *project.flags, env=project.env)
     says(dev, "is ready")
     stuck = project.client.start("word", True)
-    says(dev, "in a step with one")
+    says(dev, " stick]: debug: in a step with one")
 
     project.save("WORD = (")
     says(dev, "the old code goes on")

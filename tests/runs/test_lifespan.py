@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager, nullcontext
 
 import pytest
 
-from tidegate import App, AsyncSimulation, ConfigError, DeclarationError, Simulation
+from tidegate import App, AsyncSimulation, ConfigError, DeclarationError, Simulation, current_step
 
 
 def make_app(lifespan):
@@ -73,7 +73,7 @@ def test_steps_share_its_loop_and_its_background_tasks_follow_the_clock():
     @app.workflow
     async def same(ctx) -> bool:
         async def compare():
-            return ctx.resources is asyncio.get_running_loop()
+            return current_step().resources is asyncio.get_running_loop()
 
         await ctx.sleep("rest", 35)
         return await ctx.step("compare", compare)

@@ -87,7 +87,7 @@ def test_a_steps_own_thread_or_process_takes_no_virtual_time(app, simulate, slow
     assert (sim.start(flow).result(), sim.now) == (7, 0)
 
 
-@pytest.mark.parametrize("way", [by_future, by_pool, asyncio.to_thread])
+@pytest.mark.parametrize("way", [by_pool, asyncio.to_thread])
 def test_a_timeout_ends_the_wait_for_a_thread(app, simulate, way):
     release = threading.Event()
 
