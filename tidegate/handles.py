@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.durations import Duration, duration_ms
 from tidegate.schemas.errors import InvalidInput, NotAdmitted, RunCancelled, RunFailed
 from tidegate.schemas.records import ControlRecord, Reply
@@ -51,15 +52,15 @@ def output_of(catalog: Catalog, workflow: str, ending: dict[str, Any]) -> Any:
     if status == "cancelled":
         raise RunCancelled(run_id, reason)
     if status == "failed":
-        raise RunFailed(run_id, ending["error"]["type"], ending["error"]["message"])
+        error, traceback = ending["error"], opened(catalog.sealer, ending.get("traceback"))
+        readable = traceback if isinstance(traceback, str) else None  # else it is still sealed
+        raise RunFailed(run_id, error["type"], error["message"], readable)
     text = catalog.sealer.open(msgspec.json.encode(ending["output"]))
     declared = catalog.workflows.get(workflow)
-    if declared is None:
-        return msgspec.json.decode(text)
     try:
-        return declared.output.load(text)
-    except InvalidInput as error:
-        raise InvalidInput(f"the output of run {run_id} {error}") from None
+        return (ANY if declared is None else declared.output).load(text)
+    except InvalidInput as problem:
+        raise InvalidInput(f"the output of run {run_id} {problem}") from None
 
 
 def opened(sealer: Sealer, value: Any) -> Any:

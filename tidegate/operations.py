@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Generic, Protocol, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, Protocol, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
 
@@ -52,6 +52,12 @@ class StartTarget(Target, total=False):
 Subject = Started | Workflow[Any, Any] | str | None
 
 
+class Message(StartTarget, total=False):
+    target: Subject
+    name: str
+    payload: object
+
+
 class Operations(ABC, Generic[T]):
     """A target is a run id, a handle, a workflow and a start id, or the keywords of `Target`.
 
@@ -84,10 +90,19 @@ class Operations(ABC, Generic[T]):
         return self._targeted("describe", target, start_id, how)
 
     def resume(
-        self, target: Subject = None, start_id: str | None = None, **how: Unpack[Target]
+        self,
+        target: Subject = None,
+        start_id: str | None = None,
+        *,
+        accept_divergence: bool = False,
+        **how: Unpack[Target],
     ) -> T:
-        """Continue a parked run."""
-        return self._targeted("resume", target, start_id, how)
+        """Continue a parked run.
+
+        With `accept_divergence`, it goes on although the code does not reach every recorded call.
+        """
+        accepts = accept_divergence or None
+        return self._targeted("resume", target, start_id, how, accept_divergence=accepts)
 
     def restart(
         self,
@@ -100,27 +115,49 @@ class Operations(ABC, Generic[T]):
         """Send a failed run through its controls again, keeping its finished steps."""
         return self._targeted("restart", target, start_id, how, from_step=from_step)
 
+    @overload
     def signal(
         self,
         target: Subject = None,
         name: str = "",
         payload: object = None,
         **how: Unpack[StartTarget],
-    ) -> T:
+    ) -> T: ...
+    @overload
+    def signal(
+        self,
+        target: AnyWorkflow,
+        start_id: str,
+        /,
+        name: str,
+        payload: object = None,
+        **how: Unpack[Target],
+    ) -> T: ...
+    def signal(self, *words: Any, **how: Unpack[Message]) -> T:
         """Leave a message for `ctx.wait_for_signal`."""
-        text = json_of(f"signal {name!r}", payload)
-        return self._targeted("signal", target, how.get("start_id"), how, name=name, payload=text)
+        return self._message("signal", words, how)
 
+    @overload
     def update(
         self,
         target: Subject = None,
         name: str = "",
         payload: object = None,
         **how: Unpack[StartTarget],
-    ) -> T:
+    ) -> T: ...
+    @overload
+    def update(
+        self,
+        target: AnyWorkflow,
+        start_id: str,
+        /,
+        name: str,
+        payload: object = None,
+        **how: Unpack[Target],
+    ) -> T: ...
+    def update(self, *words: Any, **how: Unpack[Message]) -> T:
         """Send a message to `ctx.wait_for_update`. The reply carries its handler's result."""
-        text = json_of(f"update {name!r}", payload)
-        return self._targeted("update", target, how.get("start_id"), how, name=name, payload=text)
+        return self._message("update", words, how)
 
     def finish(
         self,
@@ -173,9 +210,38 @@ class Operations(ABC, Generic[T]):
         record.workflow = None if workflow is None else workflow_name(workflow)
         return self._send(record, how)
 
+    def _message(self, op: str, words: tuple[Any, ...], how: Any) -> T:
+        """The target takes one of the positional `words`, or two if it has a start id."""
+        names = ["target", "name", "payload"]
+        if self._has_start_id(words, how):
+            names.insert(1, "start_id")
+        given = dict(zip(names, words, strict=False))
+        if len(words) > len(names) or given.keys() & how.keys():
+            raise TypeError(f"{op}() takes a target, a name and a payload, each once")
+        how |= given
+        target, name = how.pop("target", None), how.pop("name", "")
+        payload = how.pop("payload", None)
+        record = self._addressed(op, target, how.get("start_id"), how, name=name)
+        record.payload = self._composer.message(op, record.workflow, name, payload)
+        return self._send(record, how, StartTarget)
+
+    def _has_start_id(self, words: tuple[Any, ...], how: Mapping[str, Any]) -> bool:
+        """Whether the words begin with a workflow and a start id, not with a run id and a name."""
+        if len(words) < 2 or not isinstance(words[0], Workflow | str):
+            return False
+        if any(how.get(each) is not None for each in ("start_id", "run_id", "idempotency_key")):
+            return False
+        is_workflow = isinstance(words[0], Workflow) or words[0] in self._catalog.workflows
+        return is_workflow or len(words) > 3 or "name" in how
+
     def _targeted(
         self, op: str, target: Subject, start_id: str | None, how: Target, **fields: Any
     ) -> T:
+        return self._send(self._addressed(op, target, start_id, how, **fields), how, StartTarget)
+
+    def _addressed(
+        self, op: str, target: Subject, start_id: str | None, how: Target, **fields: Any
+    ) -> ControlRecord:
         record = ControlRecord(op, run_id=how.get("run_id"), start_id=start_id, **fields)
         record.generation = how.get("generation")
         workflow = how.get("workflow")
@@ -188,7 +254,7 @@ class Operations(ABC, Generic[T]):
         elif target is not None:
             workflow, record.start_id = target.workflow, target.start_id
         record.workflow = None if workflow is None else workflow_name(workflow)
-        return self._send(record, how, StartTarget)
+        return record
 
     def _send(self, record: ControlRecord, how: Common, allowed: Any = Common) -> T:
         if unknown := how.keys() - allowed.__optional_keys__:

@@ -1,4 +1,4 @@
-"""Starts and events as records for their topics, checked before they are sent."""
+"""Starts, events and messages as records for their topics, checked before they are sent."""
 
 from collections.abc import Iterable, Iterator
 from itertools import count
@@ -14,6 +14,7 @@ from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.schedules import or_empty
 from tidegate.schemas.declarations.sources import Start
+from tidegate.schemas.declarations.value_forms import is_all_of
 from tidegate.schemas.declarations.values import ANY, ValueType
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.durations import Duration, Instant, duration_ms, instant_ms
@@ -122,6 +123,62 @@ class Composer:
             raise InvalidInput(f"event {declared.name!r}: {error}") from None
         key = event_key(declared, value)
         return (declared.name if key is None else key), EventRecord(declared.name, Raw(text), id)
+
+    def message(self, op: str, workflow: str | None, name: str, payload: object) -> Raw:
+        """A signal's or an update's payload. One that is invalid is left for a node to reject."""
+        what = f"{op} {name!r}"
+        kinds = self._message_types(op, workflow, name)
+        if len(kinds) > 1 and _is_plain(payload):  # each type would add defaults of its own
+            return json_of(what, payload)
+        texts, refusals = set(), []
+        for kind in kinds:
+            try:
+                texts.add(kind.check(payload)[1])
+            except InvalidInput as error:
+                refusals.append(InvalidInput(f"{what} {error}"))
+        if len(texts) == 1:
+            limits.check_json(what, text := texts.pop())
+            return Raw(text)
+        if texts:
+            raise InvalidInput(
+                f"{what} has different types in different workflows; "
+                "give a handle, or workflow= beside the run id"
+            )
+        try:
+            plain = json_of(what, payload)
+        except InvalidInput as error:
+            raise (refusals[0] if refusals else error) from None
+        for kind, refusal in zip(kinds, refusals, strict=True):
+            if _loads(kind, bytes(plain)):  # a node would take it, as another value
+                raise refusal
+        return plain
+
+    def _message_types(self, op: str, workflow: str | None, name: str) -> list[ValueType[Any]]:
+        """A run id does not tell its workflow, so then it may be any that declares the name."""
+        kinds: list[ValueType[Any]] = []
+        for each in self._catalog.workflows.values():
+            kind = (each.signals if op == "signal" else each.updates).get(name)
+            if kind is None or workflow not in (None, each.name):
+                continue
+            if all(kind.annotation != it.annotation for it in kinds):
+                kinds.append(kind)
+        return kinds
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it is only what JSON holds, so that every type reads it as from another producer."""
+    try:
+        return is_all_of(ANY.dump(value), value)
+    except InvalidInput:
+        return False
+
+
+def _loads(kind: ValueType[Any], text: bytes) -> bool:
+    try:
+        kind.load(text)
+    except InvalidInput:
+        return False
+    return True
 
 
 def numbered_ids() -> Iterator[str]:

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import logging
-from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -19,7 +18,7 @@ from tidegate.schemas.durations import to_datetime
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import control_of, key_of, workflow_address
-from tidegate.schemas.limits import BATCH_BYTES, cut
+from tidegate.schemas.limits import cut
 from tidegate.schemas.records import DeadLetter, LedgerEntry, StartRecord
 from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf, Start
 
@@ -147,18 +146,15 @@ class Answerer:
         entries = workflow.cancellers[position : position + 1]
         if not entries or entries[0].event != ask.event.name:
             raise InvalidInput("the cancel_on entry is no longer declared")
-        event, _ = self._validate(self._catalog.event(ask.event.name).payload, ask.event.payload)
-        return matches(entries[0], event, self._validate(workflow.payload, ask.payload)[0])
-
-    def _validate(self, kind: Any, text: bytes) -> tuple[Any, bytes]:
-        return self._starter.validate(kind, text, 2 * BATCH_BYTES)
+        event = self._starter.load(self._catalog.event(ask.event.name).payload, ask.event.payload)
+        return matches(entries[0], event, self._starter.load(workflow.payload, ask.payload))
 
     def _revalidate(self, ask: asks.Revalidate) -> str | None:
         workflow = self._catalog.workflows.get(ask.workflow)
         if workflow is None or workflow.payload.shape != ask.shape:
             return None  # this node has other code; the worker will judge the payload
         try:
-            self._validate(workflow.payload, ask.payload)
+            self._starter.load(workflow.payload, ask.payload)
         except InvalidInput as error:
             return cut(f"workflow {ask.workflow!r}: {error}")
         return None

@@ -36,15 +36,28 @@ class Starter:
     def validate(
         self, kind: ValueType[Any], text: bytes, most: int = limits.PAYLOAD_BYTES
     ) -> tuple[Any, bytes]:
-        """A payload as a value, and as the text to store."""
-        text = self.open(text)
-        limits.check_json("payload", text, most)
-        if text == b"null" and or_empty(None, kind) is not None:
-            text = b"{}"
+        """A new payload as a value, and as the text to store, which holds its made defaults."""
+        text = self._opened_within(kind, text, most)
         try:
-            return kind.load(text), one_line(text)
+            value, fixed = kind.accept(text)
         except InvalidInput as error:
             raise InvalidInput(f"payload {error}") from None
+        if fixed is not text:
+            limits.check_json("payload, with its defaults,", fixed, most)
+        return value, one_line(fixed)
+
+    def load(self, kind: ValueType[Any], text: bytes) -> Any:
+        """A payload that is stored already."""
+        text = self._opened_within(kind, text, 2 * limits.BATCH_BYTES)
+        try:
+            return kind.load(text)
+        except InvalidInput as error:
+            raise InvalidInput(f"payload {error}") from None
+
+    def _opened_within(self, kind: ValueType[Any], text: bytes, most: int) -> bytes:
+        text = self.open(text)
+        limits.check_json("payload", text, most)
+        return b"{}" if text == b"null" and or_empty(None, kind) is not None else text
 
     def build(
         self,

@@ -8,12 +8,13 @@ from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 
+from tidegate.schemas.declarations.annotations import field_types
 from tidegate.schemas.declarations.checks import Checker
 from tidegate.schemas.declarations.events import EventType, event_name
 from tidegate.schemas.declarations.limits import Limit
 from tidegate.schemas.declarations.reports import FailureReport, Stall, StepHook
 from tidegate.schemas.declarations.sources import SourceDeclaration
-from tidegate.schemas.declarations.values import ValueType, field_types
+from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.declarations.workflows import Workflow, workflow_name
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.plan import LimitRule, Plan

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
+from tidegate.schemas.declarations.annotations import field_types
 from tidegate.schemas.declarations.controls import Key
-from tidegate.schemas.declarations.values import ValueType, field_types
+from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.durations import Duration, duration_ms
 from tidegate.schemas.errors import DeclarationError, InvalidInput
 

@@ -6,9 +6,10 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSimError
 
 from tidegate.schemas.cron import slots_after
+from tidegate.schemas.declarations.annotations import field_types
 from tidegate.schemas.declarations.checks import Checker
 from tidegate.schemas.declarations.controls import Schedule
-from tidegate.schemas.declarations.values import ValueType, field_types
+from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.durations import to_datetime
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import cut

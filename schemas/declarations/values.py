@@ -1,52 +1,90 @@
-"""Users' values to JSON and back, by their annotated types."""
+"""Users' values to JSON and back, by their annotated types.
 
-import dataclasses
-from collections.abc import Mapping
+Pydantic does not promise that reading undoes writing. So a value is written, read back and
+compared. Pydantic's own JSON is tried first, then forms that say more (see `value_marks`), and
+the first that comes back the same is used. If none does, the value is refused by field name.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any, Generic, TypeVar
 
 import msgspec
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter, ValidationError
-from pydantic_core import to_json
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import from_json
 
+from tidegate.schemas.declarations.value_comparison import Changed, Comparison
+from tidegate.schemas.declarations.value_defaults import with_defaults
+from tidegate.schemas.declarations.value_forms import Forms, is_all_of, valid_json, written
+from tidegate.schemas.declarations.value_layout import Layout
+from tidegate.schemas.declarations.value_marks import QUOTED_MARK, BadMark, has_marks, unmarked
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import cut
 
 T = TypeVar("T")
-_MASK = b'"**********"'
 
 
 class ValueType(Generic[T]):
+    """Its errors are `InvalidInput`, with a text that completes "the payload ..."."""
+
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
         self.name: str = getattr(annotation, "__name__", None) or str(annotation)
         self._adapter: TypeAdapter[T] = TypeAdapter(annotation)
-        is_model = isinstance(annotation, type) and issubclass(annotation, BaseModel)
-        self._model: Any = annotation if is_model else None
+        self._is_model = isinstance(annotation, type) and issubclass(annotation, BaseModel)
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Made at first use, since a model may refer to one that is defined after it."""
+        try:
+            self._adapter.rebuild()
+        except Exception as error:
+            cause = str(error).partition("\n")[0]
+            raise InvalidInput(cut(f"has the incomplete type {self.name}: {cause}")) from None
+        return Layout(self._adapter.core_schema)
+
+    @cached_property
+    def _forms(self) -> Forms:
+        layout = self.layout  # first, as it completes the adapter
+        return Forms(self._adapter.serializer, layout)
 
     def load(self, text: bytes) -> T:
+        validator = self._adapter.validator
+        value: T
         try:
-            return self._adapter.validate_json(text)
+            if text.find(QUOTED_MARK) >= 0 and has_marks(data := from_json(text)):
+                # Not strictly: in the parts with no mark, text still stands for dates and the like.
+                value = validator.validate_python(unmarked(data, self.layout), strict=False)
+            else:
+                value = validator.validate_json(text)
+            return value
         except ValidationError as error:
-            raise InvalidInput(cut(f"is not a valid {self.name}: {_problems(error)}")) from None
+            problem = _problems(error)
+        except BadMark as error:
+            problem = str(error)
         except (Exception, SystemExit) as error:  # from one of the user's validators
-            raise InvalidInput(cut(f"is not a valid {self.name}: {error!r}")) from None
+            problem = repr(error)
+        raise InvalidInput(cut(f"is not a valid {self.name}: {problem}"))
 
     def dump(self, value: object) -> bytes:
-        try:
-            text = self._adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False)  # type: ignore[arg-type]
-            if _MASK in text:  # pydantic hides secrets, and the body would get the asterisks
-                plain = self._adapter.dump_python(value, by_alias=True, warnings=False)  # type: ignore[arg-type]
-                return to_json(_reveal(plain))
-        except Exception as error:
-            raise InvalidInput(cut(f"cannot be written as JSON: {error}")) from None
+        """JSON that `load` always reads as this value."""
+        if (text := self._forms.unchecked(value)) is None:
+            return self._checked(value, is_input=False)[1]
+        self.load(text)  # it may still break a constraint
         return text
 
     def check(self, value: object) -> tuple[T, bytes]:
         """A value of this type, or plain data that stands for one, as both."""
-        text = self.dump(value)
-        return (value if type(value) is self._model else self.load(text)), text  # type: ignore[return-value]
+        if (text := self._forms.unchecked(value)) is None:
+            return self._checked(value, is_input=True)
+        return (value if self._is_model else self.load(text)), text  # type: ignore[return-value]
+
+    def accept(self, text: bytes) -> tuple[T, bytes]:
+        """Another producer's JSON as a value, and as text that is always read as that value."""
+        value = self.load(text)
+        return self._fixed(value, text) if self.layout.varies else (value, text)
 
     @cached_property
     def shape(self) -> str:
@@ -57,6 +95,83 @@ class ValueType(Generic[T]):
             schema = self.name.encode()
         return blake2b(schema, digest_size=4).hexdigest()
 
+    def _checked(self, value: object, is_input: bool, fix: bool = True) -> tuple[T, bytes]:
+        """The first form that comes back the same or, failing that, with fewest conversions."""
+        if isinstance(value, Iterator):
+            value = written(value, list)
+        if self.annotation is Any:
+            text = self._forms.untyped(value)
+            return self.load(text), text
+        best: tuple[Comparison, T, bytes] | None = None
+        changed = invalid = None
+        tried: set[bytes] = set()
+        for write in self._forms.candidates(value):
+            try:
+                if (text := valid_json(written(value, write))) in tried:
+                    continue
+                tried.add(text)
+                back = self.load(text)
+                comparison = self._compare(value, text, back, is_input)
+            except InvalidInput as error:
+                if not self.layout.typed_dicts and any(is_all_of(it, value) for it in tried):
+                    invalid = invalid or error
+                    break  # plain data that is not valid: no other form may get it through
+                invalid = error
+            except Changed as error:
+                changed = self._refusal(error)
+            else:
+                if best is None or comparison.conversions < best[0].conversions:
+                    best = comparison, back, text
+                if not comparison.conversions:
+                    break
+        if best is None:
+            refusal = changed or invalid
+            assert refusal is not None
+            raise refusal
+        comparison, back, text = best
+        if fix and comparison.met_input and self.layout.varies:
+            return self._fixed(back, text)
+        return back, text
+
+    def _compare(self, value: object, text: bytes, back: T, is_input: bool) -> Comparison:
+        layout = self.layout
+        comparison = Comparison(layout)
+        try:
+            if layout.equality_tells and value == back:
+                return comparison
+            if is_input and not (layout.members or layout.typed_dicts) and is_all_of(text, value):
+                comparison.met_input = True
+                return comparison
+        except Exception:  # as an array's `==` may
+            pass
+        try:
+            comparison.check(value, back, (), is_input)
+        except Changed:
+            raise
+        except Exception as error:
+            raise Changed((), f"cannot be compared ({type(error).__name__})") from None
+        return comparison
+
+    def _fixed(self, value: T, text: bytes) -> tuple[T, bytes]:
+        """`value` was read from `text`. Gives text from which no reading makes anything anew."""
+        filled = text
+        with suppress(Exception):  # a default that cannot be written is named below
+            filled = with_defaults(text, value, self.layout)
+        with suppress(InvalidInput, Changed):
+            self._compare(value, filled, self.load(filled), is_input=False)
+            return value, filled
+        with suppress(InvalidInput):  # a validator made something, or moved it
+            return self._checked(value, is_input=False, fix=False)
+        try:  # a validator changes the default that was added: it does so once, and always
+            value = self.load(filled)
+            self._compare(value, filled, self.load(filled), is_input=False)
+        except Changed as error:
+            raise self._refusal(error) from None
+        return value, filled
+
+    def _refusal(self, change: Changed) -> InvalidInput:
+        return InvalidInput(cut(f"cannot be kept as {self.name}: {change}"))
+
 
 def _problems(error: ValidationError) -> str:
     """Without the input, which may be secret."""
@@ -64,42 +179,6 @@ def _problems(error: ValidationError) -> str:
         ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]]))
         for each in error.errors(include_input=False, include_url=False)[:10]
     )
-
-
-def _reveal(value: object) -> object:
-    if isinstance(value, Secret | SecretStr | SecretBytes):
-        return value.get_secret_value()
-    if isinstance(value, Mapping):
-        return {name: _reveal(each) for name, each in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_reveal(each) for each in value]
-    return value
-
-
-def field_types(annotation: Any) -> dict[str, Any] | None:
-    """The attributes of a model, dataclass or TypedDict; None if the type does not say."""
-    if not isinstance(annotation, type):
-        return None
-    if issubclass(annotation, BaseModel):
-        if annotation.model_config.get("extra") == "allow":
-            return None
-        known = {name: each.annotation for name, each in annotation.model_fields.items()}
-    elif dataclasses.is_dataclass(annotation) or hasattr(annotation, "__required_keys__"):
-        known = {
-            name: hint
-            for base in reversed(annotation.__mro__)
-            for name, hint in getattr(base, "__annotations__", {}).items()
-        }
-    else:
-        return {} if annotation in (str, int, float, bool, bytes, type(None)) else None
-    properties = {
-        name: Any
-        for base in annotation.__mro__
-        if base is not BaseModel
-        for name, member in vars(base).items()
-        if isinstance(member, property | cached_property)
-    }
-    return known | properties
 
 
 ANY: ValueType[Any] = ValueType(Any)

@@ -2,16 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
-from typing import Any, get_args, get_origin, get_type_hints
+from collections.abc import Callable
+from typing import Any
 
 from tidegate.schemas import limits
-from tidegate.schemas.declarations.values import ANY, ValueType
+from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import InvalidInput, SerializationError, SizeLimitExceeded
 from tidegate.schemas.sealing import Sealer
-from tidegate.worker import declared_errors
-
-_RESULT_TYPES: dict[object, ValueType[Any]] = {}
+from tidegate.worker import declared_errors, return_types
 
 
 class Values:
@@ -25,12 +23,7 @@ class Values:
             text = kind.dump(value)
         except InvalidInput as error:
             raise SerializationError(f"{what} {error}") from None
-        try:
-            limits.check_json(what, text)
-        except InvalidInput as error:
-            raise SizeLimitExceeded(str(error)) from None
-        self.load(what, kind, text)  # better now than on some later replay
-        return self._sealer.seal(text) if self._encrypt else text
+        return self._stored(what, text)
 
     def load(self, what: str, kind: ValueType[Any], text: bytes | None) -> Any:
         try:
@@ -39,44 +32,39 @@ class Values:
             raise SerializationError(f"{what} {error}") from None
 
     def dump_error(self, what: str, error: BaseException) -> bytes:
-        return self.dump(what, ANY, declared_errors.fields(error))
+        return self._stored(what, declared_errors.dump(error))
 
     def load_error(
         self, what: str, declared: tuple[type[BaseException], ...], name: str, text: bytes | None
     ) -> BaseException | None:
         """None if no declared type has that name any more."""
-        return declared_errors.rebuilt(declared, name, self.load(what, ANY, text))
+        try:
+            return declared_errors.load(declared, name, self._sealer.open(text or b"null"))
+        except InvalidInput as error:
+            raise SerializationError(f"{what} {error}") from None
+
+    def _stored(self, what: str, text: bytes) -> bytes:
+        try:
+            limits.check_json(what, text)
+        except InvalidInput as error:
+            raise SizeLimitExceeded(str(error)) from None
+        return self._sealer.seal(text) if self._encrypt else text
 
 
 def result_type(fn: Callable[..., Any], given: Any = None) -> ValueType[Any]:
-    """By the return annotation. With none, a result is what JSON makes of it, live as on replay."""
+    """The type of a step's result: `given`, or else the function's return annotation.
+
+    With neither, a result is what JSON makes of it, live as on replay. Raises `InvalidInput`,
+    whose text completes "step 'name' ...", if the annotation cannot be resolved.
+    """
     if given is not None:
-        return ValueType(given)
+        return return_types.of_given(given)
     while isinstance(fn, functools.partial):
         fn = fn.func
-    target = inspect.unwrap(fn)
-    if not (inspect.isroutine(target) or inspect.isclass(target)):
-        target = type(target).__call__
-    written = getattr(target, "__annotations__", {}).get("return")
-    key = target if inspect.isclass(target) else (getattr(target, "__code__", None), written)
-    try:
-        if key not in _RESULT_TYPES:
-            _RESULT_TYPES[key] = _resolve(target)
-        return _RESULT_TYPES[key]
-    except TypeError:  # an annotation that cannot be hashed
-        return _resolve(target)
-
-
-def _resolve(fn: Any) -> ValueType[Any]:
-    try:
-        if inspect.isclass(fn):
-            return ValueType(fn)
-        holder = type("Holder", (), {"__annotations__": {"it": fn.__annotations__["return"]}})
-        scope = inspect.getclosurevars(fn).nonlocals
-        hint = get_type_hints(holder, fn.__globals__, dict(scope), include_extras=True)["it"]
-        origin = get_origin(hint)
-        if isinstance(origin, type) and issubclass(origin, Awaitable):
-            hint = get_args(hint)[-1]
-        return ValueType(hint)
-    except Exception:  # no annotation, or none that JSON could hold; the value will tell
-        return ANY
+    owner = getattr(fn, "__self__", None)
+    target = inspect.unwrap(fn) if hasattr(fn, "__wrapped__") else fn
+    if inspect.isclass(target):
+        return return_types.of_class(target)
+    if not inspect.isroutine(target):
+        owner, target = target, inspect.unwrap(type(target).__call__)
+    return return_types.of_function(getattr(target, "__func__", target), owner)
