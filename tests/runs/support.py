@@ -6,6 +6,7 @@ from collections import deque
 import pytest
 
 from tidegate import RunFailed
+from tidegate.schemas.tasks import Appended
 
 
 class Trace:
@@ -91,3 +92,37 @@ class Link:
         queue.append(message)
         later = self._engine._loop.call_later
         self._engine._soon(later, self._delay(), lambda: deliver(*queue.popleft()))
+
+
+class Killer(Link):
+    """Kills the worker at the nth report, or at the nth entry that it is told of."""
+
+    def __init__(self, sim, moment, position):
+        self.moment, self.left = moment, position
+        super().__init__(sim)
+
+    def _strikes(self, moment):
+        self.left -= moment == self.moment
+        return moment == self.moment and self.left == -1
+
+    def _kill(self):
+        self.sim.kill_worker()
+        self.sim.start_worker()
+
+    def report(self, worker, command):
+        if self._strikes("before the commit"):
+            self._kill()
+        else:
+            super().report(worker, command)
+
+    def notify(self, worker, notices):
+        if not isinstance(notices[0], Appended) or not self._strikes("after the commit"):
+            super().notify(worker, notices)
+        else:
+            self._kill()
+
+
+def parked_error(sim, handle):
+    found = sim.describe(handle).result
+    assert found["state"] == "parked"
+    return f"{found['error']['type']}: {found['error']['message']}"

@@ -6,9 +6,8 @@ from collections import Counter
 
 import pytest
 
-from tests.runs.support import Link, ledger
+from tests.runs.support import Killer, Link, ledger
 from tidegate import App, Concurrency, Retry, Throttle, WaitTimeout
-from tidegate.schemas.tasks import Appended
 
 UNDOABLE = ["first", "left", "right", "last"]
 
@@ -113,34 +112,6 @@ class World:
         others = [(it.workflow, it.output) for it in self.sim.outcomes() if it.workflow != "flow"]
         assert sorted(others) == [("child", 5), ("listener", 1), ("listener", 2)]
         assert [it.result for it in self.sim.records("replies") if it.request_id == "u"] == [8]
-
-
-class Killer(Link):
-    """Kills the worker at the nth report, or at the nth entry that it is told of."""
-
-    def __init__(self, sim, moment, position):
-        self.moment, self.left = moment, position
-        super().__init__(sim)
-
-    def _strikes(self, moment):
-        self.left -= moment == self.moment
-        return moment == self.moment and self.left == -1
-
-    def _kill(self):
-        self.sim.kill_worker()
-        self.sim.start_worker()
-
-    def report(self, worker, command):
-        if self._strikes("before the commit"):
-            self._kill()
-        else:
-            super().report(worker, command)
-
-    def notify(self, worker, notices):
-        if not isinstance(notices[0], Appended) or not self._strikes("after the commit"):
-            super().notify(worker, notices)
-        else:
-            self._kill()
 
 
 @pytest.mark.parametrize("moment", ["before the commit", "after the commit"])

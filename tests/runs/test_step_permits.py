@@ -1,4 +1,5 @@
 import asyncio
+from functools import partial
 
 import pytest
 from pydantic import BaseModel
@@ -111,3 +112,80 @@ def test_a_pool_serves_runs_or_steps_not_both(app, simulate, trace):
     flow = queued(app, trace, concurrency=ONE)
     [handle] = start_each(simulate(app), flow, "a")
     assert "step 'a': pool 'db' admits runs" in failure(handle).error_message
+
+
+@pytest.mark.parametrize(
+    ("strict", "lax", "times"),
+    [
+        (Concurrency(1, pool="p"), Concurrency(50, pool="p"), [0, 10, 20, 30, 40, 50]),
+        (Throttle(2, 60, pool="p"), Throttle(50, 60, pool="p"), [0, 0, 60, 60, 120, 120]),
+        (Throttle(2, 60, pool="p"), Throttle(2, 1, pool="p"), [0, 0, 60, 60, 120, 120]),
+    ],
+)
+def test_steps_that_give_one_pool_different_numbers_get_the_stricter(
+    app, simulate, trace, strict, lax, times
+):
+    @app.workflow
+    async def flow(ctx):
+        option = type(strict).__name__.lower()
+        await asyncio.gather(
+            ctx.step("lax", trace.do, "lax", 10, **{option: lax}),
+            ctx.step("strict", trace.do, "strict", 10, **{option: strict}),
+        )
+
+    sim = simulate(app)
+    sim.start_many(flow, [None] * 3)
+    sim.run_until_idle()
+    assert trace.times == times
+
+
+def test_a_raised_limit_holds_once_the_steps_with_the_old_one_are_through(app, simulate, trace):
+    @app.workflow
+    async def flow(ctx, limit: int):
+        await ctx.step("a", trace.do, limit, 10, concurrency=Concurrency(limit, pool="p"))
+
+    sim = simulate(app)
+    for limit in (1, 1, 3, 3, 3):
+        sim.start(flow, limit)
+        sim.advance("1ms")
+    sim.run_until_idle()
+    assert trace.times == [0, 10, 20, 20, 20]
+
+
+def test_partials_of_different_functions_share_no_limit(app, simulate, trace):
+    async def other(name):
+        await trace.do(name, 10)
+
+    @app.workflow
+    async def flow(ctx):
+        steps = [partial(trace.do, "a", 10), partial(other, "b"), partial(other, "c")]
+        one = Concurrency(1)
+        await asyncio.gather(*(ctx.step(f"{n}", it, concurrency=one) for n, it in enumerate(steps)))
+
+    simulate(app).start(flow).result()
+    assert dict(zip(trace.names, trace.times, strict=True)) == {"a": 0, "b": 0, "c": 10}
+
+
+@pytest.mark.parametrize("worker_dies", [False, True])
+def test_a_lingering_threads_permit_comes_back_when_it_or_its_worker_ends(
+    app, simulate, trace, worker_dies
+):
+    @app.workflow
+    async def flow(ctx, hangs: bool):
+        fn = print if hangs else partial(trace.do, "next")
+        await ctx.step("a", fn, timeout=1, retry=Retry(1), concurrency=ONE)
+
+    def slow_thread(_threads, run, in_thread):
+        loop.call_later(100, (thread := loop.create_future()).set_result, run(in_thread))
+        return thread
+
+    sim = simulate(app)
+    loop = sim._engine._loop
+    loop.run_in_executor = slow_thread
+    assert "TimeoutError" in failure(sim.start(flow, True)).error_message
+    waiting = sim.start(flow, False)
+    sim.advance_to(50)
+    if worker_dies:
+        replace_worker(sim)
+    waiting.result()
+    assert trace.times == [51 if worker_dies else 100]

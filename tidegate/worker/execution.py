@@ -264,17 +264,16 @@ class Execution:
             self._calls.write_values()
         elif error is None and (self.task.stopping or self._steps.undoable):
             error = asyncio.CancelledError()  # a body cannot catch its way out of an undo
-        self._unwind()
-        if error is None:
+        if error is None:  # before the unwinding, in which a branch could change it
             what = f"run {self.task.run_id}: its output"
             try:
-                output = self._calls.values.dump(what, self._workflow.output, result)
+                result = self._calls.values.dump(what, self._workflow.output, result)
             except InvalidStep as unwritable:
                 error = unwritable
-            else:
-                self._finish("succeeded", output)
-                return
-        if self.home.host.alive():
+        self._unwind()
+        if error is None:
+            self._finish("succeeded", result)
+        elif self.home.host.alive():
             self._fail(error)
 
     def _fail(self, error: BaseException) -> None:

@@ -1,0 +1,193 @@
+"""Neither a lost worker nor a repair doubles an effect, or leaves one standing that has an undo."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+from tests.runs.support import Link, failure, parked_error, replace_worker, state
+from tidegate import App, Concurrency, NotAdmitted, PermanentError, Retry, SerializationError
+
+
+def booking(app, trace, *errors, **options):
+    """Its step `b` takes ten seconds, and then raises each of the errors in turn."""
+    answer = trace.raising(*errors)
+
+    async def book():
+        await trace.do("b", 10)
+        return await answer()
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.step("a", trace.do, "a", undo=trace.undo)
+        await ctx.step("b", book, undo=trace.undo, retry=Retry(2, initial=60), **options)
+        await ctx.step("c", trace.do, "c")
+
+    return flow
+
+
+def cancelled_with_a_lost_attempt(sim):
+    handle = sim.start("flow")
+    sim.advance(5)
+    sim.kill_worker()
+    sim.cancel(handle)
+    sim.start_worker()
+    sim.advance("1h")
+    return handle
+
+
+@pytest.mark.parametrize("options", [{}, {"concurrency": Concurrency(1)}])
+@pytest.mark.parametrize("errors", [[], [OSError()]])
+def test_a_lost_attempt_is_finished_and_undone(app, simulate, trace, errors, options):
+    booking(app, trace, *errors, **options)
+    sim = simulate(app)
+    assert state(sim, cancelled_with_a_lost_attempt(sim)) == "cancelled"
+    assert trace.names == ["a", "b", *["b", "try"] * (1 + len(errors)), "undo ok", "undo a"]
+
+
+def test_one_that_cannot_be_finished_parks_and_resume_tries_again(app, simulate, trace):
+    booking(app, trace, OSError(), OSError("still down"))
+    sim = simulate(app)
+    handle = cancelled_with_a_lost_attempt(sim)
+    assert "'b' may have had its effect" in parked_error(sim, handle)
+    assert not [each for each in trace.names if "undo" in each]
+    sim.resume(handle)
+    sim.advance("1h")
+    assert (state(sim, handle), trace.names[-2:]) == ("cancelled", ["undo ok", "undo a"])
+
+
+def test_one_that_fails_for_good_parks_after_the_rest_is_undone(app, simulate, trace):
+    booking(app, trace, PermanentError("exists already"))
+    sim = simulate(app)
+    assert "exists already" in parked_error(sim, cancelled_with_a_lost_attempt(sim))
+    assert trace.names[-1] == "undo a"
+
+
+def test_an_attempt_that_failed_by_itself_is_not_in_doubt(app, simulate, trace):
+    booking(app, trace, OSError())
+    sim = simulate(app)
+    handle = sim.start("flow")
+    sim.advance(11)
+    replace_worker(sim)
+    sim.cancel(handle)
+    assert (state(sim, handle), trace.names) == ("cancelled", ["a", "b", "try", "undo a"])
+
+
+@pytest.mark.parametrize("dies", [False, True])
+def test_a_step_whose_intent_crosses_a_cancel_never_begins(app, simulate, trace, dies):
+    booking(app, trace)
+    sim = simulate(app)
+    Link(sim, lambda: 1)
+    handle = sim.start("flow")
+    sim.advance(1.5)
+    sim.cancel(handle)
+    if dies:
+        sim.advance(0.75)
+        replace_worker(sim)
+    sim.advance(60)
+    assert (state(sim, handle), trace.names) == ("cancelled", [])
+
+
+def test_a_lost_attempt_of_a_branch_that_lost_its_race_is_undone_too(app, simulate, trace):
+    @app.workflow
+    async def flow(ctx):
+        slow = asyncio.create_task(ctx.step("slow", trace.do, "slow", 10, undo=trace.undo))
+        await ctx.sleep("limit", 1)
+        slow.cancel()
+        await ctx.sleep("nap", 60)
+        raise ValueError
+
+    sim = simulate(app)
+    handle = sim.start(flow)
+    sim.advance(5)
+    replace_worker(sim)
+    assert failure(handle).error_type == "ValueError"
+    assert trace.names == ["slow", "slow", "undo slow"]
+
+
+@pytest.mark.parametrize("replayed", [False, True])
+def test_a_result_that_cannot_be_recorded_is_undone(app, simulate, replayed):
+    receipt, undone = object(), []
+
+    @app.workflow
+    async def flow(ctx):
+        try:
+            await ctx.step("charge", lambda: receipt, undo=undone.append)
+        finally:
+            await ctx.sleep("nap", 60 * replayed)
+
+    sim = simulate(app)
+    handle = sim.start(flow)
+    if replayed:
+        sim.advance("1h")
+        assert "'charge' may have had its effect" in parked_error(sim, handle)
+        sim.resume(handle)
+    assert (failure(handle).error_type, undone) == (SerializationError.__name__, [receipt])
+
+
+@pytest.mark.parametrize(
+    ("restarts", "ids"),
+    [
+        ([None, None], "kept:1 undone:1 last:1 undone:2 last:1 undone:3 last:1"),
+        (["last", None], "kept:1 undone:1 last:1 undone:2 last:2 undone:3 last:2"),
+        ([None, "kept"], "kept:1 undone:1 last:1 undone:2 last:1 kept:3 undone:3 last:3"),
+    ],
+)
+def test_a_step_keeps_its_id_unless_it_is_to_have_its_effect_anew(app, simulate, restarts, ids):
+    seen, undo_ids = [], []
+
+    @app.workflow
+    async def flow(ctx):
+        def step():
+            _, generation, name = ctx.step_id.split(":")
+            seen.append(f"{name}:{generation}")
+            if name == "last":
+                raise PermanentError
+
+        await ctx.step("kept", step)
+        await ctx.step("undone", step, undo=lambda _: undo_ids.append(ctx.step_id))
+        await ctx.step("last", step)
+
+    sim = simulate(app)
+    handle = sim.start(flow)
+    for from_step in restarts:
+        sim.restart_node()
+        assert sim.restart(handle, from_step=from_step).status == "confirmed"
+    assert " ".join(seen) == ids and len(set(undo_ids)) == 3
+
+
+@pytest.mark.parametrize("again", ["restart", "resume"])
+def test_a_keyed_child_runs_again_for_its_own_parent_and_for_no_other(app, simulate, trace, again):
+    render = trace.raising(PermanentError())
+
+    @app.workflow(idempotency_key="invoice")
+    async def child(ctx, job: dict):
+        return await ctx.step("render", render)
+
+    @app.workflow(suspend_on_failure=again == "resume")
+    async def parent(ctx):
+        with suppress(NotAdmitted):
+            return await (await ctx.start_child("pdf: a", child, {"invoice": 7})).result()
+
+    sim = simulate(app)
+    handle = sim.start(parent)
+    assert sim.start(parent).result() is None
+    getattr(sim, again)(handle)
+    assert (handle.result(), trace.names) == ("ok", ["try", "try"])
+
+
+def test_with_max_crashes_of_one_a_step_that_killed_its_worker_is_not_called_again(simulate, trace):
+    app = App("a", max_crashes=1)
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.step("first", trace.do, "first")
+        await ctx.step("deadly", trace.do, "deadly", 10)
+
+    sim = simulate(app)
+    handle = sim.start(flow)
+    replace_worker(sim)
+    sim.advance("1h")
+    assert "CrashLoop" in parked_error(sim, handle) and trace.names == ["first", "deadly"]
+    sim.resume(handle)
+    handle.result()
