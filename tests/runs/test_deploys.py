@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel, create_model
@@ -152,18 +153,19 @@ def test_a_value_that_no_longer_loads_parks_and_names_the_field(simulate, what):
 
     def make(**fields):
         new = create_model("New", __base__=Old, **fields) if fields else Old
-        kinds = dict.fromkeys(["payload", "result", "signal", "event", "output"], Old) | {what: new}
+        names = ["payload", "result", "signal", "event", "output"]
+        kinds = SimpleNamespace(**dict.fromkeys(names, Old) | {what: new})
         app = App("a")
-        app.event("paid", kinds["event"])
+        app.event("paid", kinds.event)
 
         @app.workflow
-        async def child(ctx) -> kinds["output"]:
+        async def child(ctx) -> kinds.output:
             return Old()
 
-        @app.workflow(signals={"go": kinds["signal"]})
-        async def flow(ctx, order: kinds["payload"]):
+        @app.workflow(signals={"go": kinds.signal})
+        async def flow(ctx, order: kinds.payload):
             with suppress(Exception):  # it must not get the chance
-                await ctx.step("a", Old, result_type=kinds["result"])
+                await ctx.step("a", Old, result_type=kinds.result)
                 await ctx.wait_for_signal("go")
                 await ctx.wait_for_event("paid")
                 await (await ctx.start_child("child", child)).result()
