@@ -15,7 +15,6 @@ The run may be dropped in any phase. It may leave, to be replayed later, wheneve
 """
 
 import asyncio
-import decimal
 import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, Literal
@@ -29,7 +28,7 @@ from tidegate.schemas.errors import IncompatibleVersion, InvalidStep, Serializat
 from tidegate.schemas.tasks import UNDO, Entry, Stopping, Task
 from tidegate.worker import errors
 from tidegate.worker.attempts import current_attempt
-from tidegate.worker.calls import Calls
+from tidegate.worker.calls import UNREADABLE, Calls
 from tidegate.worker.context import Context
 from tidegate.worker.flights import Flights
 from tidegate.worker.home import Home
@@ -139,9 +138,8 @@ class Execution:
             return
         self.home.closed = self._calls.leaving = True
         self._unwind()
-        for flight in self._flights.by_name.values():
-            flight.interrupt()
-        if self._ending is not None:
+        self._flights.close()
+        if self._ending is not None and self._ending is not asyncio.current_task():
             self._ending.cancel()
         self._on_gone(self)
 
@@ -155,7 +153,7 @@ class Execution:
     def _changed(self) -> None:
         if not self._due:
             self._due = True
-            self._worker_loop.call_soon(self._advance, context=self.home.host.context)
+            self.home.host.soon(self._advance)
 
     def _on_refusal(self) -> None:
         self._worker_loop.call_soon_threadsafe(self._changed)
@@ -177,7 +175,7 @@ class Execution:
             if self._main is None:
                 if not host.alive() or (self._stopping and not (task.entries or task.doubtful)):
                     return True
-                self._main = asyncio.Task(self._body(), loop=loop, context=host.context.copy())
+                self._main = asyncio.Task(self._body(), loop=loop, context=host.new_context())
             while loop.run():
                 if loop.refusal or calls.parks or self._main.done() or not calls.hand_out():
                     return True
@@ -186,31 +184,34 @@ class Execution:
     async def _body(self) -> Any:
         workflow, task = self._workflow, self.task
         current_body.set(self._calls)
-        current_attempt.set(None)  # in a simulation, a step may have started this worker
-        decimal.setcontext(decimal.getcontext().copy())  # a copied context would share this
+        if current_attempt.get():  # in a simulation, a step may have started this worker
+            current_attempt.set(None)
         if task.version not in workflow.versions:
             raise IncompatibleVersion(
                 f"run {task.run_id} of workflow {task.workflow!r} is pinned to version "
                 f"{task.version}, and this worker accepts {', '.join(workflow.versions)}; "
                 "add it to compatible_with=, or restart the run"
             )
-        payload = await self._payload()
+        try:
+            payload = self._payload()
+        except UNREADABLE as error:
+            await self._calls.park(error)
         assert workflow.body is not None
         context = Context(self._calls, self._steps, self._flights, workflow, payload)
         return await traced_run(task, workflow.body(context, payload))
 
-    async def _payload(self) -> Any:
+    def _payload(self) -> Any:
         """A deploy may have added or removed `batch=` since the run was admitted."""
-        calls, task, kind = self._calls, self.task, self._workflow.payload
+        load, task, kind = self._calls.values.load, self.task, self._workflow.payload
         what, texts = f"run {task.run_id}: its payload", [task.payload]
         if task.batched:
             texts = [bytes(each) for each in msgspec.json.decode(task.payload, type=_Items).items]
         if self._workflow.batch is not None:
-            return [await calls.load(what, kind, text) for text in texts]
+            return [load(what, kind, text) for text in texts]
         if len(texts) > 1:
             problem = f"is a batch of {len(texts):,} items, and the workflow has no batch= any more"
-            await calls.park(SerializationError(f"{what} {problem}"))
-        return await calls.load(what, kind, texts[0])
+            raise SerializationError(f"{what} {problem}")
+        return load(what, kind, texts[0])
 
     def _unwind(self) -> None:
         if not self._calls.over:
@@ -219,7 +220,7 @@ class Execution:
                 self._loop.unwind(self._main)
 
     def _skipped(self) -> list[str] | None:
-        return list(self._calls.skipped)[:_MOST_NAMED] or None
+        return list(self._calls.skipped)[:_MOST_NAMED] if self._calls.skipped else None
 
     # What becomes of the run.
 
@@ -341,22 +342,20 @@ class Execution:
     ) -> None:
         """Report the end, once the steps in flight have been recorded or have stopped."""
 
-        def finish() -> None:
+        self._phase, flights = "ending", self._flights
+        if flights.by_name:
+            for name in flights.by_name:
+                flights.cancel(name, gently=gently or bool(self._steps.undoable))
+            self._then(self._finish_later(status, output, report))
+        else:
             self.home.report(c.Finish, status, output, skipped=self._skipped(), **report)
-            self._ending = None
             self.drop()
 
-        async def finish_later() -> None:
-            await self._landed()
-            finish()
-
-        self._phase = "ending"
-        for name in self._flights.by_name:
-            self._flights.cancel(name, gently=gently or bool(self._steps.undoable))
-        if self._flights.by_name:
-            self._then(finish_later())
-        else:
-            finish()
+    async def _finish_later(
+        self, status: str, output: bytes | None, report: dict[str, Any]
+    ) -> None:
+        await self._landed()
+        self._finish(status, output, **report)
 
     async def _landed(self) -> None:
         await self._flights.all_landed()

@@ -28,7 +28,7 @@ class Flight:
 
 
 class Flights:
-    def __init__(self, home: Home, changed: Callable[[], None]) -> None:
+    def __init__(self, home: Home, changed: Callable[[], object]) -> None:
         """`changed` is called when the run may have become idle."""
         self._home, self._changed = home, changed
         self.by_name: dict[str, Flight] = {}
@@ -65,6 +65,11 @@ class Flights:
         if not (gently and flight.executing):
             flight.interrupt()
 
+    def close(self) -> None:
+        self._changed = bool  # or the run would stay in memory until the collector found the cycle
+        for flight in self.by_name.values():
+            flight.interrupt()
+
     async def all_landed(self) -> None:
         while self.by_name:
             await asyncio.wait([each.task for each in self.by_name.values()])
@@ -91,7 +96,8 @@ class Flights:
 
     async def may_execute(self) -> None:
         """A worker that is leaving, or has lost its lease, calls no further function."""
-        await self._home.values_confirmed()
+        if self._home.unconfirmed:
+            await self._home.values_confirmed()
         host = self._home.host
         if host.draining or not host.alive():
             self.stuck = True

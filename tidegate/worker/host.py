@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import decimal
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -21,6 +22,31 @@ class Host:
     threads: ThreadPoolExecutor
     resources: object = None
     draining: bool = False
-    # Each body begins with a copy, so it sees what was set at start-up and nothing of another run.
-    context: contextvars.Context = field(default_factory=contextvars.copy_context)
     lingering: set["asyncio.Future[Any]"] = field(default_factory=set)  # threads that hold permits
+
+    def __post_init__(self) -> None:
+        self._context = contextvars.copy_context()
+        self._has_decimals = any(isinstance(it, decimal.Context) for it in self._context.values())
+        self._due: list[Callable[[], None]] = []
+
+    def new_context(self) -> contextvars.Context:
+        """For a body, which sees what was set at start-up and nothing of another run."""
+        context = self._context.copy()
+        if self._has_decimals:  # or a change of precision would reach every run
+            context.run(lambda: decimal.setcontext(decimal.getcontext().copy()))
+        return context
+
+    def soon(self, callback: Callable[[], None]) -> None:
+        """Like `call_soon`, but one callback of the loop serves all runs that have news."""
+        if not self._due:
+            asyncio.get_running_loop().call_soon(self._call_due, context=self._context)
+        self._due.append(callback)
+
+    def _call_due(self) -> None:
+        due, self._due = self._due, []
+        for callback in due:
+            try:
+                callback()
+            except Exception as error:
+                problem = {"message": f"Exception in callback {callback}", "exception": error}
+                asyncio.get_running_loop().call_exception_handler(problem)

@@ -18,7 +18,7 @@ from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import InvalidStep, SerializationError, SizeLimitExceeded, exhausted
 from tidegate.schemas.stored import Loader, dump
-from tidegate.schemas.tasks import INTENT, PART, PERMITS, Entry, EntryKind, ForPermits, Sleep
+from tidegate.schemas.tasks import AGAIN, INTENT, PART, PERMITS, Entry, EntryKind, ForPermits, Sleep
 from tidegate.worker import arguments, errors
 from tidegate.worker.attempts import Attempt, current_attempt
 from tidegate.worker.calls import UNREADABLE, Calls
@@ -110,7 +110,7 @@ class Steps:
     # On the worker's loop.
 
     def begin(self, step: Step) -> None:
-        self._flights.start(step.name, partial(self._fly, step), step.context.copy())
+        self._flights.start(step.name, partial(self._fly, step), step.context)
 
     def begin_doubtful(self) -> None:
         """Also those that the body no longer awaits."""
@@ -125,7 +125,7 @@ class Steps:
 
     async def _fly(self, step: Step, flight: Flight) -> None:
         home = self._home
-        last = await self._flights.last_turn(step.name)
+        last = await self._flights.last_turn(step.name) if home.has(step.name + AGAIN) else None
         attempts = _load_attempts(last.note) if last and last.note else None
         while True:
             await self._clearance(step)

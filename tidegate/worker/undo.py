@@ -62,7 +62,7 @@ class Undo:
     async def _undo(self, step: Step, result: object) -> None:
         assert step.undo is not None
         undo = Step(step.name + UNDO, step.undo, (result,), None, step.retry, step.timeout_ms)
-        undo.kind, undo.context = "undo", step.context
+        undo.kind, undo.context = "undo", step.context.copy()
         self._steps.begin(undo)
         await self._flights.all_landed()
         await self._home.all_confirmed()
