@@ -1,6 +1,6 @@
 """Starts, events and messages as records for their topics, checked before they are sent."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import count
 from secrets import token_hex
 from typing import Any
@@ -13,7 +13,6 @@ from tidegate.schemas import limits
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.schedules import or_empty
-from tidegate.schemas.declarations.sources import Start
 from tidegate.schemas.declarations.value_forms import is_all_of
 from tidegate.schemas.declarations.values import ANY, ValueType
 from tidegate.schemas.declarations.workflows import Workflow
@@ -92,24 +91,6 @@ class Composer:
             unique = self.new_id()
             record.id = placed_id(place(unique if key is None else key), unique)
         return (record.id if key is None else key), record
-
-    def starts(
-        self, workflow: Workflow[Any, Any] | str, items: Iterable[object]
-    ) -> list[tuple[str, StartRecord]]:
-        """Each item is a payload, or a `Start` with a workflow and options of its own."""
-        return [
-            self.start(
-                it.workflow,
-                it.payload,
-                at=it.at,
-                delay=it.delay,
-                tenant=it.tenant,
-                context=it.context,
-            )
-            if type(it) is Start
-            else self.start(workflow, it)
-            for it in items
-        ]
 
     def event(
         self, event: EventType[Any] | str, payload: object, *, id: str | None = None

@@ -3,6 +3,7 @@
 from typing import Any
 
 import click
+import msgspec
 
 from tidegate.app import App
 from tidegate.cli import wording
@@ -18,6 +19,7 @@ from tidegate.cli.requests import (
     timeout_option,
 )
 from tidegate.cli.terminal import json_text, now_ms, print_json, print_table, say, shortened
+from tidegate.handles import Handle
 from tidegate.schemas.declarations.values import ANY
 from tidegate.topology.settings import Settings
 
@@ -95,8 +97,11 @@ def result(app: App, words: Words, settings: Settings, as_json: bool, **how: Any
     target = targeted(app, words, how)
     client = connect(app, settings)
     found = confirmed(client.describe(**target, **({"timeout": timeout} if timeout else {})))
-    print_output(client.handle(found["workflow"], found["start_id"]).result(timeout))
+    print_output(app, client.handle(found["workflow"], found["start_id"]), timeout)
 
 
-def print_output(output: object) -> None:
-    print_json(ANY.load(ANY.dump(output)))
+def print_output(app: App, handle: Handle[Any], timeout: float | None) -> None:
+    """As it is on `outcomes`."""
+    declared = app.catalog.workflows.get(handle.workflow)
+    text = (declared.output if declared else ANY).dump(handle.result(timeout))
+    print_json(msgspec.json.decode(text))

@@ -65,7 +65,7 @@ def start(
     if wait:
         client = connect(app, settings)
         for _, record in starts:
-            print_output(client.handle(workflow, record.id or "").result(timeout))
+            print_output(app, client.handle(workflow, record.id or ""), timeout)
     elif as_json:
         for _, record in starts:
             print_json({"workflow": workflow, "start_id": record.id})
