@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from tidegate.infra.broker import Broker
-from tidegate.topology import clients
+from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
 
 # As in Kafka's own start script. `tidegate broker` is made for short runs: it has no optimising

@@ -17,8 +17,8 @@ from benchmarks.app import Item, app, plain
 from benchmarks.peers import common
 from tidegate import Client
 from tidegate.infra.tether import Tethered
-from tidegate.topology import clients
-from tidegate.topology.members import live_members
+from tidegate.topology.kafka import clients
+from tidegate.topology.kafka.members import live_members
 from tidegate.topology.settings import Settings
 
 CHUNK = 1000  # starts per call of start_many

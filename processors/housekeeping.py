@@ -41,7 +41,7 @@ def on_forget(turn: Turn, command: Forget) -> None:
             case "event_ids":
                 turn.event_ids.delete(key)
             case "desks":
-                turn.desks.delete(key)
+                turn.seen_requests.delete(key)
 
 
 def _forget_fate(turn: Turn, ref: str) -> None:

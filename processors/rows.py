@@ -6,7 +6,7 @@ from msgspec import field
 
 from tidegate.schemas.commands import Answer, Caller, Ending, Holder, Request
 from tidegate.schemas.records import ErrorInfo, ReceiptStatus
-from tidegate.schemas.starts import ClosePolicy, Route, Start
+from tidegate.schemas.starts import ClosePolicy, Route, RoutedStart
 from tidegate.schemas.stored import Stored
 from tidegate.schemas.tasks import EntryKind, Stopping, WaitFor
 
@@ -42,7 +42,7 @@ class Pause(Stored):
 class Waiting(Stored):
     """A start that has no receipt yet."""
 
-    start: Start
+    start: RoutedStart
     arrived_ms: int  # by the broker's clock
     first_ms: int  # when its burst began, by the partition's clock
     stage: StartStage = ""
@@ -71,7 +71,7 @@ class Fate(Stored):
     start_id: str = ""
     workflow: str = ""
     tenant: str | None = None
-    start: Start | None = None  # while events can cancel it, or somebody awaits its end
+    start: RoutedStart | None = None  # while events can cancel it, or somebody awaits its end
     cancelled: bool = False
     reason: str | None = None
     at_ms: int = 0
@@ -264,7 +264,7 @@ class Child(Stored):
     ending: Ending | None = None
 
 
-class Desk(Stored):
+class SeenRequest(Stored):
     """A request id that was seen."""
 
     repeats: int = 0

@@ -8,13 +8,13 @@ from tidegate.processors.tables import Backing, ByTime, Change, Queues, Table
 from tidegate.schemas.commands import Command, Request, Subscriber
 from tidegate.schemas.effects import ANY_COMMAND
 from tidegate.schemas.plan import Plan
-from tidegate.schemas.starts import Event
+from tidegate.schemas.starts import RoutedEvent
 from tidegate.schemas.tasks import Entry, WorkerInfo
 
 ONLY = "."  # the key of a table that has one row, and the group of a queue that has one group
 
 
-class Store:
+class Tables:
     """Unless a comment says otherwise, a key or group starts with an address."""
 
     def __init__(self, backing: Backing, cache_rows: int) -> None:
@@ -60,7 +60,7 @@ class Store:
         self.spent: Queues[int] = queues("t", int)
         self.calendars: Table[rows.Calendar] = table("C", rows.Calendar)
         # Events.
-        self.events: Queues[Event] = queues("e", Event, False)
+        self.events: Queues[RoutedEvent] = queues("e", RoutedEvent, False)
         self.event_ids: Table[bool] = table("E", bool, False)
         self.subscribers: Queues[Subscriber] = queues("u", Subscriber, False)
         # Runs.
@@ -75,7 +75,7 @@ class Store:
         self.budgets: Queues[str] = queues("B", str, False)  # by budget; likewise
         self.assigned = RunSets(queues("A", list[str]))  # by worker
         # Requests.
-        self.desks: Table[rows.Desk] = table("a", rows.Desk, False)
+        self.seen_requests: Table[rows.SeenRequest] = table("a", rows.SeenRequest, False)
         self.gatherings: Table[rows.Gathering] = table("G", rows.Gathering, False)
 
     def tables(self) -> dict[str, Table[Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tidegate.processors import tally
 from tidegate.processors.rows import Meta
-from tidegate.processors.store import ONLY, Store
+from tidegate.processors.store import ONLY, Tables
 from tidegate.processors.tables import Backing
 from tidegate.schemas.asks import AnyAsk
 from tidegate.schemas.commands import Command, Forget, Relay
@@ -25,7 +25,7 @@ def due_of(handle: str) -> int:
     return int(handle[:12], 16)
 
 
-class Turn(Store):
+class Turn(Tables):
     def __init__(self, number: int, partitions: int, backing: Backing, cache_rows: int) -> None:
         super().__init__(backing, cache_rows)
         self.number, self.partitions = number, partitions

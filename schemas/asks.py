@@ -5,7 +5,7 @@ So the processors never call that code, and neither does a replay.
 
 from tidegate.schemas.commands import Request
 from tidegate.schemas.records import ErrorInfo
-from tidegate.schemas.starts import Event, Origin, Watch
+from tidegate.schemas.starts import Origin, RoutedEvent, Watch
 from tidegate.schemas.stored import Loader, Tagged
 
 
@@ -41,7 +41,7 @@ class ReportFailure(Ask):
 class Match(Ask):
     start_id: str
     payload: bytes
-    event: Event
+    event: RoutedEvent
     watches: list[Watch]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.records import ErrorInfo, OutcomeStatus, ReceiptStatus, ReplyStatus
-from tidegate.schemas.starts import Event, Start
+from tidegate.schemas.starts import RoutedEvent, RoutedStart
 from tidegate.schemas.stored import Stored, Tagged
 from tidegate.schemas.tasks import Entry, EntryKind, Stopping, WaitFor, WorkerInfo
 
@@ -50,7 +50,7 @@ class Relay(Command):
 
 
 class Arrive(Command):
-    start: Start
+    start: RoutedStart
 
 
 class NoteRejection(Command):
@@ -204,7 +204,7 @@ class DrainHeld(Command):
 
 
 class Publish(Command):
-    event: Event
+    event: RoutedEvent
 
 
 class Subscriber(Stored):
@@ -239,7 +239,7 @@ class FanOut(Command):
 
 
 class Offer(Command):
-    event: Event
+    event: RoutedEvent
     cursor: str
     wait: str | None = None
 
@@ -252,10 +252,10 @@ class Matched(Command):
 
 
 class Caller(Stored):
-    """Who awaits a reply. `desk` is the row that remembers it, for requests that change state."""
+    """Who awaits a reply. `seen_at` is the row that remembers a request that changes state."""
 
     id: str
-    desk: str | None = None
+    seen_at: str | None = None
 
 
 class Request(Command):
@@ -340,7 +340,7 @@ class Await(Report):
     kind: EntryKind
     what: WaitFor
     note: bytes | None = None
-    replaces: int | None = None  # the entry of the same call's previous turn
+    replaces: int | None = None  # the entry of the same call's previous round
     error: ErrorInfo | None = None  # of the attempt that this back-off follows
     attempts: int = 1
     traceback: bytes | None = None

@@ -59,7 +59,7 @@ class ReportOf(Tagged):
 Origin = ChildOf | SlotOf | ReportOf
 
 
-class Start(Stored):
+class RoutedStart(Stored):
     ref: str  # its address; the place is its home
     id: str
     workflow: str
@@ -76,7 +76,7 @@ class Start(Stored):
     origin: Origin | None = None
 
 
-class Event(Stored):
+class RoutedEvent(Stored):
     name: str
     key: str | None
     payload: bytes

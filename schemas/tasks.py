@@ -14,7 +14,7 @@ UNDO = f"{PART}undo"
 PERMITS = f"{PART}permits"
 INTENT = f"{PART}intent"
 RESULT = f"{PART}result"
-AGAIN = f"{PART}again"  # the latest turn of a call that repeats, such as a back-off
+AGAIN = f"{PART}again"  # the latest round of a call that repeats, such as a back-off
 
 # In place of an event: one that the wait may have wanted is past its `keep`.
 EXPIRED = ErrorInfo("EventExpired", "an event is no longer kept")
@@ -37,7 +37,7 @@ EntryKind = Literal[
 
 
 class Entry(Stored):
-    """One recorded result. `note` is the worker's own state of a call that takes several turns.
+    """One recorded result. `note` is the worker's own state of a call that takes several rounds.
 
     `undo` with an `error` marks a step that failed, and may have had its effect all the same.
     """

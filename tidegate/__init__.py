@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tidegate.app import App
     from tidegate.client import AsyncClient, AsyncHandle, Client
-    from tidegate.handles import Handle
+    from tidegate.interface.handles import Handle
     from tidegate.schemas.declarations.controls import (
         Batch,
         CancelOn,
@@ -134,8 +134,8 @@ _MODULES = (
     "worker.attempts",
     "worker.children",
     "worker.context",
-    "handles",
-    "calls.asynchronous",
+    "interface.handles",
+    "interface.asynchronous",
     "testing",
     "client",
 )

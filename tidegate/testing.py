@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any, Self, TypeVar, Unpack
 
 from tidegate.app import App
-from tidegate.calls.asynchronous import AsyncCalls, AsyncHandle
-from tidegate.calls.base import Keyed, StartOptions
-from tidegate.calls.blocking import BlockingCalls
-from tidegate.calls.outcomes import AsyncOutcomes, Since
-from tidegate.handles import Handle, seconds
+from tidegate.interface.asynchronous import AsyncCalls, AsyncHandle
+from tidegate.interface.base import Keyed, StartOptions
+from tidegate.interface.blocking import BlockingCalls
+from tidegate.interface.handles import Handle, seconds
+from tidegate.interface.outcomes import AsyncOutcomes, Since
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.durations import Duration
 from tidegate.schemas.errors import TidegateError

@@ -13,11 +13,11 @@ from confluent_kafka.admin import AdminClient
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import RegistryUnavailable
 from tidegate.schemas.stored import dump
-from tidegate.topology import clients, provision
-from tidegate.topology.engine import Engine, Ports
-from tidegate.topology.kafka_group import KafkaGroup
-from tidegate.topology.kafka_log import KafkaLog, refuse_moved
-from tidegate.topology.observer import Observer, Vitals
+from tidegate.topology.engine.loop import Engine, Ports
+from tidegate.topology.engine.observer import Observer, Vitals
+from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka.group import KafkaGroup
+from tidegate.topology.kafka.log import KafkaLog, refuse_moved
 from tidegate.topology.ports import Interrupted, StoreDamaged
 from tidegate.topology.roster import SILENCE_MS, Goodbye
 from tidegate.topology.settings import Settings

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
-from tidegate.topology import clients, provision
-from tidegate.topology.kafka_reader import KafkaReader
-from tidegate.topology.ports import Batch, Interrupted, Shard
-from tidegate.topology.restore import Restore
+from tidegate.topology.engine.restore import Restore
+from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka.reader import KafkaReader
+from tidegate.topology.ports import Interrupted, RecordBatch, Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.state_dir import StateDir
 from tidegate.topology.store import RocksStore
@@ -61,7 +61,7 @@ class Offline:
 
     def read(
         self, topic: str, starts: Mapping[Shard, int], ends: Mapping[Shard, int]
-    ) -> Iterator[tuple[int, Batch]]:
+    ) -> Iterator[tuple[int, RecordBatch]]:
         positions = {shard: start for shard, start in starts.items() if start < ends[shard]}
         total = sum(ends[shard] - start for shard, start in positions.items())
         self.reader.read(positions)
@@ -69,7 +69,7 @@ class Offline:
             for shard, batch in self._poll(topic).items():
                 end = ends[shard]
                 if batch.position >= end:
-                    batch = Batch([each for each in batch.records if each.offset < end], end)
+                    batch = RecordBatch([each for each in batch.records if each.offset < end], end)
                     self.reader.stop_reading([shard])
                     del positions[shard]
                 else:
@@ -92,7 +92,7 @@ class Offline:
         for number, batch in self.read("changelog", positions, ends):
             restores["changelog", number].take(batch, int(time.time() * 1000))
 
-    def _poll(self, topic: str) -> dict[Shard, Batch]:
+    def _poll(self, topic: str) -> dict[Shard, RecordBatch]:
         if batches := self.reader.poll(PATIENCE_SECONDS * 1000):
             return batches
         raise Interrupted(f"could not read {self.reader.names[topic]}: no answer")

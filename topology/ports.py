@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from tidegate.processors.tables import Backing, Change
 
-Shard = tuple[str, int]  # a topic's short name, and a partition
+Shard = tuple[str, int]  # one partition of a topic; the engine knows topics by their short names
 # A topic's short name, partition, key and value.
 Outgoing = tuple[str, int, bytes | None, bytes | None]
 BY_KEY = -1  # as a partition: the log chooses
@@ -29,7 +29,7 @@ class Fetched(Struct, gc=False):
     headers: Any = None
 
 
-class Batch(Struct):
+class RecordBatch(Struct):
     """Committed records. No other lies before `position`, which can be past markers and gaps."""
 
     records: list[Fetched] = field(default_factory=list)
@@ -88,7 +88,7 @@ class Log(Protocol):
     def stop_reading(self, shards: Collection[Shard]) -> None:
         """Whatever was fetched of them and not yet polled is dropped."""
 
-    def poll(self, timeout_ms: int) -> dict[Shard, Batch]: ...
+    def poll(self, timeout_ms: int) -> dict[Shard, RecordBatch]: ...
 
     def last_seen_end(self, shard: Shard) -> int:
         """Of a shard that is being read. Costs no request."""

@@ -18,14 +18,14 @@ from tidegate.schemas.commands import Command
 from tidegate.schemas.effects import load_commands
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import Tagged, envelopes
-from tidegate.topology import clients, provision
-from tidegate.topology.holdings import LostInput
-from tidegate.topology.members import live_members
+from tidegate.topology.engine.assigned import LostInput
+from tidegate.topology.engine.transaction import BASE_KEY, NOT_COMMANDS, BaseRow, open_envelope
+from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka.members import live_members
 from tidegate.topology.offline import Offline, Progress, open_offline
 from tidegate.topology.roster import SILENCE_MS
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import PER_EPOCH, Layout, topic_name, topic_specs
-from tidegate.topology.transaction import BASE_KEY, NOT_COMMANDS, BaseRow, open_envelope
 
 _BASE_ROWS_AT_ONCE = 200
 

@@ -12,13 +12,13 @@ from tidegate.processors.partition import Partition
 from tidegate.processors.tables import Backing
 from tidegate.schemas.effects import Effects, load_commands
 from tidegate.schemas.errors import ConfigError, TidegateError
+from tidegate.topology.engine.quarantine import HandlerCalls
+from tidegate.topology.engine.transaction import BASE_KEY, TURN_KEY, load_base, open_envelope
+from tidegate.topology.engine.turn_log import TurnLog, end_turn, load_turn
 from tidegate.topology.offline import Offline, Progress, open_offline
 from tidegate.topology.ports import Fetched, Store
-from tidegate.topology.quarantine import Calls
 from tidegate.topology.settings import Settings
 from tidegate.topology.store import RocksStore
-from tidegate.topology.transaction import BASE_KEY, TURN_KEY, load_base, open_envelope
-from tidegate.topology.turn_log import TurnLog, end_turn, load_turn
 
 _PAGE_ROWS = 2000
 
@@ -106,7 +106,7 @@ class Rerun:
         if self._partition is None:
             backing = self._store.backing(self._number)
             self._partition = Partition(self._number, self._partitions, backing)
-        with Calls(turn.skipped).of(self._partition) if turn.skipped else nullcontext():
+        with HandlerCalls(turn.skipped).of(self._partition) if turn.skipped else nullcontext():
             self._partition.begin(turn.now_ms, Effects(self._partitions))
             while self._waiting and self._waiting[0].offset < turn.offset:
                 for command in open_envelope(load_commands, self._waiting.popleft().value) or ():

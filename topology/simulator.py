@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from tidegate.processors import tally
-from tidegate.processors.intake import Intake, Source
 from tidegate.processors.partition import BUDGET, Partition
 from tidegate.processors.store import ONLY
 from tidegate.processors.turn import due_of
@@ -18,6 +17,7 @@ from tidegate.schemas.plan import Plan
 from tidegate.schemas.records import EventRecord, Output
 from tidegate.schemas.stored import dump, envelopes
 from tidegate.schemas.tasks import AnyNotice, load_notices
+from tidegate.topology.intake.records import InputPosition, Intake
 from tidegate.topology.memory import MemoryBacking
 
 _COMMANDS_PER_FLUSH = 20_000
@@ -63,11 +63,11 @@ class Simulator:
             adjust(plan)
         self.effects.broadcast(Declare(EVERYWHERE, plan))
 
-    def feed(self, topic: str, key: bytes | None, value: bytes | None) -> Source:
+    def feed(self, topic: str, key: bytes | None, value: bytes | None) -> InputPosition:
         """Read one input record. Its commands wait for `settle`."""
         assert self._intake is not None
         self._offset += 1
-        source = Source(topic, 0, self._offset, key, value, self.now_ms)
+        source = InputPosition(topic, 0, self._offset, key, value, self.now_ms)
         try:
             record = self._codec.read_input(topic, value)
         except InvalidInput as error:

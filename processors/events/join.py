@@ -21,7 +21,7 @@ from tidegate.schemas.commands import (
     Unsubscribe,
 )
 from tidegate.schemas.keys import control_of, event_bucket, key_of
-from tidegate.schemas.starts import Event, Start
+from tidegate.schemas.starts import RoutedEvent, RoutedStart
 
 _GAP = "!"  # sorts before every cursor. Its row has no payload, and the event's cursor as its id.
 
@@ -52,7 +52,9 @@ def expire(turn: Turn, address: str, cursor: str) -> None:
         _expire_gap(turn, address, event)
         return
     turn.events.delete(address, cursor)
-    gap = Event(event.name, None, b"", event.sent_ms, event.keep_ms, cursor, event.serial or cursor)
+    gap = RoutedEvent(
+        event.name, None, b"", event.sent_ms, event.keep_ms, cursor, event.serial or cursor
+    )
     if (last := turn.events.get(address, _GAP)) is None:
         turn.events.add(address, _GAP, gap)
         _expire_gap(turn, address, gap)
@@ -60,7 +62,7 @@ def expire(turn: Turn, address: str, cursor: str) -> None:
         turn.events.update(address, _GAP, replace(gap, sent_ms=max(gap.sent_ms, last.sent_ms)))
 
 
-def _expire_gap(turn: Turn, address: str, gap: Event) -> None:
+def _expire_gap(turn: Turn, address: str, gap: RoutedEvent) -> None:
     if turn.plan.keep_runs_ms is None:
         return
     cursor = gap.id or ""
@@ -73,11 +75,11 @@ def _expire_gap(turn: Turn, address: str, gap: Event) -> None:
         turn.meta.forgotten = forgotten | {name: max(cursor, forgotten.get(name, ""))}
 
 
-def _gap_for(turn: Turn, command: Subscribe) -> Event | None:
+def _gap_for(turn: Turn, command: Subscribe) -> RoutedEvent | None:
     """What has expired of the events that a wait asks for. With no serial, it may be nothing."""
     gap = turn.events.get(command.to, _GAP)
     if gap is None and (cursor := (turn.meta.forgotten or {}).get(control_of(command.to))):
-        gap = Event("", None, b"", due_of(cursor), 0, cursor)
+        gap = RoutedEvent("", None, b"", due_of(cursor), 0, cursor)
     if gap and gap.sent_ms >= command.subscriber.since_ms and (gap.id or "") > command.after:
         return gap
     return None
@@ -123,7 +125,9 @@ def _name(subscriber: Subscriber) -> str:
     return f"{subscriber.address}\x1f{subscriber.wait or ''}"
 
 
-def _offer(turn: Turn, address: str, subscriber: Subscriber, cursor: str, event: Event) -> bool:
+def _offer(
+    turn: Turn, address: str, subscriber: Subscriber, cursor: str, event: RoutedEvent
+) -> bool:
     if event.sent_ms < subscriber.since_ms or (event.serial or cursor) in subscriber.taken:
         return False
     if subscriber.until_ms is not None and event.sent_ms > subscriber.until_ms:
@@ -137,15 +141,15 @@ def _offer(turn: Turn, address: str, subscriber: Subscriber, cursor: str, event:
     return True
 
 
-def _buckets(start: Start) -> list[str]:
+def _buckets(start: RoutedStart) -> list[str]:
     return list(dict.fromkeys(event_bucket(each.event, each.key) for each in start.watches))
 
 
-def needs_payloads(start: Start) -> bool:
+def needs_payloads(start: RoutedStart) -> bool:
     return any(watch.match is not None for watch in start.watches)
 
 
-def watch(turn: Turn, start: Start, since_ms: int) -> int:
+def watch(turn: Turn, start: RoutedStart, since_ms: int) -> int:
     """Subscribe a start to its `cancel_on` events. Returns how many confirmations will come."""
     subscriber = Subscriber(start.ref, since_ms, reads=needs_payloads(start))
     buckets = _buckets(start)
@@ -154,6 +158,6 @@ def watch(turn: Turn, start: Start, since_ms: int) -> int:
     return len(buckets)
 
 
-def unwatch(turn: Turn, start: Start) -> None:
+def unwatch(turn: Turn, start: RoutedStart) -> None:
     for address in _buckets(start):
         turn.send(Unsubscribe(address, Subscriber(start.ref, 0)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from tidegate.processors.rows import Desk
+from tidegate.processors.rows import SeenRequest
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Answer, Caller, Open, Request
 from tidegate.schemas.keys import PLACE
@@ -15,15 +15,15 @@ KEEP_IDS_MS = 24 * 3_600_000
 
 
 def is_first(turn: Turn, command: Open) -> bool:
-    desk = turn.desks.get(command.to)
-    if desk is None:
-        turn.desks.put(command.to, Desk())
-    elif desk.answer is None:
-        desk.repeats += 1
-        turn.desks.put(command.to, desk)
+    seen = turn.seen_requests.get(command.to)
+    if seen is None:
+        turn.seen_requests.put(command.to, SeenRequest())
+    elif seen.answer is None:
+        seen.repeats += 1
+        turn.seen_requests.put(command.to, seen)
     else:
-        _publish(turn, command.to[PLACE:], desk.answer)
-    return desk is None
+        _publish(turn, command.to[PLACE:], seen.answer)
+    return seen is None
 
 
 def answer(
@@ -36,8 +36,8 @@ def answer(
     if caller is None:
         return
     text = None if result is None else msgspec.json.encode(result)
-    command = Answer(caller.desk or "", status, text, reason and cut(reason))
-    if caller.desk is None:
+    command = Answer(caller.seen_at or "", status, text, reason and cut(reason))
+    if caller.seen_at is None:
         _publish(turn, caller.id, command)
     else:
         turn.send(command)
@@ -53,12 +53,12 @@ def decline(turn: Turn, request: Request, status: ReplyStatus, reason: str) -> N
 
 
 def on_answer(turn: Turn, command: Answer) -> None:
-    desk = turn.desks.get(command.to)
-    if desk is None or desk.answer is not None:
+    seen = turn.seen_requests.get(command.to)
+    if seen is None or seen.answer is not None:
         return
-    for _ in range(1 + desk.repeats):
+    for _ in range(1 + seen.repeats):
         _publish(turn, command.to[PLACE:], command)
-    turn.desks.put(command.to, Desk(answer=command))
+    turn.seen_requests.put(command.to, SeenRequest(answer=command))
     turn.forget("desks", command.to, turn.now_ms + KEEP_IDS_MS)
 
 

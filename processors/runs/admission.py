@@ -13,7 +13,7 @@ from tidegate.schemas.commands import ReturnPermit
 from tidegate.schemas.keys import kind_of, place
 from tidegate.schemas.limits import KIB
 from tidegate.schemas.records import Admission, raw
-from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf, Start
+from tidegate.schemas.starts import ChildOf, ReportOf, RoutedStart, SlotOf
 from tidegate.schemas.tasks import UNDO
 
 _INLINE_BYTES = KIB  # a run's row is written at each step, so a larger input has its own
@@ -66,7 +66,7 @@ def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
         dispatch.make_ready(turn, run)
 
 
-def _reason(start: Start) -> str:
+def _reason(start: RoutedStart) -> str:
     if start.route.batch:
         return "batch"
     return "debounce" if start.route.debounce else _REASONS.get(type(start.origin), "start")

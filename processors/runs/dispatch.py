@@ -18,7 +18,7 @@ def lane_of(run: Run) -> str:
     return f"{run.workflow}\x1f{run.version}{run.lane}"
 
 
-def _turn_of(run: Run) -> str:
+def _queue_key(run: Run) -> str:
     return run.id[PLACE:] + run.id[:PLACE]
 
 
@@ -32,7 +32,7 @@ def make_ready(turn: Turn, run: Run) -> None:
         _assign(turn, run, worker)
         return
     move(turn, run, "ready")
-    turn.ready.add(lane, _turn_of(run), run.id)
+    turn.ready.add(lane, _queue_key(run), run.id)
     tally.add(turn.meta.lanes, lane, 1)
 
 
@@ -45,7 +45,7 @@ def watch_stalls(turn: Turn) -> None:
 def withdraw(turn: Turn, run: Run) -> None:
     """Take a run off its worker or out of its lane. The caller moves it on."""
     if run.state == "ready":
-        turn.ready.delete(lane_of(run), _turn_of(run))
+        turn.ready.delete(lane_of(run), _queue_key(run))
         tally.add(turn.meta.lanes, lane_of(run), -1)
     elif run.state == "running" and run.worker is not None:
         turn.assigned.remove(run.worker, run.id)

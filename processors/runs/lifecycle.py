@@ -14,7 +14,7 @@ from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Ending, ReleaseSingleton, ReturnPermit, RunDeadline
 from tidegate.schemas.keys import kind_of
 from tidegate.schemas.records import Cancellation, ErrorInfo, Outcome, OutcomeStatus, raw
-from tidegate.schemas.starts import Start
+from tidegate.schemas.starts import RoutedStart
 from tidegate.schemas.tasks import Revoke, Stop, Stopping
 
 
@@ -134,7 +134,7 @@ def return_permits(turn: Turn, run: Run) -> None:
             turn.send(ReturnPermit(address, run.permit_ticket or "", ""))
 
 
-def linked_starts(turn: Turn, run: Run) -> list[Start]:
+def linked_starts(turn: Turn, run: Run) -> list[RoutedStart]:
     members = input_of(turn, run).members if run.linked else ()
     return [start for ref in members if (start := turn.fates[ref].start) is not None]
 

@@ -21,7 +21,7 @@ from tidegate.schemas.commands import (
 )
 from tidegate.schemas.keys import workflow_address
 from tidegate.schemas.records import Receipt, ReceiptStatus
-from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf, Start
+from tidegate.schemas.starts import ChildOf, ReportOf, RoutedStart, SlotOf
 from tidegate.schemas.stored import dump
 
 _RESEND_SKIPPED_MS = 10_000
@@ -117,7 +117,7 @@ def leave(turn: Turn, row: Waiting) -> None:
         debounce.leave(turn, row.start.route.debounce, row.start.ref)
 
 
-def tell_origin(turn: Turn, start: Start, ending: Ending) -> None:
+def tell_origin(turn: Turn, start: RoutedStart, ending: Ending) -> None:
     if isinstance(start.origin, ChildOf):
         ending = replace(ending, start_id=start.id)
         turn.send(ChildEnded(start.origin.run_id, start.origin.name, ending))
@@ -125,7 +125,7 @@ def tell_origin(turn: Turn, start: Start, ending: Ending) -> None:
         turn.send(SlotEnded(workflow_address(start.workflow), start.origin.slot_ms))
 
 
-def _resend(turn: Turn, start: Start, report: ReportOf, after_ms: int) -> None:
+def _resend(turn: Turn, start: RoutedStart, report: ReportOf, after_ms: int) -> None:
     """Under a new id, since each start has one receipt."""
     again = ReportOf(report.first_id, report.attempt + 1)
     start_id = f"{again.first_id}:{again.attempt}"

@@ -11,7 +11,7 @@ from tidegate.processors.starts import fates, gate, jobs, stopping
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.keys import key_of
-from tidegate.schemas.starts import ChildOf, Start
+from tidegate.schemas.starts import ChildOf, RoutedStart
 
 
 def on_arrive(turn: Turn, command: c.Arrive) -> None:
@@ -35,7 +35,7 @@ def on_arrive(turn: Turn, command: c.Arrive) -> None:
         _delay(turn, row)
 
 
-def _ignore(turn: Turn, start: Start) -> None:
+def _ignore(turn: Turn, start: RoutedStart) -> None:
     """A repeated id gets no second receipt, but a schedule must not wait for it."""
     fates.tell_origin(turn, start, c.Ending(start.id, "duplicate", "its id was used before"))
 

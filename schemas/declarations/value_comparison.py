@@ -22,8 +22,8 @@ from tidegate.schemas.declarations.value_layout import (
     COLLECTIONS,
     JSON_SCALARS,
     SECRETS,
-    Layout,
     Path,
+    TypeLayout,
     attributes,
     field_at,
     origin_of,
@@ -43,7 +43,7 @@ class Changed(Exception):
 
 
 class Comparison:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: TypeLayout) -> None:
         self._layout = layout
         self.conversions = 0
         self.met_input = False  # then reading may have made defaults that the text lacks

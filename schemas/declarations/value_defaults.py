@@ -12,13 +12,19 @@ from msgspec import Raw
 from pydantic import RootModel
 from pydantic_core import to_json
 
-from tidegate.schemas.declarations.value_layout import COLLECTIONS, Field, Layout, Path, attributes
+from tidegate.schemas.declarations.value_layout import (
+    COLLECTIONS,
+    Field,
+    Path,
+    TypeLayout,
+    attributes,
+)
 from tidegate.schemas.declarations.value_marks import MARK, Marking, Speller, put
 
 _one_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 
 
-def with_defaults(text: bytes, value: object, layout: Layout) -> bytes:
+def with_defaults(text: bytes, value: object, layout: TypeLayout) -> bytes:
     """`value` is what `text` was read as. Parts that a validator has reshaped are left alone."""
     filler = _Filler(layout)
     data = filler.fill(Raw(text), value)
@@ -26,7 +32,7 @@ def with_defaults(text: bytes, value: object, layout: Layout) -> bytes:
 
 
 class _Filler:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: TypeLayout) -> None:
         self._layout = layout
         self.added = False
 

@@ -13,7 +13,7 @@ from tidegate.schemas.declarations.value_layout import (
     COLLECTIONS,
     JSON_SCALARS,
     SECRETS,
-    Layout,
+    TypeLayout,
     attributes,
     field_at,
     parts,
@@ -27,7 +27,7 @@ _MOST_REMEMBERED = 256
 
 
 class Forms:
-    def __init__(self, serializer: SchemaSerializer, layout: Layout) -> None:
+    def __init__(self, serializer: SchemaSerializer, layout: TypeLayout) -> None:
         self._serializer, self._layout = serializer, layout
         simple = {layout.root_class} if layout.classes else {*JSON_SCALARS, list}
         self._proven = frozenset(simple if layout.simple else ())

@@ -37,7 +37,7 @@ class Field(NamedTuple):
     validated_factory: Callable[[], Any] | None  # if what it makes goes through the validators
 
 
-class Layout:
+class TypeLayout:
     """The classes that a type mentions, with their fields, and what the type rules out."""
 
     def __init__(self, schema: Mapping[str, Any]) -> None:

@@ -23,8 +23,8 @@ from tidegate.schemas.declarations.value_layout import (
     COLLECTIONS,
     SECRETS,
     Field,
-    Layout,
     Path,
+    TypeLayout,
     attributes,
     origin_of,
 )
@@ -75,7 +75,7 @@ _CONTAINERS = {each.__name__: each for each in (tuple, set, frozenset, deque, di
 
 
 class Speller:
-    def __init__(self, layout: Layout, marking: Marking) -> None:
+    def __init__(self, layout: TypeLayout, marking: Marking) -> None:
         self._layout, self._marking = layout, marking
         self._members = {origin_of(each): each for each in layout.members}
 
@@ -175,7 +175,7 @@ class BadMark(Exception):
     """Its text completes "is not a valid Order: ..."."""
 
 
-def unmarked(data: Any, layout: Layout) -> Any:
+def unmarked(data: Any, layout: TypeLayout) -> Any:
     """Decoded JSON with Python values in place of its marks."""
     if isinstance(data, list):
         return [unmarked(each, layout) for each in data]
@@ -194,7 +194,7 @@ def unmarked(data: Any, layout: Layout) -> Any:
         raise BadMark(f"a {MARK} mark is of no known kind, or its value does not fit") from None
 
 
-def _member(name: str, value: object, layout: Layout) -> object:
+def _member(name: str, value: object, layout: TypeLayout) -> object:
     if (validator := layout.validator_of(name)) is not None:
         return validator.validate_python(value, strict=False)
     if not layout.members:  # a reader with no choice to make, such as a handler that takes a dict

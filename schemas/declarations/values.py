@@ -18,7 +18,7 @@ from pydantic_core import from_json
 from tidegate.schemas.declarations.value_comparison import Changed, Comparison
 from tidegate.schemas.declarations.value_defaults import with_defaults
 from tidegate.schemas.declarations.value_forms import Forms, is_all_of, valid_json, written
-from tidegate.schemas.declarations.value_layout import Layout
+from tidegate.schemas.declarations.value_layout import TypeLayout
 from tidegate.schemas.declarations.value_marks import QUOTED_MARK, BadMark, has_marks, unmarked
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import cut
@@ -36,14 +36,14 @@ class ValueType(Generic[T]):
         self._is_model = isinstance(annotation, type) and issubclass(annotation, BaseModel)
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> TypeLayout:
         """Made at first use, since a model may refer to one that is defined after it."""
         try:
             self._adapter.rebuild()
         except Exception as error:
             cause = str(error).partition("\n")[0]
             raise InvalidInput(cut(f"has the incomplete type {self.name}: {cause}")) from None
-        return Layout(self._adapter.core_schema)
+        return TypeLayout(self._adapter.core_schema)
 
     @cached_property
     def _forms(self) -> Forms:

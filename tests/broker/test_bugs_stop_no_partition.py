@@ -5,12 +5,12 @@ import pytest
 from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
 from tidegate.processors.handlers import HANDLERS
-from tidegate.processors.intake.answers import Answerer
-from tidegate.processors.intake.starts import Starter
 from tidegate.processors.partition import Partition
 from tidegate.schemas.commands import Arrive, DelayOver, RunDeadline
 from tidegate.schemas.stored import FORMAT, NewerFormat
-from tidegate.topology.quarantine import BUG
+from tidegate.topology.engine.quarantine import BUG
+from tidegate.topology.intake.answers import Answerer
+from tidegate.topology.intake.starts import Starter
 from tidegate.topology.replay import replay
 
 

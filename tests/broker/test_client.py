@@ -30,7 +30,7 @@ from tidegate import (
 )
 from tidegate.infra.broker import Broker
 from tidegate.infra.ports import free_port
-from tidegate.topology import clients, provision
+from tidegate.topology.kafka import clients, provision
 from tidegate.topology.settings import Settings
 
 
@@ -203,7 +203,7 @@ def test_only_a_clean_close_counts_the_last_outcome_as_handled(client):
 
 def test_missing_topics_and_a_missing_broker_are_named(brokers, monkeypatch):
     monkeypatch.setattr("tidegate.client.cluster.TOPICS_PATIENCE_S", 0.2)
-    monkeypatch.setattr("tidegate.topology.clients.connect.__defaults__", (2,))
+    monkeypatch.setattr("tidegate.topology.kafka.clients.connect.__defaults__", (2,))
     app = make_app("never-served")
     with Client(app, brokers) as client, pytest.raises(ConfigError, match="a node creates it"):
         client.start("double", Job())

@@ -7,7 +7,7 @@ from mode.threads import WorkerThread
 
 from tests.support.plain_kafka import PlainKafka
 from tests.support.waiting import wait_until
-from tidegate.faust_edge import Reader
+from tidegate.edge.reader import FaustReader
 from tidegate.topology.settings import Settings
 
 
@@ -61,7 +61,7 @@ def test_a_follower_sees_only_new_committed_records_and_can_skip_ahead(brokers, 
         await asyncio.wait([running])
 
     flooded = threading.Event()
-    reader = Reader(Settings(brokers), [topic], handle)
+    reader = FaustReader(Settings(brokers), [topic], handle)
     asyncio.run(scenario())
 
 
@@ -73,5 +73,5 @@ def test_a_handlers_error_ends_the_reader_and_commits_nothing(brokers, kafka, to
         raise LookupError
 
     with pytest.raises(LookupError):
-        asyncio.run(Reader(Settings(brokers), [topic], handle, topic).run())
+        asyncio.run(FaustReader(Settings(brokers), [topic], handle, topic).run())
     assert max(kafka.committed(topic, topic)) < 0

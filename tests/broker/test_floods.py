@@ -1,7 +1,7 @@
 from tests.support.processes import Deployment
 from tidegate.schemas.limits import KIB
-from tidegate.topology import holdings
-from tidegate.topology.kafka_reader import KafkaReader
+from tidegate.topology.engine import assigned
+from tidegate.topology.kafka.reader import KafkaReader
 
 FLOOD = 12_000
 
@@ -16,7 +16,7 @@ def test_a_flood_is_fetched_in_parts_with_no_start_lost_or_out_of_order(
         read(self, positions)
 
     monkeypatch.setattr(KafkaReader, "read", noting)
-    monkeypatch.setattr(holdings, "BUFFER_BYTES", 64 * KIB)
+    monkeypatch.setattr(assigned, "BUFFER_BYTES", 64 * KIB)
     with Deployment(brokers, tmp_path, partitions=1) as app:
         app.create_topics()
         starts = [{"workflow": "outside", "payload": {"n": n}} for n in range(FLOOD)]

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.waiting import wait_until
 from tidegate.schemas.errors import ConfigError
-from tidegate.topology import clients, provision
-from tidegate.topology.kafka_group import KafkaGroup
+from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka.group import KafkaGroup
 from tidegate.topology.settings import Settings
 
 

@@ -5,8 +5,8 @@ from confluent_kafka import TopicPartition
 
 from tests.support.plain_kafka import PlainKafka
 from tests.support.waiting import wait_until
-from tidegate.topology import clients
-from tidegate.topology.kafka_offsets import GroupOffsets
+from tidegate.topology.kafka import clients
+from tidegate.topology.kafka.offsets import GroupOffsets
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import node_group
 

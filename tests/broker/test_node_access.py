@@ -9,7 +9,7 @@ from tests.support.brokers import SecuredBroker
 from tests.support.fault_app import make_app
 from tests.support.processes import ThreadNode
 from tidegate.schemas.errors import BrokerUnavailable
-from tidegate.topology import clients
+from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import acls
 from tidegate.worker.link import Worker

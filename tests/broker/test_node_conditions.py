@@ -14,7 +14,7 @@ from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
 from tidegate.schemas.limits import INPUT_BYTES, RECORD_BYTES
 from tidegate.schemas.stored import FORMAT, dump
-from tidegate.topology import clients, provision
+from tidegate.topology.kafka import clients, provision
 from tidegate.topology.node import SystemClock
 from tidegate.topology.repartition import repartition
 from tidegate.topology.replay import rows_of

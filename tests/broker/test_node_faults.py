@@ -11,9 +11,10 @@ import pytest
 from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker
-from tidegate.topology import kafka_commit, pacing
-from tidegate.topology.kafka_group import KafkaGroup
-from tidegate.topology.kafka_log import KafkaLog
+from tidegate.topology.engine import pacing
+from tidegate.topology.kafka import commit
+from tidegate.topology.kafka.group import KafkaGroup
+from tidegate.topology.kafka.log import KafkaLog
 from tidegate.topology.ports import Interrupted
 
 
@@ -211,7 +212,7 @@ def test_a_node_that_stops_cleanly_leaves_its_group(app):
 
 def test_a_commit_that_never_returns_is_given_up_and_cannot_count_later(app, monkeypatch):
     node = app.thread_node().ready()
-    run, calls = kafka_commit.Commit._run, iter(range(10**6))
+    run, calls = commit.Commit._run, iter(range(10**6))
     released, returned = threading.Event(), threading.Event()
 
     def stuck_once(commit):
@@ -221,7 +222,7 @@ def test_a_commit_that_never_returns_is_given_up_and_cannot_count_later(app, mon
         run(commit)
         returned.set()
 
-    monkeypatch.setattr(kafka_commit.Commit, "_run", stuck_once)
+    monkeypatch.setattr(commit.Commit, "_run", stuck_once)
     app.start("single", "only")
     app.wait_for("admissions")
     released.set()

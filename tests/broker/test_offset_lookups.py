@@ -6,8 +6,8 @@ from tests.support.plain_kafka import PlainKafka
 from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker
 from tidegate.infra.settings import QUICK_JVM
-from tidegate.topology import clients, kafka_lookups
-from tidegate.topology.provision import NoAnswer
+from tidegate.topology.kafka import clients, lookups
+from tidegate.topology.kafka.provision import NoAnswer
 from tidegate.topology.settings import Settings
 
 WRITTEN, EMPTY = ("docs.outcomes", 0), ("docs.outcomes", 1)
@@ -26,21 +26,21 @@ def test_a_leader_that_does_not_answer_is_taken_for_neither_a_start_nor_an_end(
 
         def since(at_ms):
             try:
-                return kafka_lookups.since(admin, [WRITTEN, EMPTY], at_ms)
+                return lookups.since(admin, [WRITTEN, EMPTY], at_ms)
             except NoAnswer:
                 return None
 
         assert wait_until(lambda: since(now_ms + 1), 30, "leaders") == {WRITTEN: 1, EMPTY: 0}
         assert since(now_ms + 3) == {WRITTEN: 3, EMPTY: 0}
 
-        monkeypatch.setattr(kafka_lookups, "REQUEST_SECONDS", 1)
+        monkeypatch.setattr(lookups, "REQUEST_SECONDS", 1)
         broker.freeze()
         try:
-            for look_up in (kafka_lookups.starts, kafka_lookups.ends):
+            for look_up in (lookups.starts, lookups.ends):
                 with pytest.raises(NoAnswer, match=r"no answer for docs\.outcomes partition 0"):
                     look_up(admin, [WRITTEN])
-            monkeypatch.setattr(kafka_lookups, "ends", lambda *_: {WRITTEN: 3})
+            monkeypatch.setattr(lookups, "ends", lambda *_: {WRITTEN: 3})
             with pytest.raises(NoAnswer):
-                kafka_lookups.since(admin, [WRITTEN], now_ms)
+                lookups.since(admin, [WRITTEN], now_ms)
         finally:
             broker.thaw()

@@ -22,7 +22,7 @@ from tidegate.schemas.avro_records import schema_text
 from tidegate.schemas.codecs import Codec, read_back, to_plain
 from tidegate.schemas.errors import ConfigError, InvalidInput, RegistryUnavailable
 from tidegate.schemas.records import OUTPUTS, TOPIC_OF
-from tidegate.topology.registry import Registry
+from tidegate.topology.kafka.registry import Registry
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from tests.support.launching import leaves_nothing, says
 from tests.support.waiting import wait_until
 from tidegate import App, Client
 from tidegate.infra.ports import free_port
-from tidegate.topology.members import live_members
+from tidegate.topology.kafka.members import live_members
 from tidegate.topology.settings import Settings
 
 APP = """

@@ -8,7 +8,7 @@ from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import dump
-from tidegate.topology import provision
+from tidegate.topology.kafka import provision
 from tidegate.topology.repartition import repartition
 from tidegate.topology.replay import DigestsDiffer, replay
 

@@ -9,8 +9,8 @@ from itertools import count
 from tests.chaos.app import app
 from tests.support.processes import Process
 from tests.support.waiting import wait_until
-from tidegate.topology import clients, provision
-from tidegate.topology.members import live_members
+from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka.members import live_members
 
 APP = "tests.chaos.app:app"
 

@@ -10,7 +10,7 @@ from contextlib import closing
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from tests.chaos.app import app
-from tidegate.topology import clients
+from tidegate.topology.kafka import clients
 
 WORKFLOWS = (
     *("durable", "durable", "debounced", "debounced", "batched", "batched", "limited"),

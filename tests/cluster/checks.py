@@ -7,7 +7,7 @@ from tests.cluster.disks import Disk
 from tests.cluster.world import Broken
 from tests.support.auditor import Auditor
 from tidegate.processors.partition import Partition
-from tidegate.processors.store import ONLY, Store
+from tidegate.processors.store import ONLY, Tables
 from tidegate.schemas import records as r
 from tidegate.schemas.commands import FindStalls, Resend, SlotDue
 from tidegate.schemas.stored import Loader
@@ -16,7 +16,7 @@ from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.replay import Rerun
 
 _load_entry = Loader(Entry)
-_SCHEMA = Store(MemoryBacking(), 0)
+_SCHEMA = Tables(MemoryBacking(), 0)
 _JOURNAL = _SCHEMA.journal.table.code
 _LASTING = [_SCHEMA.metas, _SCHEMA.plans, _SCHEMA.rosters, _SCHEMA.calendars]
 
@@ -68,7 +68,7 @@ class Checks:
 
     def stores(self, node):
         under_way = node.log.open.rows if node.log.open else ()
-        for home in node.engine.holdings.homes if node.is_owner else ():
+        for home in node.engine.assigned.homes if node.is_owner else ():
             if home.number in under_way:
                 continue
             stored, logged = node.disk.backing(home.number).rows, self.state[home.number].rows

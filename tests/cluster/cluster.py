@@ -83,7 +83,7 @@ class Cluster:
             shard: feed.position
             for node in self.nodes
             if node.is_owner
-            for shard, feed in node.engine.holdings.feeds.items()
+            for shard, feed in node.engine.assigned.feeds.items()
         }
         read = [(shard, log) for shard, log in kafka.logs.items() if shard[0] in _READ]
         caught_up = all(positions.get(shard) == len(log.slots) for shard, log in read)

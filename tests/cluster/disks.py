@@ -2,9 +2,9 @@
 
 from collections import defaultdict, deque
 
+from tidegate.topology.engine.presence import Identity
 from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.ports import StoreDamaged
-from tidegate.topology.presence import Identity
 
 UNFLUSHED_WRITES = 8
 

@@ -2,8 +2,8 @@
 
 from tests.cluster.nodes import new_disk
 from tests.cluster.ports import POINTS
+from tidegate.topology.engine.presence import CLOCK_SKEW_MS
 from tidegate.topology.ports import Interrupted
-from tidegate.topology.presence import CLOCK_SKEW_MS
 
 LEAST_FAULTS = 3
 

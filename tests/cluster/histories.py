@@ -16,7 +16,8 @@ from tests.cluster.world import Broken, World
 from tidegate.processors.controls import permits
 from tidegate.processors.partition import BUDGET, Partition
 from tidegate.schemas import records as r
-from tidegate.topology import holdings, pacing, replay, turn_log
+from tidegate.topology import replay
+from tidegate.topology.engine import assigned, pacing, turn_log
 from tidegate.topology.topics import DAY_MS
 from tidegate.worker import lease
 
@@ -61,14 +62,14 @@ def _rig(world, stack):
     sized = partial(Partition, budget=world.pick(BUDGET, BUDGET, 30, 6))
     tiny = world.pick(False, True)
     monotonic = SimpleNamespace(monotonic=lambda: world.now_ms / 1000)
-    stack.enter_context(patch.object(holdings, "Partition", sized))
+    stack.enter_context(patch.object(assigned, "Partition", sized))
     stack.enter_context(patch.object(replay, "Partition", sized))
     stack.enter_context(patch.object(pacing, "HEAVY_BYTES", world.pick(pacing.HEAVY_BYTES, 400, 1)))
     if tiny:
         stack.enter_context(patch.object(turn_log, "TURNS_PER_LOG", 3))
-        stack.enter_context(patch.object(holdings, "CACHED_ROWS", 8))
+        stack.enter_context(patch.object(assigned, "CACHED_ROWS", 8))
         stack.enter_context(patch.object(permits, "OWN_HOLDERS", 1))
-        stack.enter_context(patch.object(holdings, "BUFFER_BYTES", 600))
+        stack.enter_context(patch.object(assigned, "BUFFER_BYTES", 600))
     stack.enter_context(patch.object(lease, "time", monotonic))
     stack.callback(logging.disable, logging.root.manager.disable)
     logging.disable(logging.NOTSET if world.trace else logging.CRITICAL)

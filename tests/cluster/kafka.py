@@ -4,7 +4,7 @@ from collections import Counter
 from zlib import crc32
 
 from tidegate.schemas.records import INPUTS, OUTPUTS
-from tidegate.topology.ports import BY_KEY, Batch, Fetched, Interrupted
+from tidegate.topology.ports import BY_KEY, Fetched, Interrupted, RecordBatch
 
 TRANSACTION_TIMEOUT_MS = 10_000
 DELETE_RETENTION_MS = 20_000
@@ -42,8 +42,8 @@ class Log:
         """Read-committed. Only a fetch that reaches the end tells of the markers there."""
         records = [each for each in self.slots[position : self.stable] if each is not None]
         if most is not None and most < len(records):
-            return Batch(records[:most], records[most - 1].offset + 1)
-        return Batch(records, self.stable)
+            return RecordBatch(records[:most], records[most - 1].offset + 1)
+        return RecordBatch(records, self.stable)
 
     def compact(self, now_ms):
         """A delete is kept for a time after the cleaning that first meets it."""

@@ -5,9 +5,9 @@ from tests.cluster.ports import SimulatedClock, SimulatedGroup, SimulatedLog
 from tests.cluster.world import Alarm
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import dump
-from tidegate.topology.engine import IDLE_MS, Engine, Ports
+from tidegate.topology.engine.loop import IDLE_MS, Engine, Ports
+from tidegate.topology.engine.presence import CLOCK_SKEW_MS
 from tidegate.topology.ports import Interrupted, StoreDamaged
-from tidegate.topology.presence import CLOCK_SKEW_MS
 from tidegate.topology.roster import Goodbye
 
 _IDLE_STEP_MS = 700  # an idle engine has only chores, so stepping it less often saves time
@@ -85,7 +85,7 @@ class Node:
 
     def has_timers_due(self):
         """Or a commit under way, which may hold the last of them."""
-        due = [home.due_ms for home in self.engine.holdings.homes if home.due_ms is not None]
+        due = [home.due_ms for home in self.engine.assigned.homes if home.due_ms is not None]
         return bool(self.log.open) or any(at_ms <= self.clock.now_ms() for at_ms in due)
 
     def _step(self):
@@ -111,8 +111,8 @@ class Node:
             self.cluster.checks.stores(self)
             self.wake()
         elif self.log.patience_ms >= IDLE_MS:
-            timers = [home.due_ms for home in self.engine.holdings.homes]
-            timers += [home.deadline_ms for home in self.engine.holdings.homes]
+            timers = [home.due_ms for home in self.engine.assigned.homes]
+            timers += [home.deadline_ms for home in self.engine.assigned.homes]
             now_ms = self.clock.now_ms()
             waits = [max(at - now_ms, IDLE_MS) for at in timers if at is not None]
             self._alarm.set(min([_IDLE_STEP_MS, *waits]))

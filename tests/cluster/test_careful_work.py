@@ -5,8 +5,8 @@ import pytest
 from tests.cluster import histories
 from tidegate.processors.handlers import HANDLERS
 from tidegate.schemas.commands import Arrive, Regather
-from tidegate.topology import engine
-from tidegate.topology.careful_work import CarefulWork
+from tidegate.topology.engine import loop
+from tidegate.topology.engine.careful_work import CarefulWork
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -26,7 +26,7 @@ def test_turns_that_start_again_keep_the_promises_and_replay_alike(seed, monkeyp
 
     monkeypatch.setitem(HANDLERS, Arrive, arrive)
     monkeypatch.setitem(HANDLERS, Regather, wreck)
-    monkeypatch.setattr(engine, "Work", CarefulWork)
+    monkeypatch.setattr(loop, "Work", CarefulWork)
     summary = histories.run(seed)
 
     assert len(raised) >= summary.starts and summary.results["admitted"] > 0

@@ -5,8 +5,8 @@ import pytest
 from tests.cluster import histories
 from tests.cluster.nodes import new_disk
 from tidegate.schemas.stored import dump
+from tidegate.topology.engine.work import Work
 from tidegate.topology.topics import DAY_MS
-from tidegate.topology.work import Work
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_a_deposed_node_outlives_commands_that_do_not_fit_its_state(cluster, mon
         node.freeze(9000)
         fail_next_turns(monkeypatch)
 
-    node = next(node for node in cluster.nodes if node.engine.holdings.homes)
+    node = next(node for node in cluster.nodes if node.engine.assigned.homes)
     node.traps["poll"] = freeze
     cluster.world.run_for(15_000)
 

@@ -5,15 +5,15 @@ import pytest
 from tests.cluster import histories
 from tidegate.processors.controls import permits
 from tidegate.processors.handlers import HANDLERS
-from tidegate.processors.store import Store
+from tidegate.processors.store import Tables
 from tidegate.schemas.commands import ReturnPermit
-from tidegate.topology.committer import Committer
-from tidegate.topology.engine import Engine
-from tidegate.topology.holdings import Holdings
+from tidegate.topology.engine.assigned import AssignedPartitions
+from tidegate.topology.engine.committer import Committer
+from tidegate.topology.engine.loop import Engine
+from tidegate.topology.engine.restore import Restore
 from tidegate.topology.memory import MemoryBacking
-from tidegate.topology.restore import Restore
 
-TIMERS = Store(MemoryBacking(), 0).timers.table.code.encode()
+TIMERS = Tables(MemoryBacking(), 0).timers.table.code.encode()
 
 
 def assert_caught(monkeypatch, symptom):
@@ -36,7 +36,7 @@ def test_turns_that_send_no_offsets_to_fence_them_are_caught(monkeypatch):
         # A partition keeps its position in its rows, so nothing but the fencing is lost.
         offsets = transaction.offsets
         for shard in [shard for shard in offsets if shard[0] == "commands"]:
-            self._holdings.feeds[shard].committed = offsets.pop(shard)
+            self._assigned.feeds[shard].committed = offsets.pop(shard)
         commit(self, transaction, assignment, **options)
 
     monkeypatch.setattr(Committer, "commit", unfenced)
@@ -55,10 +55,10 @@ def test_a_store_that_is_written_before_the_commit_is_caught(monkeypatch):
 
 
 def test_a_cache_that_is_kept_after_an_abort_is_caught(monkeypatch):
-    start_over, open_homes, kept = Engine._start_over, Holdings._open_homes, {}
+    start_over, open_homes, kept = Engine._start_over, AssignedPartitions._open_homes, {}
 
     def keeping(self, reason):
-        kept.update({(self.holdings, it.number): it.partition for it in self.holdings.homes})
+        kept.update({(self.assigned, it.number): it.partition for it in self.assigned.homes})
         start_over(self, reason)
 
     def reusing(self, numbers):
@@ -67,7 +67,7 @@ def test_a_cache_that_is_kept_after_an_abort_is_caught(monkeypatch):
             home.partition = kept.pop((self, home.number), home.partition)
 
     monkeypatch.setattr(Engine, "_start_over", keeping)
-    monkeypatch.setattr(Holdings, "_open_homes", reusing)
+    monkeypatch.setattr(AssignedPartitions, "_open_homes", reusing)
     assert_caught(monkeypatch, ["a replay of"])
 
 

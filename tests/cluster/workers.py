@@ -1,4 +1,4 @@
-"""A worker's term around the production executor and lease, without Kafka's clients and threads."""
+"""A worker's session around the production executor and lease, without Kafka's clients."""
 
 from collections import defaultdict
 
@@ -92,7 +92,7 @@ class Worker:
         if connected:
             self.transmit()
         if not self.lease.alive() or (self._draining and self._draining.done()):
-            self._end_term()
+            self._end_session()
             return
         wakes_ms = (self._beat_ms + BEAT_MS, self._loop.due_ms, self.cut_off_until_ms)
         soonest_ms = min((at for at in wakes_ms if at and at > world.now_ms), default=world.now_ms)
@@ -135,7 +135,7 @@ class Worker:
                 if topic == "members":
                     self.lease.renew(sent_ms / 1000)
 
-    def _end_term(self):
+    def _end_session(self):
         """What it could not send is lost. Its successor says goodbye for it, once connected."""
         self.kill()
         offline_ms = max(0, self.cut_off_until_ms - self.world.now_ms)

@@ -20,11 +20,11 @@ from tidegate.processors.partition import Partition
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.durations import instant_ms
 from tidegate.schemas.stored import FORMAT, dump
-from tidegate.simulation.engine import Engine
+from tidegate.simulation.engine import SimulationEngine
+from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.ports import Checkpoint
 from tidegate.topology.store import RocksStore
 from tidegate.topology.topics import META_KEY, Layout
-from tidegate.topology.transaction import Transaction
 
 
 def feed(engine, inputs):
@@ -36,7 +36,7 @@ def play():
     """A node that was stopped in mid-flight, with all that it has published among its effects."""
     catalog, published = make_app(later=False).catalog, []
     began_ms = instant_ms(story.BEGAN)
-    engine = Engine(
+    engine = SimulationEngine(
         catalog, story.PARTITIONS, began_ms, published.append, execute=True, run_for=None
     )
     engine.start_worker(catalog, 100)

@@ -9,7 +9,7 @@ from msgspec import inspect
 from tidegate.schemas.stored import Stored, dump
 
 # Between them they import every module that defines a stored class.
-_MODULES = ("processors.partition", "topology.engine", "worker.retries")
+_MODULES = ("processors.partition", "topology.engine.loop", "worker.retries")
 
 
 def stored_classes():

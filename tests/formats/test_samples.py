@@ -13,7 +13,7 @@ from tests.support.processes import Deployment
 from tests.support.served_app import thread_worker
 from tests.support.waiting import wait_until
 from tidegate.processors.partition import Partition
-from tidegate.processors.store import Store
+from tidegate.processors.store import Tables
 from tidegate.schemas.asks import Ask, load_ask, load_asks
 from tidegate.schemas.codecs import Codec, read_back
 from tidegate.schemas.commands import Command, WorkerGone
@@ -24,17 +24,24 @@ from tidegate.schemas.keys import EVERYWHERE
 from tidegate.schemas.records import OUTPUTS
 from tidegate.schemas.stored import FORMAT, Loader
 from tidegate.schemas.tasks import AnyNotice, Notice
-from tidegate.simulation.engine import Engine
+from tidegate.simulation.engine import SimulationEngine
+from tidegate.topology.engine.restore import Restore
+from tidegate.topology.kafka.provision import parse_layout
 from tidegate.topology.memory import MemoryBacking
-from tidegate.topology.ports import Batch, Fetched
-from tidegate.topology.provision import parse_layout
+from tidegate.topology.ports import Fetched, RecordBatch
 from tidegate.topology.replay import rows_of
-from tidegate.topology.restore import Restore
 from tidegate.topology.store import RocksStore
 from tidegate.topology.topics import topic_name
 
+# Classes and fields whose names are not stored.
+RENAMED = {
+    "starts.Start": "starts.RoutedStart",
+    "starts.Event": "starts.RoutedEvent",
+    "rows.Desk": "rows.SeenRequest",
+    "desk": "seen_at",
+}
 NUMBERS = range(story.PARTITIONS)
-TABLES = Store(MemoryBacking(), 0).tables()
+TABLES = Tables(MemoryBacking(), 0).tables()
 
 
 @pytest.fixture(params=FORMATS)
@@ -76,7 +83,9 @@ def test_the_stores_work_is_finished_in_virtual_time(sample, store):
         records.append(read_back(record))
 
     began_ms = instant_ms(story.BEGAN)
-    engine = Engine(catalog, story.PARTITIONS, began_ms, publish, execute=True, run_for=None)
+    engine = SimulationEngine(
+        catalog, story.PARTITIONS, began_ms, publish, execute=True, run_for=None
+    )
     with closing(engine):
         node = engine.node
         node.load(backings)
@@ -114,8 +123,12 @@ def test_a_node_and_a_worker_finish_the_work_from_the_topics(sample, brokers, tm
         story.check_ending(with_sample(deployment.all_of))
 
 
+def class_of(specimen):
+    return RENAMED.get(specimen["class"], specimen["class"])
+
+
 def test_every_stored_class_has_a_specimen():
-    missing = stored_classes().keys() - {each["class"] for each in Sample(FORMAT).specimens()}
+    missing = stored_classes().keys() - set(map(class_of, Sample(FORMAT).specimens()))
     assert not missing, "run python -m tests.formats.make_sample --add-classes"
 
 
@@ -123,7 +136,7 @@ def test_each_specimen_reads_as_the_same_class_with_the_same_fields(sample):
     classes = stored_classes()
     unions = {Command: load_command, Ask: load_ask, Notice: Loader(AnyNotice)}
     for specimen in sample.specimens():
-        kind = classes[specimen["class"]]
+        kind = classes[class_of(specimen)]
         load = next((it for base, it in unions.items() if issubclass(kind, base)), Loader(kind))
         value = load(bytes.fromhex(specimen["bytes"]))
         assert type(value) is kind
@@ -132,6 +145,7 @@ def test_each_specimen_reads_as_the_same_class_with_the_same_fields(sample):
 
 def assert_only_appended(then, now, where):
     if isinstance(then, dict):
+        then = {RENAMED.get(name, name): value for name, value in then.items()}
         assert list(now)[: len(then)] == list(then), where
         for name in then:
             assert_only_appended(then[name], now[name], f"{where}.{name}")
@@ -155,7 +169,7 @@ def test_a_newer_format_is_refused_in_the_layout_the_changelog_and_the_store(sam
     end, began_ms = store.checkpoint(0)
     with refused():
         restore = Restore(store, 0, 0, end + 1, began_ms, 1000)
-        restore.take(Batch([Fetched(end, *rows[0], 0)]), began_ms)
+        restore.take(RecordBatch([Fetched(end, *rows[0], 0)]), began_ms)
     store.write({0: rows}, {})
     with refused():
         Partition(0, story.PARTITIONS, store.backing(0))

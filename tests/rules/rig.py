@@ -7,7 +7,7 @@ from tests.support.auditor import Auditor
 from tidegate import App, Simulation
 from tidegate.processors.partition import Partition
 from tidegate.processors.rehoming import rehome
-from tidegate.processors.store import Store
+from tidegate.processors.store import Tables
 from tidegate.schemas.commands import Command
 from tidegate.schemas.effects import Effects, load_command
 from tidegate.schemas.stored import dump
@@ -191,7 +191,7 @@ class Rig(Simulation):
         self.node.flush()
         found = []
         for partition, backing in zip(self.node.partitions, self.node.backings, strict=True):
-            for code, table in Store.tables(partition.turn).items():
+            for code, table in Tables.tables(partition.turn).items():
                 for key, row in table._cache.items():
                     stored = backing.get((code + key).encode())
                     if row != (stored and table.load(stored)):

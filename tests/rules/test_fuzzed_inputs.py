@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tests.formats import story
 from tests.formats.app import make_app
 from tidegate import Simulation
-from tidegate.processors.intake.requests import OPS
 from tidegate.processors.requests.listing import KINDS, RUN_STATES
 from tidegate.schemas.codecs import Codec
+from tidegate.topology.intake.requests import OPS
 
 APP = make_app(later=False)
 TARGETS = [(it["workflow"], it["id"]) for topic, it in story.SETTLED if topic == "starts"]

@@ -19,8 +19,8 @@ from tests.support.plain_kafka import PlainKafka
 from tests.support.waiting import wait_until
 from tidegate.schemas.errors import TidegateError
 from tidegate.schemas.records import OUTPUTS
-from tidegate.topology import clients, provision
-from tidegate.topology.members import live_members
+from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka.members import live_members
 from tidegate.topology.node import Node
 from tidegate.topology.settings import Settings
 

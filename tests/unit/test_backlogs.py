@@ -5,10 +5,15 @@ from unittest.mock import Mock, call
 
 from tidegate import App
 from tidegate.schemas.codecs import Codec
-from tidegate.topology.holdings import BUFFER_BYTES, CACHED_ROWS, Feed, Holdings
-from tidegate.topology.ports import Batch, Fetched
-from tidegate.topology.transaction import Transaction
-from tidegate.topology.work import Work
+from tidegate.topology.engine.assigned import (
+    BUFFER_BYTES,
+    CACHED_ROWS,
+    AssignedPartitions,
+    InputBuffer,
+)
+from tidegate.topology.engine.transaction import Transaction
+from tidegate.topology.engine.work import Work
+from tidegate.topology.ports import Fetched, RecordBatch
 
 BACKLOG = 10_000
 
@@ -17,9 +22,11 @@ def test_one_transaction_advances_every_input_that_has_a_backlog():
     app = App("fair")
     app.external("job", int)
     start = b'{"workflow": "job", "payload": 1}'
-    feeds = deque(Feed(("starts", number), 0, 0) for number in range(12))
+    feeds = deque(InputBuffer(("starts", number), 0, 0) for number in range(12))
     for feed in feeds:
-        feed.add(Batch([Fetched(offset, None, start, 0) for offset in range(BACKLOG)], BACKLOG))
+        feed.add(
+            RecordBatch([Fetched(offset, None, start, 0) for offset in range(BACKLOG)], BACKLOG)
+        )
     clock = SimpleNamespace(ticks_ms=count().__next__)
     work = Work(app.catalog, Codec("fair", "json", None), SimpleNamespace(inputs=feeds), clock)
 
@@ -33,26 +40,26 @@ def test_one_transaction_advances_every_input_that_has_a_backlog():
 
 def test_a_flooded_feed_is_not_fetched_until_half_of_its_share_is_worked_off():
     log = Mock()
-    holdings = Holdings("fair", 1, log, Mock(), Mock(), lenient=False)
-    flooded, quiet = Feed(("starts", 0), 0, 0), Feed(("commands", 0), 0, 0)
-    holdings.feeds = {feed.shard: feed for feed in (flooded, quiet)}
+    assigned = AssignedPartitions("fair", 1, log, Mock(), Mock(), lenient=False)
+    flooded, quiet = InputBuffer(("starts", 0), 0, 0), InputBuffer(("commands", 0), 0, 0)
+    assigned.feeds = {feed.shard: feed for feed in (flooded, quiet)}
     eighth = bytes(BUFFER_BYTES // 8 - 1000)
-    flooded.add(Batch([Fetched(offset, None, eighth, 0) for offset in range(5)], 7))
-    quiet.add(Batch([Fetched(0, None, b"report", 0)], 1))
+    flooded.add(RecordBatch([Fetched(offset, None, eighth, 0) for offset in range(5)], 7))
+    quiet.add(RecordBatch([Fetched(0, None, b"report", 0)], 1))
 
     for _ in range(3):
-        holdings.regulate()
+        assigned.regulate()
         assert log.mock_calls == [call.stop_reading([flooded.shard])]
         flooded.pop()
-    holdings.regulate()
+    assigned.regulate()
 
     assert log.mock_calls[1:] == [call.read({flooded.shard: 7})]
 
 
 def test_the_partitions_that_a_node_holds_share_one_row_cache(monkeypatch):
-    monkeypatch.setattr("tidegate.topology.holdings.Partition", lambda *given: given[-1])
-    holdings = Holdings("fair", 96, Mock(), Mock(), Mock(), lenient=False)
+    monkeypatch.setattr("tidegate.topology.engine.assigned.Partition", lambda *given: given[-1])
+    assigned = AssignedPartitions("fair", 96, Mock(), Mock(), Mock(), lenient=False)
 
     for held in (1, 12, 96):
-        holdings.take([(topic, n) for topic in ("starts", "commands") for n in range(held)])
-        assert holdings.open(0) * held == CACHED_ROWS
+        assigned.take([(topic, n) for topic in ("starts", "commands") for n in range(held)])
+        assert assigned.open(0) * held == CACHED_ROWS

@@ -7,7 +7,7 @@ from tidegate.console import following
 from tidegate.console.activity import SLOT_MS, SLOTS, Activity
 from tidegate.console.following import LATE_MS, LATE_RECORDS, Follower
 from tidegate.console.sharing import Shared
-from tidegate.faust_edge import Message
+from tidegate.edge.reader import Message
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.records import Admission, LedgerEntry, Receipt
 from tidegate.topology.settings import Settings

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tidegate.schemas.stored import ENVELOPE_BYTES, envelopes
-from tidegate.topology.transaction import BaseRow, load_base
+from tidegate.topology.engine.transaction import BaseRow, load_base
 
 SIZES = st.sampled_from([0, 100, 5000, ENVELOPE_BYTES // 2, ENVELOPE_BYTES + 1])
 

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.serialization import pkcs12
 
 from tests.support.brokers import _write_certificates
-from tidegate.faust_credentials import credentials, ssl_context
+from tidegate.edge.credentials import credentials, ssl_context
 from tidegate.schemas.errors import ConfigError
 
 

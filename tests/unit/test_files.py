@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tidegate.files import UnreadableFile, read_json_lines, read_properties
+from tidegate.files.reading import UnreadableFile, read_json_lines, read_properties
 
 VALUES = [{"doc": "é \u2028 }{ 😀", "tags": [{"n": 1}]}, {"doc": 'a "[" b', "tags": []}]
 A, B = (json.dumps(value, ensure_ascii=False) for value in VALUES)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.formats.sample import Sample
-from tidegate.files import UnreadableFile, read_json_lines, read_properties
+from tidegate.files.reading import UnreadableFile, read_json_lines, read_properties
 from tidegate.schemas import keys, limits
 from tidegate.schemas.asks import load_asks
 from tidegate.schemas.durations import duration_ms, duration_text, instant_ms, to_datetime
@@ -20,8 +20,8 @@ from tidegate.schemas.records import StartRecord
 from tidegate.schemas.sealing import MissingKey, Sealer, new_key
 from tidegate.schemas.stored import FORMAT, NewerFormat, dump
 from tidegate.schemas.trace_context import adopt_headers, carrier_in
-from tidegate.topology.provision import parse_layout
-from tidegate.topology.transaction import open_envelope
+from tidegate.topology.engine.transaction import open_envelope
+from tidegate.topology.kafka.provision import parse_layout
 
 fuzz = settings(max_examples=100, deadline=None)
 

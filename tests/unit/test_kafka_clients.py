@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
-from tidegate.topology import clients
+from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
 
 

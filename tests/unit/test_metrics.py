@@ -14,7 +14,7 @@ from tidegate.processors import tally
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.records import Receipt
-from tidegate.topology.observer import Vitals
+from tidegate.topology.engine.observer import Vitals
 from tidegate.topology.settings import Settings
 
 CATALOG = make_app("metered").catalog

@@ -10,10 +10,10 @@ import pytest
 import tidegate
 from tidegate import App, AsyncClient, ChildHandle, Client, Context, Simulation
 from tidegate.cli import tidegate as commands
-from tidegate.processors.intake.requests import OPS
 from tidegate.schemas import records
 from tidegate.schemas.avro_records import schema_text
 from tidegate.schemas.declarations.options import BodyOptions, ExternalOptions
+from tidegate.topology.intake.requests import OPS
 from tidegate.topology.topics import ALL, topic_name
 
 NAMES = """App AsyncClient AsyncSimulation EventExpired ReplayDiverged

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tidegate import App, Concurrency, Event, Start, Unavailable
-from tidegate.faust_edge import Message
+from tidegate.edge.reader import Message
 from tidegate.schemas.sealing import Sealer, is_sealed, new_key
 from tidegate.sources.converting import Converter
 

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from tidegate.schemas.stored import dump
-from tidegate.topology.ports import Batch, Checkpoint, Fetched, Interrupted
-from tidegate.topology.restore import Restore
+from tidegate.topology.engine.restore import Restore
+from tidegate.topology.ports import Checkpoint, Fetched, Interrupted, RecordBatch
 from tidegate.topology.store import RocksBacking, RocksStore
 
 DAY_MS = 86_400_000
@@ -68,7 +68,7 @@ def test_a_store_is_kept_only_if_it_can_catch_up(store, checkpoint, start, end, 
 def test_a_restore_that_is_cut_short_does_not_make_the_store_look_fresh(store):
     store.write({}, {0: Checkpoint(10, 0)})
     restore = Restore(store, 0, 0, 50, 1000, DAY_MS)
-    restore.take(Batch([Fetched(10, b"k", dump(1), 0)], 11), 1000)
+    restore.take(RecordBatch([Fetched(10, b"k", dump(1), 0)], 11), 1000)
     with pytest.raises(Interrupted, match="outlasted"):
-        restore.take(Batch([], 50), DAY_MS + 1)
+        restore.take(RecordBatch([], 50), DAY_MS + 1)
     assert store.checkpoint(0) == Checkpoint(11, 0)

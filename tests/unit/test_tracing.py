@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from tidegate import App, PermanentError, RunFailed
 from tidegate.cli.logs import JsonLines
-from tidegate.monitoring.tracing import traced_run, traced_step
+from tidegate.interface.tracing import traced_run, traced_step
 from tidegate.schemas.limits import CONTEXT_BYTES
 from tidegate.schemas.records import StartRecord
 from tidegate.schemas.trace_context import adopt_headers

@@ -12,7 +12,7 @@ from tidegate.app import App
 from tidegate.cli.options import app_argument, common_options
 from tidegate.cli.publishing import publish
 from tidegate.cli.terminal import counted, now_ms, print_json, say
-from tidegate.publishing import Composer
+from tidegate.interface.publishing import Composer
 from tidegate.schemas.cron import slot_id, slots_after
 from tidegate.schemas.declarations.schedules import slot_payload
 from tidegate.schemas.durations import instant_ms, to_datetime

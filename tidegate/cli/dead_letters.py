@@ -9,15 +9,15 @@ from typing import Any
 import click
 
 from tidegate.app import App
-from tidegate.calls.outcomes import Since
 from tidegate.cli import wording
 from tidegate.cli.options import SINCE, app_argument, common_options, together
 from tidegate.cli.publishing import publish
 from tidegate.cli.requests import Decorator, Json
 from tidegate.cli.terminal import counted, now_ms, print_json, say, shortened
 from tidegate.client.cluster import Cluster
-from tidegate.client.retrying import Retrier, value_of
 from tidegate.client.tailing import tail
+from tidegate.dead_letters.retrying import Retrier, value_of
+from tidegate.interface.outcomes import Since
 from tidegate.schemas.codecs import to_plain
 from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.schemas.records import DeadLetter, Input

@@ -10,7 +10,7 @@ from tidegate.cli import wording
 from tidegate.cli.terminal import counted, json_text, print_json, printable, shortened
 from tidegate.cli.wording import Json
 from tidegate.client.cluster import Cluster
-from tidegate.handles import opened
+from tidegate.interface.handles import opened
 from tidegate.schemas.codecs import to_plain
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.sealing import Sealer

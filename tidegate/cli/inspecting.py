@@ -19,7 +19,7 @@ from tidegate.cli.requests import (
     timeout_option,
 )
 from tidegate.cli.terminal import json_text, now_ms, print_json, print_table, say, shortened
-from tidegate.handles import Handle
+from tidegate.interface.handles import Handle
 from tidegate.schemas.declarations.values import ANY
 from tidegate.topology.settings import Settings
 

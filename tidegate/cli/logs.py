@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from tidegate.cli.origins import is_library
 from tidegate.cli.terminal import json_text, printable
-from tidegate.monitoring.tracing import trace_ids
+from tidegate.interface.tracing import trace_ids
 
 LEVELS = ("debug", "info", "warning", "error", "critical")
 

@@ -11,8 +11,8 @@ from tidegate.cli.options import INSTANT_MS, SECONDS, app_argument, common_optio
 from tidegate.cli.requests import connect, parse_json
 from tidegate.cli.terminal import counted, print_json, say
 from tidegate.client.session import Session
-from tidegate.files import UnreadableFile, read_json_lines
-from tidegate.publishing import Composer
+from tidegate.files.reading import UnreadableFile, read_json_lines
+from tidegate.interface.publishing import Composer
 from tidegate.schemas import json_records
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.records import TOPIC_OF, Input

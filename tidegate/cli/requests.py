@@ -10,7 +10,7 @@ from tidegate.app import App
 from tidegate.cli.options import SECONDS, app_argument, common_options, together
 from tidegate.cli.terminal import print_json, printable, say
 from tidegate.client import Client
-from tidegate.operations import DEFAULT_TIMEOUT
+from tidegate.interface.operations import DEFAULT_TIMEOUT
 from tidegate.schemas import json_records
 from tidegate.schemas.codecs import to_plain
 from tidegate.schemas.errors import InvalidInput, TidegateError

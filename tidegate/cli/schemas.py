@@ -50,7 +50,7 @@ def schemas(
 
 
 def _register(app: App, topics: tuple[str, ...], settings: Settings, as_json: bool) -> None:
-    from tidegate.topology import clients
+    from tidegate.topology.kafka import clients
 
     registry = clients.registry(settings)
     if registry is None:

@@ -12,8 +12,8 @@ from tidegate.cli.options import app_argument, common_options
 from tidegate.cli.requests import Json, connect, items, timeout_option
 from tidegate.cli.terminal import counted, print_json, print_table, say
 from tidegate.schemas.errors import TidegateError
-from tidegate.topology import clients
-from tidegate.topology.members import Members, live_members
+from tidegate.topology.kafka import clients
+from tidegate.topology.kafka.members import Members, live_members
 from tidegate.topology.settings import Settings
 
 _BUSIEST_KEYS = 5

@@ -6,12 +6,12 @@ from itertools import chain, islice
 import click
 
 from tidegate.app import App
-from tidegate.calls.outcomes import Since
 from tidegate.cli import decisions
 from tidegate.cli.options import SINCE, app_argument, common_options
 from tidegate.cli.signals import interrupt, on_stop
 from tidegate.client import tailing
 from tidegate.client.cluster import Cluster
+from tidegate.interface.outcomes import Since
 from tidegate.topology.settings import Settings
 
 _BY_DEFAULT = ("receipts", "outcomes", "dead-letters")

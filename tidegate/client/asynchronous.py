@@ -5,13 +5,13 @@ import builtins
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tidegate.calls.asynchronous import AsyncCalls
-from tidegate.calls.base import Keyed
-from tidegate.calls.outcomes import AsyncOutcomes, Since
 from tidegate.client.base import BaseClient, ResultWait, no_reply
 from tidegate.client.outcomes import ThreadedFeed
 from tidegate.client.sending import NotAcknowledged
-from tidegate.handles import opened_reply, seconds
+from tidegate.interface.asynchronous import AsyncCalls
+from tidegate.interface.base import Keyed
+from tidegate.interface.handles import opened_reply, seconds
+from tidegate.interface.outcomes import AsyncOutcomes, Since
 from tidegate.schemas.durations import Duration
 from tidegate.schemas.records import ControlRecord, Reply
 

@@ -9,8 +9,8 @@ from confluent_kafka import Producer
 from tidegate.app import App
 from tidegate.client.cluster import KafkaConfig, settings_for
 from tidegate.client.session import Session
-from tidegate.handles import result_request
-from tidegate.publishing import Composer
+from tidegate.interface.handles import result_request
+from tidegate.interface.publishing import Composer
 from tidegate.schemas.records import ControlRecord, Reply
 from tidegate.topology.settings import Settings
 

@@ -4,12 +4,12 @@ import builtins
 import time
 from typing import Any
 
-from tidegate.calls.base import Keyed
-from tidegate.calls.blocking import BlockingCalls
-from tidegate.calls.outcomes import Outcomes, Since
 from tidegate.client.base import BaseClient, ResultWait, no_reply
 from tidegate.client.sending import NotAcknowledged
-from tidegate.handles import opened_reply, seconds
+from tidegate.interface.base import Keyed
+from tidegate.interface.blocking import BlockingCalls
+from tidegate.interface.handles import opened_reply, seconds
+from tidegate.interface.outcomes import Outcomes, Since
 from tidegate.schemas.durations import Duration
 from tidegate.schemas.records import ControlRecord, Reply
 

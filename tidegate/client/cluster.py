@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from tidegate.calls.outcomes import Since
-from tidegate.files import FilePath, read_properties
+from tidegate.files.reading import FilePath, read_properties
+from tidegate.interface.outcomes import Since
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.durations import instant_ms
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError, RegistryUnavailable
 from tidegate.schemas.records import INPUTS, Input, Output
-from tidegate.topology import clients, kafka_lookups, provision
-from tidegate.topology.kafka_lookups import Place
+from tidegate.topology.kafka import clients, lookups, provision
+from tidegate.topology.ports import Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import topic_name
 
@@ -106,10 +106,10 @@ class Cluster:
     def positions(self, topic: str, since: Since) -> list[TopicPartition]:
         """Where to begin in each partition."""
         at_ms = None if since in ("beginning", "now") else instant_ms(since)
-        places = [(self.name(topic), number) for number in range(self.require(topic, "READ"))]
+        shards = [(self.name(topic), number) for number in range(self.require(topic, "READ"))]
         if since == "beginning":
-            return [TopicPartition(*place, OFFSET_BEGINNING) for place in places]
-        return [TopicPartition(*place, at) for place, at in self._offsets(places, at_ms).items()]
+            return [TopicPartition(*shard, OFFSET_BEGINNING) for shard in shards]
+        return [TopicPartition(*shard, at) for shard, at in self._offsets(shards, at_ms).items()]
 
     def decode(self, message: Message) -> Input | Output:
         """Raises `InvalidInput`."""
@@ -120,13 +120,13 @@ class Cluster:
     def close(self) -> None:
         self._admin = None
 
-    def _offsets(self, places: list[Place], at_ms: int | None) -> dict[Place, int]:
+    def _offsets(self, shards: list[Shard], at_ms: int | None) -> dict[Shard, int]:
         deadline = time.monotonic() + TOPICS_PATIENCE_S
         while True:
             try:
                 if at_ms is None:
-                    return kafka_lookups.ends(self.admin, places)
-                return kafka_lookups.since(self.admin, places, at_ms)
+                    return lookups.ends(self.admin, shards)
+                return lookups.since(self.admin, shards, at_ms)
             except provision.NoAnswer:  # a new topic, or one whose leader is changing
                 if time.monotonic() > deadline:
                     raise

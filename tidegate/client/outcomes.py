@@ -10,14 +10,14 @@ from functools import partial
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 from msgspec.structs import replace
 
-from tidegate.calls.outcomes import Since
 from tidegate.client.cluster import POLL_S, Cluster, check_message
-from tidegate.handles import opened
+from tidegate.interface.handles import opened
+from tidegate.interface.outcomes import Since
 from tidegate.schemas import limits
 from tidegate.schemas.errors import BrokerUnavailable, InvalidInput
 from tidegate.schemas.records import Outcome
 from tidegate.schemas.sealing import Sealer
-from tidegate.topology import clients, provision
+from tidegate.topology.kafka import clients, provision
 from tidegate.topology.topics import reader_group
 
 _JOIN_PATIENCE_S = 60

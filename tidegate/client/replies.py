@@ -9,7 +9,7 @@ from confluent_kafka import Message
 from tidegate.client.cluster import POLL_S, Cluster, check_message
 from tidegate.schemas.errors import InvalidInput, RegistryUnavailable, TidegateError
 from tidegate.schemas.records import Reply
-from tidegate.topology import clients
+from tidegate.topology.kafka import clients
 from tidegate.topology.topics import reader_group
 
 

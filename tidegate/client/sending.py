@@ -8,10 +8,10 @@ from itertools import count
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, murmur2
 
-from tidegate.calls.base import Keyed
 from tidegate.client.cluster import POLL_S, TOPICS_PATIENCE_S, Cluster, no_topic
+from tidegate.interface.base import Keyed
 from tidegate.schemas.errors import BrokerUnavailable, TidegateError
-from tidegate.topology import clients, provision
+from tidegate.topology.kafka import clients, provision
 
 DELIVERY_MS = 30_000
 

@@ -8,12 +8,12 @@ from weakref import WeakSet
 
 from confluent_kafka import Producer
 
-from tidegate.calls.base import Keyed
-from tidegate.calls.outcomes import Since
 from tidegate.client.cluster import Cluster
 from tidegate.client.outcomes import Feed
 from tidegate.client.replies import Listener, fail
 from tidegate.client.sending import BorrowedProducer, Sender, promise
+from tidegate.interface.base import Keyed
+from tidegate.interface.outcomes import Since
 from tidegate.schemas import json_records, limits
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import TidegateError

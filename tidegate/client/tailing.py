@@ -7,13 +7,12 @@ from contextlib import closing
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
-from tidegate.calls.outcomes import Since
 from tidegate.client.cluster import POLL_S, Cluster, check_message
+from tidegate.interface.outcomes import Since
 from tidegate.schemas.errors import BrokerUnavailable
-from tidegate.topology import clients
+from tidegate.topology.kafka import clients
+from tidegate.topology.ports import Shard
 from tidegate.topology.topics import reader_group
-
-Shard = tuple[str, int]
 
 _MOST_HELD = 4000  # of one partition, while the merge waits for another
 _MOST_SILENT_POLLS = int(30 / POLL_S)

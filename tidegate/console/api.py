@@ -15,23 +15,23 @@ from tidegate.console.letters import MOST_LETTERS, Letters
 from tidegate.console.nodes import Nodes
 from tidegate.console.server import refusal
 from tidegate.console.values import described
-from tidegate.processors.intake.requests import command_for
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import check_name
 from tidegate.schemas.records import ControlRecord
+from tidegate.topology.intake.requests import command_for
 
 T = TypeVar("T")
 Offset = Annotated[int, Meta(ge=0, lt=2**62)]
 
 
-class Target(Struct, forbid_unknown_fields=True, kw_only=True):
+class TargetQuery(Struct, forbid_unknown_fields=True, kw_only=True):
     run_id: str | None = None
     workflow: str | None = None
     start_id: str | None = None
 
 
-class Filters(Struct, forbid_unknown_fields=True):
+class ListQuery(Struct, forbid_unknown_fields=True):
     kind: str
     workflow: str | None = None
     status: str | None = None
@@ -40,7 +40,7 @@ class Filters(Struct, forbid_unknown_fields=True):
     limit: Annotated[int, Meta(ge=1, le=200)] = 50
 
 
-class Action(Target):
+class Action(TargetQuery):
     op: Literal["cancel", "terminate", "pause", "unpause", "restart", "resume", "release_budget"]
     generation: int | None = None
     tenant: str | None = None
@@ -49,7 +49,7 @@ class Action(Target):
     budget: str | None = None
 
 
-class Retry(Struct, forbid_unknown_fields=True):
+class RetryRequest(Struct, forbid_unknown_fields=True):
     places: Annotated[list[tuple[Offset, Offset]], Meta(min_length=1, max_length=MOST_LETTERS)]
 
 
@@ -87,15 +87,15 @@ class Api:
         return _json({"counts": counts, "pauses": pauses})
 
     async def activity(self, request: web.Request) -> web.Response:
-        workflow = _query(request, Target).workflow
+        workflow = _query(request, TargetQuery).workflow
         notes = self._activity.notes(10, workflow=workflow)
         return _json({**self._activity.series(now_ms(), workflow), "notes": notes})
 
     async def page(self, request: web.Request) -> web.Response:
-        return _json(await self._nodes.page(self._checked("list", _query(request, Filters))))
+        return _json(await self._nodes.page(self._checked("list", _query(request, ListQuery))))
 
     async def describe(self, request: web.Request) -> web.Response:
-        found = await self._nodes.describe(self._checked("describe", _query(request, Target)))
+        found = await self._nodes.describe(self._checked("describe", _query(request, TargetQuery)))
         if found is None:
             return refusal(404, "not_found", "the nodes know nothing of this id")
         notes = self._activity.notes(50, subject=found.get("run_id") or found["start_id"])
@@ -109,7 +109,7 @@ class Api:
         return _json(await self._letters.latest())
 
     async def retry(self, request: web.Request) -> web.Response:
-        return _json(await self._letters.retry((await _body(request, Retry)).places))
+        return _json(await self._letters.retry((await _body(request, RetryRequest)).places))
 
     async def act(self, request: web.Request) -> web.Response:
         action = await _body(request, Action)

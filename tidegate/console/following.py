@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from tidegate.console.activity import Activity
-from tidegate.faust_edge import Message, Reader
+from tidegate.edge.reader import FaustReader, Message
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.errors import InvalidInput, RegistryUnavailable
 from tidegate.topology.settings import Settings
@@ -24,7 +24,7 @@ class Follower:
     def __init__(self, app_name: str, settings: Settings, codec: Codec, activity: Activity) -> None:
         self._shorts = {topic_name(app_name, short): short for short in FOLLOWED}
         self._codec, self._activity = codec, activity
-        self.reader = Reader(settings, list(self._shorts), self.take)
+        self.reader = FaustReader(settings, list(self._shorts), self.take)
         self._skew_ms: int | None = None  # the least delay seen: how the nodes' clocks differ
         self._late = 0
         self._skipped_ms = 0

@@ -9,19 +9,19 @@ from typing import Any
 from confluent_kafka import KafkaError, TopicPartition
 
 from tidegate.client.cluster import check_message
-from tidegate.client.retrying import Retrier
 from tidegate.client.session import Session
 from tidegate.console.sharing import Shared, in_thread
 from tidegate.console.values import shown_text
+from tidegate.dead_letters.retrying import Retrier
 from tidegate.schemas import json_records
 from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.schemas.records import INPUTS, TOPIC_OF, DeadLetter
 from tidegate.schemas.sealing import is_sealed
-from tidegate.topology import clients, provision
+from tidegate.topology.kafka import clients, provision
 from tidegate.topology.topics import reader_group
 
 Json = dict[str, Any]
-Place = tuple[int, int]  # a partition of the dead letters' own topic, and an offset
+Position = tuple[int, int]  # a partition of the dead letters' own topic, and an offset
 
 MOST_LETTERS = 100
 _TOPIC = "dead-letters"
@@ -32,15 +32,18 @@ class Letters:
     def __init__(self, session: Session) -> None:
         self._session, self._cluster = session, session.cluster
         self._shared = Shared(1.0)
-        self._known: tuple[list[Place], list[Json]] = ([], [])  # the topic's ends, and its latest
-        self._retried: deque[Place] = deque(maxlen=10 * MOST_LETTERS)
+        self._known: tuple[list[Position], list[Json]] = (
+            [],
+            [],
+        )  # the topic's ends, and its latest
+        self._retried: deque[Position] = deque(maxlen=10 * MOST_LETTERS)
 
     async def latest(self) -> Json:
         items = await self._shared.get("latest", lambda: in_thread(self._latest))
         marked = [{**item, "retried": item["place"] in self._retried} for item in items]
         return {"items": marked, "full": len(items) == MOST_LETTERS}
 
-    async def retry(self, places: Sequence[Place]) -> Json:
+    async def retry(self, places: Sequence[Position]) -> Json:
         """As `tidegate dead-letters retry`: what a node would refuse again is not sent."""
         problems = await in_thread(self._retry, places)
         self._retried.extend(place for place, problem in problems.items() if problem is None)
@@ -59,8 +62,8 @@ class Letters:
             self._known = ends, latest
         return self._known[1]
 
-    def _retry(self, places: Sequence[Place]) -> dict[Place, str | None]:
-        problems: dict[Place, str | None] = dict.fromkeys(places, "it is no longer in Kafka")
+    def _retry(self, places: Sequence[Position]) -> dict[Position, str | None]:
+        problems: dict[Position, str | None] = dict.fromkeys(places, "it is no longer in Kafka")
         spans = {}
         for number in range(self._cluster.require(_TOPIC, "READ")):
             if offsets := [offset for partition, offset in places if partition == number]:
@@ -78,7 +81,7 @@ class Letters:
                 problems[place] = None
         return problems
 
-    def _read(self, spans: dict[int, range]) -> Iterator[tuple[Place, DeadLetter]]:
+    def _read(self, spans: dict[int, range]) -> Iterator[tuple[Position, DeadLetter]]:
         name, left = self._cluster.name(_TOPIC), {n for n, span in spans.items() if span}
         group = reader_group(self._cluster.app_name)
         at_once = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
@@ -98,7 +101,7 @@ class Letters:
                         assert isinstance(letter, DeadLetter)
                         yield (number, offset), letter
 
-    def _item(self, place: Place, letter: DeadLetter) -> Json:
+    def _item(self, place: Position, letter: DeadLetter) -> Json:
         fields = ("id", "topic", "partition", "offset", "reason", "at")
         item = {name: getattr(letter, name) for name in fields}
         return {**item, "place": place, "value": self._value(letter)}

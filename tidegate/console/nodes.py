@@ -12,12 +12,12 @@ from msgspec.json import encode
 
 from tidegate.client.session import Session
 from tidegate.console.sharing import Shared, in_thread
-from tidegate.publishing import json_of
+from tidegate.interface.publishing import json_of
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.schemas.keys import is_run_id
 from tidegate.schemas.records import ControlRecord, Reply
-from tidegate.topology.members import Members, live_members
+from tidegate.topology.kafka.members import Members, live_members
 
 Json = dict[str, Any]
 

@@ -20,7 +20,7 @@ from tidegate.console.server import web_app
 from tidegate.console.sharing import in_thread
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import ConfigError
-from tidegate.topology import clients, provision
+from tidegate.topology.kafka import clients, provision
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import acls
 

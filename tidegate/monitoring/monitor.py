@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Self
 if TYPE_CHECKING:
     from tidegate.monitoring.server import Server
     from tidegate.schemas.declarations.catalog import Catalog
-    from tidegate.topology.observer import Observer
+    from tidegate.topology.engine.observer import Observer
     from tidegate.topology.settings import Settings
     from tidegate.worker.link import Worker
 

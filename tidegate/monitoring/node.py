@@ -24,7 +24,7 @@ from tidegate.schemas.records import (
     Receipt,
     ReceiptStatus,
 )
-from tidegate.topology.observer import Vitals
+from tidegate.topology.engine.observer import Vitals
 
 OTHER = "(other)"
 MOST_LIMITS = 500  # a step's pool is named while it runs, so the declarations do not bound those

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from confluent_kafka import KafkaException
 
-from tidegate.topology import clients
+from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
 
 PATIENCE_SECONDS = 2

@@ -7,18 +7,18 @@ from typing import Any, ClassVar
 import msgspec
 
 from tidegate.app import App
-from tidegate.calls.base import Keyed
-from tidegate.handles import opened_reply, result_request
-from tidegate.publishing import Composer, numbered_ids
+from tidegate.interface.base import Keyed
+from tidegate.interface.handles import opened_reply, result_request
+from tidegate.interface.publishing import Composer, numbered_ids
 from tidegate.schemas import limits
 from tidegate.schemas import records as r
 from tidegate.schemas.codecs import read_back
 from tidegate.schemas.durations import Duration, duration_ms, instant_ms
 from tidegate.schemas.errors import InvalidInput, TidegateError
-from tidegate.simulation.engine import Engine
+from tidegate.simulation.engine import SimulationEngine
 from tidegate.simulation.loop import VirtualLoop
 from tidegate.simulation.outcomes import OutcomesTopic
-from tidegate.simulation.waiting import SENT, Wait, Waiting
+from tidegate.simulation.waiting import SENT, ClockWait, Waiting
 
 
 class BaseSimulation:
@@ -47,7 +47,7 @@ class BaseSimulation:
         self._outcomes = OutcomesTopic()
         self._durations: dict[str, int] = {}
         self._run_for_ms = duration_ms(run_for or 0)
-        self._engine = Engine(
+        self._engine = SimulationEngine(
             app.catalog,
             partitions,
             instant_ms(start * 1000 if isinstance(start, int | float) else start),
@@ -73,13 +73,13 @@ class BaseSimulation:
         return self._engine.now_ms / 1000
 
     def _advancing(self, duration: Duration) -> Waiting[None]:
-        yield Wait(self._engine.now_ms + duration_ms(duration))
+        yield ClockWait(self._engine.now_ms + duration_ms(duration))
 
     def _advancing_to(self, seconds: float) -> Waiting[None]:
-        yield Wait(round(seconds * 1000))
+        yield ClockWait(round(seconds * 1000))
 
     def _running_until_idle(self, limit: Duration) -> Waiting[None]:
-        yield Wait(self._engine.now_ms + duration_ms(limit), self._is_idle)
+        yield ClockWait(self._engine.now_ms + duration_ms(limit), self._is_idle)
 
     def _is_idle(self) -> bool:
         return not self._engine.node.has_work()
@@ -141,7 +141,7 @@ class BaseSimulation:
     def _awaiting(self, done: Callable[[], bool], until_ms: int | None) -> Waiting[None]:
         """With no limit it gives up once no work is left, though schedules would tick for ever."""
         if not done():
-            yield Wait(until_ms, done, self._is_idle if until_ms is None else bool)
+            yield ClockWait(until_ms, done, self._is_idle if until_ms is None else bool)
 
     def _limit_ms(self, timeout_s: float | None) -> int | None:
         return None if timeout_s is None else self._engine.now_ms + round(timeout_s * 1000)

@@ -19,7 +19,7 @@ from tidegate.schemas.tasks import AnyNotice
 from tidegate.simulation.lifespans import Lifespans
 from tidegate.simulation.loop import VirtualLoop
 from tidegate.simulation.real_waits import PATIENCE_S
-from tidegate.simulation.waiting import Wait, Waiting
+from tidegate.simulation.waiting import ClockWait, Waiting
 from tidegate.topology.simulator import Simulator
 from tidegate.worker.executor import Executor
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 _CLEANUP_S = 1.0  # of real time, for each thing that a cancelled task awaits on its way out
 
 
-class Engine:
+class SimulationEngine:
     """With `run_for`, runs that no body executes succeed after the time that it gives."""
 
     def __init__(
@@ -233,7 +233,7 @@ class Engine:
         while not done() and self.move(until_ms):
             self.settle()
 
-    def block_until(self, wait: Wait) -> None:
+    def block_until(self, wait: ClockWait) -> None:
         self.advance(wait.until_ms, lambda: wait.done() or wait.futile())
 
     def block_on(self, waiting: Waiting[T]) -> T:
@@ -255,11 +255,11 @@ class Engine:
         try:
             while self.workers:
                 self._soon(self.workers.popitem()[1].abandon)
-            yield Wait(self.now_ms)
+            yield ClockWait(self.now_ms)
             yield from self._lifespans.leave_all(self.now_ms)
             for task in asyncio.all_tasks(loop):
                 task.cancel()
-            yield Wait(self.now_ms)
+            yield ClockWait(self.now_ms)
         finally:
             loop.close()
         self._lifespans.raise_failure()

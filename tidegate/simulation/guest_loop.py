@@ -5,7 +5,7 @@ from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
 from tidegate.simulation.loop import VirtualLoop
-from tidegate.simulation.real_waits import Source
+from tidegate.simulation.real_waits import Waker
 
 
 class GuestLoop(VirtualLoop):
@@ -45,7 +45,7 @@ class _Bridged(Coroutine[Any, Any, Any]):
         if not asyncio.isfuture(awaited) or awaited.get_loop() is loop:
             return awaited
         stand_in = loop.create_future()
-        loop.real_waits.note(stand_in, Source.REAL)
+        loop.real_waits.note(stand_in, Waker.REAL)
 
         def wake(_: object) -> None:
             """The coroutine then reads the result from the future that it awaited."""

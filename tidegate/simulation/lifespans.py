@@ -6,7 +6,7 @@ from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import ConfigError
 from tidegate.simulation.loop import VirtualLoop
 from tidegate.simulation.real_waits import in_background
-from tidegate.simulation.waiting import Wait, Waiting
+from tidegate.simulation.waiting import ClockWait, Waiting
 from tidegate.worker.lifespan import Lifespan
 
 _MOST_MS = 3_600_000  # of virtual time to enter or leave, since a background task may tick for ever
@@ -26,7 +26,7 @@ class Lifespans:
     def enter(self, catalog: Catalog, loop: VirtualLoop) -> Waiting[None]:
         """Enter the app's lifespan unless it is open, once any that are being left have been."""
         if self._find(catalog) is None and self.changing:
-            yield Wait(loop.now_ms() + _MOST_MS, lambda: not self.changing)
+            yield ClockWait(loop.now_ms() + _MOST_MS, lambda: not self.changing)
         if (found := self._find(catalog)) is None:
             context = copy_context()
             context.run(in_background.set, True)
@@ -34,7 +34,7 @@ class Lifespans:
             self._open.append((catalog, found))
         lifespan = found
         if not lifespan.entered.done():
-            yield Wait(loop.now_ms() + _MOST_MS, lifespan.entered.done)
+            yield ClockWait(loop.now_ms() + _MOST_MS, lifespan.entered.done)
         if not lifespan.entered.done():
             lifespan.leave()
             raise _stuck(catalog, "did not yield")
@@ -50,7 +50,7 @@ class Lifespans:
     def leave_all(self, now_ms: int) -> Waiting[None]:
         for _, lifespan in self._open:
             lifespan.leave()
-        yield Wait(now_ms + _MOST_MS, lambda: not self.changing)
+        yield ClockWait(now_ms + _MOST_MS, lambda: not self.changing)
         for catalog, lifespan in self._open:
             if not lifespan.task.done():
                 lifespan.failure = _stuck(catalog, "did not end")

@@ -6,14 +6,14 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from tidegate.calls.outcomes import Outcomes, Since
-from tidegate.handles import opened
+from tidegate.interface.handles import opened
+from tidegate.interface.outcomes import Outcomes, Since
 from tidegate.schemas import limits
 from tidegate.schemas.durations import instant_ms
 from tidegate.schemas.records import Outcome
-from tidegate.simulation.engine import Engine
+from tidegate.simulation.engine import SimulationEngine
 from tidegate.simulation.shared_clock import SharedClock
-from tidegate.simulation.waiting import Wait, Waiting
+from tidegate.simulation.waiting import ClockWait, Waiting
 
 
 @dataclass
@@ -43,7 +43,7 @@ class OutcomesTopic:
 class _Feed:
     def __init__(
         self,
-        engine: Engine,
+        engine: SimulationEngine,
         topic: OutcomesTopic,
         group: str | None,
         since: Since,
@@ -87,7 +87,7 @@ class _Feed:
 
     def _fetching(self) -> Waiting[bool]:
         if self._timeout_s is not None and not (self.closed or self._engine.closed):
-            yield Wait(self._engine.now_ms + round(self._timeout_s * 1000), self._has_more)
+            yield ClockWait(self._engine.now_ms + round(self._timeout_s * 1000), self._has_more)
         return self._has_more()
 
 
@@ -100,7 +100,7 @@ class AsyncSimulatedFeed(_Feed):
     def __init__(
         self,
         clock: SharedClock,
-        engine: Engine,
+        engine: SimulationEngine,
         topic: OutcomesTopic,
         group: str | None,
         since: Since,

@@ -37,21 +37,21 @@ _TAKES_FROM_A_QUEUE = re.compile(r"\.get\((block=True|True|timeout=[^,]*)?\)")
 in_background: ContextVar[bool] = ContextVar("tidegate_in_background", default=False)
 
 
-class Source(Enum):
+class Waker(Enum):
     REAL = auto()
     PRIMITIVE = auto()
     UNKNOWN = auto()
 
 
 @cache
-def source_of(module: str) -> Source | None:
+def source_of(module: str) -> Waker | None:
     """What may end a future that this module has made. None if only the loop itself can."""
     package, _, rest = module.partition(".")
     if package == "tidegate" or module in ("asyncio.tasks", "asyncio.taskgroups"):
         return None
     if package != "asyncio":
-        return Source.UNKNOWN
-    return Source.PRIMITIVE if rest in ("locks", "queues") else Source.REAL
+        return Waker.UNKNOWN
+    return Waker.PRIMITIVE if rest in ("locks", "queues") else Waker.REAL
 
 
 class JudgedFuture(asyncio.Future[Any]):
@@ -60,7 +60,7 @@ class JudgedFuture(asyncio.Future[Any]):
 
 @dataclass(slots=True)
 class _Pending:
-    source: Source
+    source: Waker
     background: bool
     since: float | None = None  # when the clock was first held for it
     thread_worked_at: float = 0
@@ -73,7 +73,7 @@ class RealWaits:
         self._bystanders = {ident: _place(it) for ident, it in sys._current_frames().items()}
         self._started: set[threading.Thread] = set()
 
-    def note(self, future: "asyncio.Future[Any]", source: Source) -> None:
+    def note(self, future: "asyncio.Future[Any]", source: Waker) -> None:
         self._pending[future] = _Pending(source, in_background.get())
 
     def note_threads(self, started: set[threading.Thread]) -> None:
@@ -105,9 +105,9 @@ class RealWaits:
         # With no other thread and no socket, nothing can end these.
         alone = not sockets and threading.active_count() == 1
         for each in self._awaited(background):
-            if each.source is not Source.REAL and alone:
+            if each.source is not Waker.REAL and alone:
                 continue
-            if each.source is Source.PRIMITIVE and not sockets:
+            if each.source is Waker.PRIMITIVE and not sockets:
                 started = self._started
                 if not (started and any(it.ident in working() for it in started)):
                     continue
@@ -117,7 +117,7 @@ class RealWaits:
                 continue
             if timer_s is not None and now - max(each.since, clock_moved_at) >= timer_s:
                 continue
-            if each.source is Source.UNKNOWN and not sockets:
+            if each.source is Waker.UNKNOWN and not sockets:
                 if working():
                     each.thread_worked_at = now
                 elif now - each.thread_worked_at >= _PICKUP_S:
@@ -142,7 +142,7 @@ class RealWaits:
             if type(future) is asyncio.Future and future not in self._pending:
                 context = future._callbacks[0][1] if future._callbacks else None
                 background = bool(context and context.get(in_background))
-                self._pending[future] = _Pending(Source.UNKNOWN, background)
+                self._pending[future] = _Pending(Waker.UNKNOWN, background)
 
     def _working_threads(self) -> set[int]:
         return {

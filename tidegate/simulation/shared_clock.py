@@ -10,9 +10,9 @@ import time
 from contextlib import closing
 from typing import TypeVar
 
-from tidegate.simulation.engine import Engine
+from tidegate.simulation.engine import SimulationEngine
 from tidegate.simulation.loop import POLL_S
-from tidegate.simulation.waiting import Wait, Waiting
+from tidegate.simulation.waiting import ClockWait, Waiting
 
 T = TypeVar("T")
 
@@ -21,9 +21,9 @@ _MOST_PASSES = 100  # of the test's loop in a row, since one of its tasks may ne
 
 
 class SharedClock:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: SimulationEngine) -> None:
         self._engine = engine
-        self._waiters: dict[asyncio.Future[None], Wait] = {}
+        self._waiters: dict[asyncio.Future[None], ClockWait] = {}
         self._driver: asyncio.Task[None] | None = None
         self._failure: Exception | None = None  # raised while nobody waited
         self._renew_turn()
@@ -39,7 +39,7 @@ class SharedClock:
                     return result
                 await self._wait(wait)
 
-    async def _wait(self, wait: Wait) -> None:
+    async def _wait(self, wait: ClockWait) -> None:
         if self._engine.working:  # a step calls, so this cannot block
             self._engine.block_until(wait)
             return

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tidegate.files import FilePath, UnreadableFile, read_json_lines
+from tidegate.files.reading import FilePath, UnreadableFile, read_json_lines
 from tidegate.schemas.durations import duration_ms, instant_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import LATEST_MS
@@ -15,7 +15,7 @@ _SHAPE = 'each line is {"t": seconds, "topic": "starts", "value": {...}}'
 _FIELDS = ("t", "topic", "value", "key", "runs")
 
 
-class Line(NamedTuple):
+class TrafficLine(NamedTuple):
     at_ms: int
     topic: str
     key: bytes | None
@@ -23,7 +23,7 @@ class Line(NamedTuple):
     runs: tuple[str | None, int] | None  # the start's id, and how long its run lasts
 
 
-def read_traffic(path: FilePath) -> list[Line]:
+def read_traffic(path: FilePath) -> list[TrafficLine]:
     """By time, since a recording interleaves partitions. Recorded outputs are passed over."""
     lines = []
     for number, fields in read_json_lines(path):
@@ -49,7 +49,7 @@ def seconds_ms(value: Any) -> int:
     return round(seconds * 1000)
 
 
-def _line(fields: Any) -> Line | None:
+def _line(fields: Any) -> TrafficLine | None:
     if not isinstance(fields, dict):
         raise InvalidInput(f"this is not a JSON object; {_SHAPE}")
     for name in _FIELDS[:3]:
@@ -61,7 +61,7 @@ def _line(fields: Any) -> Line | None:
     if topic not in INPUTS:
         raise InvalidInput(f"topic {topic[:80]!r} is not one of {', '.join(INPUTS)}")
     value, key = fields["value"], fields.get("key")
-    return Line(
+    return TrafficLine(
         _named("t", seconds_ms, fields["t"]),
         topic,
         None if key is None else str(key).encode(errors="replace"),

@@ -1,7 +1,8 @@
 """A call that takes virtual time, written once for `Simulation` and `AsyncSimulation`.
 
-Such a call is a generator that yields each `Wait`. `Engine.block_on` and `SharedClock.run` move the
-clock and resume it. It is also resumed when nothing more is due, so it checks what it waited for.
+Such a call is a generator that yields each `ClockWait`. `SimulationEngine.block_on` and
+`SharedClock.run` move the clock and resume it. It is also resumed when nothing more is due, so it
+checks what it waited for.
 """
 
 from collections.abc import Callable, Generator
@@ -10,7 +11,7 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Wait(NamedTuple):
+class ClockWait(NamedTuple):
     """Until the clock reads `until_ms` and all that is due is done, or before that until `done`.
 
     While `futile`, moving the clock would not help, so only another caller can end the wait.
@@ -21,5 +22,5 @@ class Wait(NamedTuple):
     futile: Callable[[], object] = bool
 
 
-Waiting = Generator[Wait, None, T]
-SENT = Wait(None, lambda: True)  # what was just sent is worked off, and the clock stays
+Waiting = Generator[ClockWait, None, T]
+SENT = ClockWait(None, lambda: True)  # what was just sent is worked off, and the clock stays

@@ -8,9 +8,9 @@ from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import placed_id
 from tidegate.schemas.records import Admission, Output
-from tidegate.simulation.engine import Engine
+from tidegate.simulation.engine import SimulationEngine
 from tidegate.simulation.summary import Summary
-from tidegate.simulation.traffic import Line
+from tidegate.simulation.traffic import TrafficLine
 
 _MOST_LATE_SLOTS = 100_000
 _PLACED = len(placed_id("0" * 8, ""))
@@ -30,7 +30,7 @@ class WhatIf:
         self._summary, self._observe, self._run_for_ms = Summary(), on_record, run_for_ms
         self._durations: dict[str, int] = {}
         self._slots = 0
-        self._engine = Engine(
+        self._engine = SimulationEngine(
             catalog,
             partitions,
             from_ms,
@@ -41,7 +41,7 @@ class WhatIf:
         for partition in self._engine.node.partitions:
             partition.turn.on_wait = self._summary.on_wait
 
-    def play(self, lines: Iterable[Line], until_ms: int | None) -> dict[str, Any]:
+    def play(self, lines: Iterable[TrafficLine], until_ms: int | None) -> dict[str, Any]:
         """Until that time or, without one, until nothing is waiting or running."""
         with closing(self._engine) as engine:
             if engine.execute:

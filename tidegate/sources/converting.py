@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from tidegate.faust_edge import Message
-from tidegate.processors.routing import Router
-from tidegate.publishing import Composer
+from tidegate.edge.reader import Message
+from tidegate.interface.publishing import Composer
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.sources import Event, SourceDeclaration, SourceRecord, Start
 from tidegate.schemas.durations import hinted_ms
 from tidegate.schemas.errors import InvalidInput, Unavailable
 from tidegate.schemas.limits import INPUT_BYTES, cut
 from tidegate.schemas.records import DeadLetter, EventRecord, StartRecord
+from tidegate.topology.intake.routing import Router
 
 MOST_YIELDS = 10_000
 _LONGEST_WAIT_SECONDS = 30.0

@@ -11,7 +11,7 @@ from tidegate.schemas.errors import BrokerUnavailable, RegistryUnavailable
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.records import DeadLetter
 from tidegate.sources.converting import Outgoing
-from tidegate.topology import clients
+from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import topic_name
 

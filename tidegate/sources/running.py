@@ -10,7 +10,7 @@ import threading
 from collections import Counter
 from contextlib import suppress
 
-from tidegate.faust_edge import Message, Reader
+from tidegate.edge.reader import FaustReader, Message
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.sources import SourceDeclaration
@@ -18,7 +18,7 @@ from tidegate.schemas.errors import ConfigError
 from tidegate.sources.converting import Converter
 from tidegate.sources.outbox import Outbox
 from tidegate.sources.positions import group_of, prepare
-from tidegate.topology import clients
+from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
 
 CHECKPOINT_SECONDS = 0.5
@@ -82,7 +82,9 @@ class _Pipe:
         self._tally = tally
         self._converter = Converter(catalog, source)
         self._outbox = Outbox(catalog.name, settings, codec)
-        self._reader = Reader(settings, [source.topic], self._take, group_of(catalog.name, source))
+        self._reader = FaustReader(
+            settings, [source.topic], self._take, group_of(catalog.name, source)
+        )
         self._offsets: dict[tuple[str, int], int] = {}
         self._sending = asyncio.Lock()
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from tidegate.monitoring.tracing import traced_step
+from tidegate.interface.tracing import traced_step
 from tidegate.schemas.declarations.reports import StepInfo
 from tidegate.schemas.errors import InvalidStep
-from tidegate.worker.home import Home
+from tidegate.worker.home import HomeLink
 
 
 @dataclass(slots=True)
 class Attempt:
-    home: Home
+    home: HomeLink
     name: str
     step_id: str
     number: int

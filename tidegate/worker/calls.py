@@ -25,7 +25,7 @@ from tidegate.schemas.limits import cut
 from tidegate.schemas.sealing import MissingKey
 from tidegate.schemas.tasks import PART, Entry, EntryKind, WaitFor
 from tidegate.worker.attempts import current_attempt
-from tidegate.worker.home import Home
+from tidegate.worker.home import HomeLink
 from tidegate.worker.names import Names
 from tidegate.worker.scheduler import BodyLoop
 from tidegate.worker.values import Values
@@ -37,8 +37,8 @@ _MOST_REFUSED = 1000
 _CANCEL = f"{PART}cancel"
 
 
-class Calls:
-    def __init__(self, home: Home, loop: BodyLoop, values: Values) -> None:
+class BodyCalls:
+    def __init__(self, home: HomeLink, loop: BodyLoop, values: Values) -> None:
         self.home, self.loop, self.values = home, loop, values
         self.names = Names(home)
         self.parks: BaseException | None = None  # why this code cannot go on with the run

@@ -7,7 +7,7 @@ from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import NotAdmitted, RunCancelled, RunFailed, WouldDeadlock
 from tidegate.schemas.stored import Loader
 from tidegate.schemas.tasks import RESULT, ForChild
-from tidegate.worker.calls import UNREADABLE, Calls
+from tidegate.worker.calls import UNREADABLE, BodyCalls
 from tidegate.worker.errors import blamed, read_traceback
 
 R = TypeVar("R")
@@ -16,7 +16,7 @@ _load_ending: Loader[Ending] = Loader(Ending)
 
 class ChildHandle(Generic[R]):
     def __init__(
-        self, calls: Calls, name: str, workflow: str, start_id: str, output: ValueType[Any]
+        self, calls: BodyCalls, name: str, workflow: str, start_id: str, output: ValueType[Any]
     ) -> None:
         self._calls, self._name, self._output = calls, name, output
         self.workflow, self.start_id = workflow, start_id

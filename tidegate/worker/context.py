@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar, TypeVarTuple, get_args, overload
 
 import msgspec
 
-from tidegate.publishing import checked
+from tidegate.interface.publishing import checked
 from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.declarations.workflows import Workflow
@@ -23,12 +23,12 @@ from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.starts import ClosePolicy
 from tidegate.schemas.tasks import Entry, Sleep, StartChild
 from tidegate.worker.attempts import Attempt, current_attempt
-from tidegate.worker.calls import Calls
+from tidegate.worker.calls import BodyCalls
 from tidegate.worker.children import ChildHandle
 from tidegate.worker.event_waits import EventWaits
-from tidegate.worker.flights import Flights
 from tidegate.worker.logs import run_log
 from tidegate.worker.retries import Retry
+from tidegate.worker.runners import StepRunners
 from tidegate.worker.step_limits import Concurrencies, Throttles, permits_for
 from tidegate.worker.steps import DEFAULT_RETRY, Step, Steps
 from tidegate.worker.values import result_type as type_of_result
@@ -48,13 +48,13 @@ class Context:
 
     def __init__(
         self,
-        calls: Calls,
+        calls: BodyCalls,
         steps: Steps,
-        flights: Flights,
+        runners: StepRunners,
         workflow: Workflow[Any, Any],
         payload: object,
     ) -> None:
-        self._calls, self._steps, self._flights, self._home = calls, steps, flights, calls.home
+        self._calls, self._steps, self._runners, self._home = calls, steps, runners, calls.home
         self._workflow, self._payload = workflow, payload
         task = calls.home.task
         self.run_id: str = task.run_id
@@ -281,7 +281,7 @@ class Context:
 
     @cached_property
     def _waits(self) -> Waits:
-        return Waits(self._calls, self._steps, self._flights)
+        return Waits(self._calls, self._steps, self._runners)
 
     @cached_property
     def _event_waits(self) -> EventWaits:

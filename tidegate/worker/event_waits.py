@@ -1,7 +1,7 @@
 """A run's waits for events. Each takes the earliest event that fits, and that no other has taken.
 
-A wait goes by turns: the home offers one event, and the wait takes it or asks for the next. Only
-the last turn stays in the journal, so its note holds all that the earlier ones found out.
+A wait goes by rounds: the home offers one event, and the wait takes it or asks for the next. Only
+the last round stays in the journal, so its note holds all that the earlier ones found out.
 """
 
 from collections.abc import Callable
@@ -14,15 +14,15 @@ from tidegate.schemas.durations import duration_text
 from tidegate.schemas.errors import EventExpired
 from tidegate.schemas.stored import dump
 from tidegate.schemas.tasks import AGAIN, EXPIRED, ForEvent
-from tidegate.worker.calls import Calls
+from tidegate.worker.calls import BodyCalls
 from tidegate.worker.errors import blamed
 from tidegate.worker.waits import deadline_ms, load_numbers, timed_out
 
-_MOST_TOLD = 256  # taken events that the home passes over by itself; others cost a turn each
+_MOST_TOLD = 256  # taken events that the home passes over by itself; others cost a round each
 
 
 class EventWaits:
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: BodyCalls) -> None:
         self._calls, self._home = calls, calls.home
         self._taken: dict[str, dict[str, str]] = {}  # by event: each one's serial and cursor
         # By event and key: the run has taken every event from its start up to this cursor.

@@ -21,19 +21,19 @@ from typing import Any, Literal
 
 import msgspec
 
-from tidegate.monitoring.tracing import traced_run
+from tidegate.interface.tracing import traced_run
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.errors import IncompatibleVersion, InvalidStep, SerializationError
 from tidegate.schemas.tasks import UNDO, Entry, Stopping, Task
 from tidegate.worker import errors
 from tidegate.worker.attempts import current_attempt
-from tidegate.worker.calls import UNREADABLE, Calls
+from tidegate.worker.calls import UNREADABLE, BodyCalls
 from tidegate.worker.context import Context
-from tidegate.worker.flights import Flights
-from tidegate.worker.home import Home
+from tidegate.worker.home import HomeLink
 from tidegate.worker.host import Host
 from tidegate.worker.logs import current_body
+from tidegate.worker.runners import StepRunners
 from tidegate.worker.scheduler import SHARED, BodyLoop
 from tidegate.worker.steps import Steps
 from tidegate.worker.undo import Undo
@@ -62,7 +62,7 @@ class Execution:
         self.task = task
         self.unloaded = task.entries
         self.started = False
-        self.home = Home(host, task)
+        self.home = HomeLink(host, task)
         self._phase: Literal["queued", "body", "undoing", "ending"] = "queued"
         self._workflow: Workflow[Any, Any] = host.catalog.workflows[task.workflow]
         self._on_idle, self._on_gone = on_idle, on_gone
@@ -71,22 +71,22 @@ class Execution:
         self._worker_loop = asyncio.get_running_loop()
         self._loop = BodyLoop(task.run_id, self._on_refusal)
         values = Values(host.catalog.sealer, self._workflow.encrypt)
-        self._calls = Calls(self.home, self._loop, values)
-        self._flights = Flights(self.home, self._changed)
-        self._steps = Steps(self._calls, self._flights)
+        self._calls = BodyCalls(self.home, self._loop, values)
+        self._runners = StepRunners(self.home, self._changed)
+        self._steps = Steps(self._calls, self._runners)
         self._main: asyncio.Task[Any] | None = None
         self._ending: asyncio.Task[None] | None = None
 
     @property
     def in_step(self) -> bool:
-        return any(flight.executing for flight in self._flights.by_name.values())
+        return any(runner.executing for runner in self._runners.by_name.values())
 
     @property
     def idle(self) -> bool:
         """The run could leave memory, and nothing would be lost."""
-        home, flights = self.home, self._flights
-        waits = self._phase == "body" or (self._phase == "undoing" and bool(flights.by_name))
-        return waits and flights.at_rest and not (self._due or home.unconfirmed or home.closed)
+        home, runners = self.home, self._runners
+        waits = self._phase == "body" or (self._phase == "undoing" and bool(runners.by_name))
+        return waits and runners.at_rest and not (self._due or home.unconfirmed or home.closed)
 
     # What the executor asks.
 
@@ -126,7 +126,7 @@ class Execution:
         home = self.home
         self._calls.leaving = True
         self._unwind()
-        if self._flights.stuck and home.host.draining:
+        if self._runners.stuck and home.host.draining:
             home.report(c.Release)
         else:
             home.report(c.Suspend, home.seen, home.journal.end, self._skipped())
@@ -138,7 +138,7 @@ class Execution:
             return
         self.home.closed = self._calls.leaving = True
         self._unwind()
-        self._flights.close()
+        self._runners.close()
         if self._ending is not None and self._ending is not asyncio.current_task():
             self._ending.cancel()
         self._on_gone(self)
@@ -169,7 +169,7 @@ class Execution:
             self._on_idle(self)
 
     def _run_body(self) -> bool:
-        """False if it has had its turn before it came to rest."""
+        """False if it must let other runs go first, before it has come to rest."""
         calls, host, task = self._calls, self.home.host, self.task
         with self._loop as loop:
             if self._main is None:
@@ -197,7 +197,7 @@ class Execution:
         except UNREADABLE as error:
             await self._calls.park(error)
         assert workflow.body is not None
-        context = Context(self._calls, self._steps, self._flights, workflow, payload)
+        context = Context(self._calls, self._steps, self._runners, workflow, payload)
         return await traced_run(task, workflow.body(context, payload))
 
     def _payload(self) -> Any:
@@ -283,7 +283,7 @@ class Execution:
         if not (stopped and isinstance(error, asyncio.CancelledError)):
             report |= self._about(error, "failed")
         stopping = self._stopping or Stopping("failed", None, report["error"])
-        undo = Undo(self.home, self._steps, self._flights)
+        undo = Undo(self.home, self._steps, self._runners)
         parks = self._workflow.suspend_on_failure and not stopped
         if parks or not undo.needed or isinstance(error, IncompatibleVersion):
             self._finish(stopping.status, park=parks, **report)
@@ -295,7 +295,7 @@ class Execution:
         self._then(self._undo(undo, stopping, report))
 
     async def _undo(self, undo: Undo, stopping: Stopping, report: dict[str, Any]) -> None:
-        await self._landed()
+        await self._steps_done()
         try:
             if self._calls.parks is not None and undo.unknown():
                 raise self._calls.parks
@@ -334,7 +334,7 @@ class Execution:
         return {"error": errors.info(error), "traceback": traceback}
 
     def _cancel_steps(self) -> None:
-        for name in self._flights.by_name:
+        for name in self._runners.by_name:
             self._steps.cancel(name)
 
     def _finish(
@@ -342,10 +342,10 @@ class Execution:
     ) -> None:
         """Report the end, once the steps in flight have been recorded or have stopped."""
 
-        self._phase, flights = "ending", self._flights
-        if flights.by_name:
-            for name in flights.by_name:
-                flights.cancel(name, gently=gently or bool(self._steps.undoable))
+        self._phase, runners = "ending", self._runners
+        if runners.by_name:
+            for name in runners.by_name:
+                runners.cancel(name, gently=gently or bool(self._steps.undoable))
             self._then(self._finish_later(status, output, report))
         else:
             self.home.report(c.Finish, status, output, skipped=self._skipped(), **report)
@@ -354,11 +354,11 @@ class Execution:
     async def _finish_later(
         self, status: str, output: bytes | None, report: dict[str, Any]
     ) -> None:
-        await self._landed()
+        await self._steps_done()
         self._finish(status, output, **report)
 
-    async def _landed(self) -> None:
-        await self._flights.all_landed()
+    async def _steps_done(self) -> None:
+        await self._runners.all_done()
         await self.home.all_confirmed()
 
     def _then(self, ending: Coroutine[Any, Any, None]) -> None:

@@ -15,7 +15,7 @@ from tidegate.worker.host import Host
 from tidegate.worker.journal import Journal
 
 
-class Home:
+class HomeLink:
     def __init__(self, host: Host, task: Task) -> None:
         self.host, self.task = host, task
         self.journal = Journal()

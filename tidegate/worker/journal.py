@@ -16,7 +16,7 @@ class Journal:
         self._bytes += _size(entry)
 
     def remove(self, name: str) -> int | None:
-        """Take out a turn of a call that repeats, which its next turn replaces. Gives its `seq`."""
+        """Take out a round of a call that repeats, which the next replaces. Gives its `seq`."""
         if (entry := self.entries.pop(name, None)) is None:
             return None
         self._bytes -= _size(entry)

@@ -9,12 +9,12 @@ import threading
 from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.declarations.catalog import Catalog
-from tidegate.topology import clients, provision
-from tidegate.topology.kafka_reader import KafkaReader
+from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import Layout, topic_name
 from tidegate.worker.lifespan import Lifespan
-from tidegate.worker.term import Term
+from tidegate.worker.session import WorkerSession
 
 log = logging.getLogger("tidegate.worker")
 
@@ -35,7 +35,7 @@ class Worker:
         self._drain_s = drain_s
         self._lifespan: Lifespan | None = None
         self.leases_lost = 0
-        self._term: Term | None = None
+        self._session: WorkerSession | None = None
         self.ready = threading.Event()  # set once Kafka has its first heartbeat
 
     @property
@@ -43,13 +43,13 @@ class Worker:
         """None while it is healthy. It may be read from any thread."""
         if self._lifespan is not None and not self._lifespan.entered.done():
             return "the app's lifespan has not yielded yet"
-        if (term := self._term) is None:
+        if (session := self._session) is None:
             return "not connected to Kafka, or the app's topics do not exist yet"
-        return None if term.lease.alive() else term.lease.why_lost
+        return None if session.lease.alive() else session.lease.why_lost
 
     @property
     def runs(self) -> int:
-        return 0 if (term := self._term) is None else term.runs
+        return 0 if (session := self._session) is None else session.runs
 
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop`, then drain. After a lost lease it goes on under a new id."""
@@ -78,28 +78,28 @@ class Worker:
         gc.freeze()
         gc.set_threshold(20_000, 3, 3)
         predecessor = None
-        while term := await self._begin_term(admin, stop, resources):
-            self._term = term
-            greeting = asyncio.create_task(self._greet(term))
+        while session := await self._begin_session(admin, stop, resources):
+            self._session = session
+            greeting = asyncio.create_task(self._greet(session))
             try:
-                await term.serve(stop, predecessor, self._drain_s)
+                await session.serve(stop, predecessor, self._drain_s)
             finally:
                 greeting.cancel()
-            if term.failure is not None:
-                raise term.failure
+            if session.failure is not None:
+                raise session.failure
             if not stop.is_set():
                 self.leases_lost += 1
-                log.warning("%s stopped its bodies: %s", term.id, term.lease.why_lost)
-            predecessor = term.id
+                log.warning("%s stopped its bodies: %s", session.id, session.lease.why_lost)
+            predecessor = session.id
 
-    async def _greet(self, term: Term) -> None:
-        await term.heard.wait()
-        log.info("%s of app %r takes up to %d runs", term.id, self._catalog.name, self.capacity)
+    async def _greet(self, session: WorkerSession) -> None:
+        await session.heard.wait()
+        log.info("%s of app %r takes up to %d runs", session.id, self._catalog.name, self.capacity)
         self.ready.set()
 
-    async def _begin_term(
+    async def _begin_session(
         self, admin: AdminClient, stop: asyncio.Event, resources: object
-    ) -> Term | None:
+    ) -> WorkerSession | None:
         if stop.is_set():
             return None
         worker_id, give_up = f"worker-{secrets.token_hex(6)}", threading.Event()
@@ -116,7 +116,9 @@ class Worker:
             stopping.cancel()
         if opened is None:
             return None
-        return Term(worker_id, self._catalog, self.capacity, *opened, self._settings, resources)
+        return WorkerSession(
+            worker_id, self._catalog, self.capacity, *opened, self._settings, resources
+        )
 
     def _open(self, admin: AdminClient, worker_id: str) -> tuple[Layout, KafkaReader] | None:
         name = self._catalog.name

@@ -6,9 +6,9 @@ from functools import cache, wraps
 from typing import Any
 
 from tidegate.worker.attempts import current_attempt
-from tidegate.worker.calls import Calls
+from tidegate.worker.calls import BodyCalls
 
-current_body: ContextVar[Calls | None] = ContextVar("tidegate_body", default=None)
+current_body: ContextVar[BodyCalls | None] = ContextVar("tidegate_body", default=None)
 run_log = logging.getLogger("tidegate.run")
 
 

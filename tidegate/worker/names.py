@@ -3,13 +3,13 @@
 from tidegate.schemas import limits
 from tidegate.schemas.errors import InvalidInput, InvalidStep, SizeLimitExceeded
 from tidegate.schemas.tasks import PART, Entry
-from tidegate.worker.home import Home
+from tidegate.worker.home import HomeLink
 
 _CHARACTERS = 200
 
 
 class Names:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: HomeLink) -> None:
         self._home = home
         self.claimed: set[str] = set()
         self.repeated: list[str] = []

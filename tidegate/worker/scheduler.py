@@ -25,7 +25,7 @@ from tidegate.schemas.errors import InvalidStep
 
 log = logging.getLogger("asyncio")
 
-_SLICE = 10_000  # callbacks that a body may run before the worker's other runs have their turn
+_SLICE = 10_000  # callbacks that a body may run before the worker's other runs go first
 _MOST_CALLBACKS = 1_000_000  # between one result and the next
 _CANCELS = 5  # one for each nested `finally` that awaits
 _TIMERS = (
@@ -116,7 +116,7 @@ class BodyLoop(_Refusing):
             asyncio._enter_task(self._outer, self._outer_task)
 
     def run(self) -> bool:
-        """True once the body is idle or has been refused. False if it needs another turn."""
+        """True once the body is idle or has been refused. False if there is more to run."""
         ready, left = self._ready, _SLICE
         while ready and self.refusal is None:
             if not left:

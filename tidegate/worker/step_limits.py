@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tidegate.processors.routing import limit_bucket
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.checks import Checker
 from tidegate.schemas.declarations.controls import Concurrency, RateLimit, Throttle
 from tidegate.schemas.declarations.limits import check_limits
 from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.tasks import ForPermits, StepLimit
+from tidegate.topology.intake.routing import limit_bucket
 
 Concurrencies = Concurrency | Sequence[Concurrency] | None
 Throttles = Throttle | Sequence[Throttle] | None

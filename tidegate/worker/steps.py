@@ -21,9 +21,9 @@ from tidegate.schemas.stored import Loader, dump
 from tidegate.schemas.tasks import AGAIN, INTENT, PART, PERMITS, Entry, EntryKind, ForPermits, Sleep
 from tidegate.worker import arguments, errors
 from tidegate.worker.attempts import Attempt, current_attempt
-from tidegate.worker.calls import UNREADABLE, Calls
-from tidegate.worker.flights import Flight, Flights
+from tidegate.worker.calls import UNREADABLE, BodyCalls
 from tidegate.worker.retries import Attempts, Retry, is_permanent
+from tidegate.worker.runners import StepRunner, StepRunners
 
 log = logging.getLogger("tidegate.worker")
 
@@ -64,8 +64,8 @@ class Step:
 
 
 class Steps:
-    def __init__(self, calls: Calls, flights: Flights) -> None:
-        self._calls, self._flights = calls, flights
+    def __init__(self, calls: BodyCalls, runners: StepRunners) -> None:
+        self._calls, self._runners = calls, runners
         self._home, self._values = calls.home, calls.values
         self.undoable: dict[str, Step] = {}  # every step with an undo that the body has reached
         self.doubtful = set(calls.home.task.doubtful or ())
@@ -110,7 +110,7 @@ class Steps:
     # On the worker's loop.
 
     def begin(self, step: Step) -> None:
-        self._flights.start(step.name, partial(self._fly, step), step.context)
+        self._runners.start(step.name, partial(self._run, step), step.context)
 
     def begin_doubtful(self) -> None:
         """Also those that the body no longer awaits."""
@@ -121,19 +121,19 @@ class Steps:
     def cancel(self, name: str) -> None:
         """Once there is anything to undo, no attempt is cut short."""
         if name not in self.doubtful:
-            self._flights.cancel(name, gently=bool(self.undoable))
+            self._runners.cancel(name, gently=bool(self.undoable))
 
-    async def _fly(self, step: Step, flight: Flight) -> None:
+    async def _run(self, step: Step, runner: StepRunner) -> None:
         home = self._home
-        last = await self._flights.last_turn(step.name) if home.has(step.name + AGAIN) else None
+        last = await self._runners.last_round(step.name) if home.has(step.name + AGAIN) else None
         attempts = _load_attempts(last.note) if last and last.note else None
         while True:
             await self._clearance(step)
             attempts = attempts or Attempts(home.host.now_ms())
             name = step.name.replace(PART, ":")
             attempt = Attempt(home, name, self._step_id(step, name), attempts.count + 1)
-            error = await self._attempt(step, flight, attempt, attempts)
-            if error is None or not flight.wanted:
+            error = await self._attempt(step, runner, attempt, attempts)
+            if error is None or not runner.wanted:
                 return
             now_ms = home.host.now_ms()
             wait_ms = attempts.next_wait_ms(step.retry, error, attempt.had_effect, now_ms)
@@ -153,7 +153,7 @@ class Steps:
                 return
             home.end_attempt(step.name)
             failure = {"error": errors.info(error), "attempts": attempt.number}
-            await self._flights.next_turn(
+            await self._runners.next_round(
                 step.name, "retry", Sleep(wait_ms), dump(attempts), traceback=traceback, **failure
             )
 
@@ -162,17 +162,17 @@ class Steps:
         home, permits = self._home, step.name + PERMITS
         if step.permits is not None:
             home.open_wait(permits, "step", step.permits)
-            await self._flights.rest_until(permits)
+            await self._runners.rest_until(permits)
         if step.undo is None and self._last_intent in home.open:
             await home.news_of(self._last_intent)  # so that steps begin in the order of their calls
-        await self._flights.may_execute()
+        await self._runners.may_execute()
         if step.undo is not None and step.name not in self.doubtful:
             self._last_intent = step.name + INTENT
             home.open.add(self._last_intent)
             home.report(c.Intend, step.name)
             await home.news_of(self._last_intent)
             if not home.host.alive():
-                await self._flights.may_execute()
+                await self._runners.may_execute()
         if step.permits is not None:
             home.report(c.Begin, permits)
 
@@ -184,31 +184,33 @@ class Steps:
         return f"{task.run_id}:{generation}:{name}"
 
     async def _attempt(
-        self, step: Step, flight: Flight, attempt: Attempt, attempts: Attempts
+        self, step: Step, runner: StepRunner, attempt: Attempt, attempts: Attempts
     ) -> BaseException | None:
         """Record the result, or give the error that may be retried."""
         current_attempt.set(attempt)
         before = arguments.snapshot(step.fn, step.args) if step.kind == "step" else []
         result = error = None
-        flight.executing = True
+        runner.executing = True
         try:
             result = await attempt.hooked(step.fn, step.args, step.timeout_ms)
         except BaseException as raised:
             error = raised
             if attempt.thread is not None and not attempt.thread.done():
-                await self._outlasted(step, flight, attempt.thread)
-        flight.executing = False
+                await self._outlasted(step, runner, attempt.thread)
+        runner.executing = False
         if before and arguments.has_changed(before):
             self._tell_of_change(attempt.name)
-        if error is not None and (flight.interrupted or not isinstance(error, step.errors)):
+        if error is not None and (runner.interrupted or not isinstance(error, step.errors)):
             return error
         self._record(step, attempts, attempt, self._entry_for(step, result, error))
         return None
 
-    async def _outlasted(self, step: Step, flight: Flight, thread: "asyncio.Future[Any]") -> None:
+    async def _outlasted(
+        self, step: Step, runner: StepRunner, thread: "asyncio.Future[Any]"
+    ) -> None:
         """A thread cannot be stopped, so it still counts."""
         home, host, task = self._home, self._home.host, self._home.task
-        if flight.interrupted:
+        if runner.interrupted:
             if not home.closed:
                 await asyncio.wait([thread])
         elif step.permits is not None:

@@ -2,14 +2,14 @@
 
 from tidegate.schemas.errors import InvalidStep
 from tidegate.schemas.tasks import UNDO, Entry
-from tidegate.worker.flights import Flights
-from tidegate.worker.home import Home
+from tidegate.worker.home import HomeLink
+from tidegate.worker.runners import StepRunners
 from tidegate.worker.steps import PERMANENT, Step, Steps
 
 
 class Undo:
-    def __init__(self, home: Home, steps: Steps, flights: Flights) -> None:
-        self._home, self._steps, self._flights = home, steps, flights
+    def __init__(self, home: HomeLink, steps: Steps, runners: StepRunners) -> None:
+        self._home, self._steps, self._runners = home, steps, runners
 
     @property
     def needed(self) -> bool:
@@ -64,7 +64,7 @@ class Undo:
         undo = Step(step.name + UNDO, step.undo, (result,), None, step.retry, step.timeout_ms)
         undo.kind, undo.context = "undo", step.context.copy()
         self._steps.begin(undo)
-        await self._flights.all_landed()
+        await self._runners.all_done()
         await self._home.all_confirmed()
         if error := self._steps.outcome(undo, self._home.journal.entries[undo.name])[1]:
             raise error

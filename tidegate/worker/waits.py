@@ -16,11 +16,11 @@ from tidegate.schemas.records import ErrorInfo
 from tidegate.schemas.stored import Loader, dump
 from tidegate.schemas.tasks import Entry, EntryKind, ForMessage, Sleep
 from tidegate.worker.attempts import Attempt, current_attempt
-from tidegate.worker.calls import Calls
+from tidegate.worker.calls import BodyCalls
 from tidegate.worker.errors import blamed
-from tidegate.worker.flights import Flight, Flights
-from tidegate.worker.home import Home
+from tidegate.worker.home import HomeLink
 from tidegate.worker.retries import Retry
+from tidegate.worker.runners import StepRunner, StepRunners
 from tidegate.worker.steps import Step, Steps
 
 log = logging.getLogger("tidegate.worker")
@@ -28,18 +28,18 @@ load_numbers: Loader[list[int]] = Loader(list[int])
 _ONCE = Retry(max_attempts=1)
 
 
-def deadline_ms(home: Home, timeout_ms: int) -> int:
+def deadline_ms(home: HomeLink, timeout_ms: int) -> int:
     return min(home.host.now_ms() + timeout_ms, LATEST_MS)
 
 
-def timed_out(home: Home, call: str, what: str, timeout_ms: int) -> WaitTimeout:
+def timed_out(home: HomeLink, call: str, what: str, timeout_ms: int) -> WaitTimeout:
     within = "time" if timeout_ms == LATEST_MS else duration_text(timeout_ms)
     return blamed(WaitTimeout(f"run {home.task.run_id}: no {what} in {within}"), call)
 
 
 class Waits:
-    def __init__(self, calls: Calls, steps: Steps, flights: Flights) -> None:
-        self._calls, self._steps, self._flights, self._home = calls, steps, flights, calls.home
+    def __init__(self, calls: BodyCalls, steps: Steps, runners: StepRunners) -> None:
+        self._calls, self._steps, self._runners, self._home = calls, steps, runners, calls.home
         self._lost: dict[str, list[str]] = {}  # by message, the waits that lost a race
 
     async def _message(self, op: EntryKind, name: str, until_ms: int) -> Entry:
@@ -105,41 +105,41 @@ class Waits:
     async def budget(
         self, name: str, has_headroom: Callable[[], Any], recheck_ms: int, timeout_ms: int
     ) -> None:
-        home, flights = self._home, self._flights
+        home, runners = self._home, self._runners
         call = self._calls.names.claim_next(f"budget:{name}", first=name)
 
-        async def fly(flight: Flight) -> None:
-            last, error = await flights.last_turn(call), None
+        async def run(runner: StepRunner) -> None:
+            last, error = await runners.last_round(call), None
             (until_ms,) = (
                 load_numbers(last.note or b"") if last else [deadline_ms(home, timeout_ms)]
             )
-            while not await self._has_headroom(call, has_headroom, flight):
-                if not flight.wanted:
+            while not await self._has_headroom(call, has_headroom, runner):
+                if not runner.wanted:
                     return
                 if (left_ms := until_ms - home.host.now_ms()) <= 0:
                     error = ErrorInfo("WaitTimeout", "no headroom in time")
                     break
                 pause = Sleep(min(recheck_ms, left_ms), budget=name)
-                await flights.next_turn(call, "budget", pause, dump([until_ms]))
+                await runners.next_round(call, "budget", pause, dump([until_ms]))
             home.write(Entry(call, "budget", error=error))
 
-        begin = partial(flights.start, call, fly, copy_context())
-        cancel = partial(flights.cancel, call, gently=False)
+        begin = partial(runners.start, call, run, copy_context())
+        cancel = partial(runners.cancel, call, gently=False)
         if (await self._calls.result(call, ("budget",), begin, cancel)).error is not None:
             raise timed_out(home, call, f"headroom in budget {name!r}", timeout_ms)
 
-    async def _has_headroom(self, call: str, check: Callable[[], Any], flight: Flight) -> bool:
-        await self._flights.may_execute()
+    async def _has_headroom(self, call: str, check: Callable[[], Any], runner: StepRunner) -> bool:
+        await self._runners.may_execute()
         task = self._home.task
         attempt = Attempt(self._home, call, f"{task.run_id}:{task.generation}:{call}", 1)
         current_attempt.set(attempt)
-        flight.executing = True
+        runner.executing = True
         try:
             return bool(await attempt.invoke(check, ()))
         except BaseException:
-            if flight.interrupted:
+            if runner.interrupted:
                 raise
             log.exception("run %s: budget %r cannot be checked", task.run_id, call)
             return False
         finally:
-            flight.executing = False
+            runner.executing = False

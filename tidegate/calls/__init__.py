@@ -1,1 +1,0 @@
-"""The calls that clients and simulations share. Nothing here knows of Kafka."""

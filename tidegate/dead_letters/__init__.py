@@ -1,0 +1,1 @@
+"""Sends dead letters again, for the command line and the console."""

@@ -1,0 +1,106 @@
+"""Turns a dead letter back into inputs. They have the same ids each time, so none runs twice."""
+
+import asyncio
+from contextlib import closing
+from hashlib import blake2b
+
+import msgspec
+from confluent_kafka import TopicPartition
+
+from tidegate.client.cluster import Cluster, check_message, patiently
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.effects import Effects
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.records import (
+    INPUTS,
+    ControlRecord,
+    DeadLetter,
+    EventRecord,
+    Input,
+    Reply,
+    StartRecord,
+)
+from tidegate.schemas.sealing import Sealer, is_sealed
+from tidegate.topology.intake.records import InputPosition, Intake
+from tidegate.topology.intake.routing import Router, event_key
+from tidegate.topology.kafka import clients, provision
+from tidegate.topology.topics import reader_group
+
+
+def value_of(letter: DeadLetter, sealer: Sealer) -> bytes | None:
+    return letter.value and sealer.open(letter.value)
+
+
+class Retrier:
+    def __init__(self, catalog: Catalog, cluster: Cluster) -> None:
+        self._catalog, self._cluster = catalog, cluster
+        self._intake = Intake(catalog)
+
+    def records_for(self, letter: DeadLetter) -> list[tuple[str, Input]]:
+        """With their Kafka keys. Raises `InvalidInput` if a node would refuse them again."""
+        if letter.topic in ("commands", "asks") and not letter.reason.startswith("source "):
+            raise InvalidInput("it is from an internal topic, and would be out of order now")
+        if letter.topic not in INPUTS or letter.reason.startswith("source "):
+            return self._from_source(letter)
+        value = value_of(letter, self._catalog.sealer)
+        record = patiently(lambda: self._cluster.codec.read_input(letter.topic, value))
+        if record.id is None:
+            digest = blake2b(f"{letter.id} {letter.at}".encode(), digest_size=10).hexdigest()
+            record.id = f"retry-{digest}"
+        self._judge(letter.topic, record, letter.at)
+        key = self._key(record) or record.id
+        was_sealed = is_sealed(letter.value or b"")
+        if was_sealed and not isinstance(record, ControlRecord):
+            plain = self._catalog.sealer.open(bytes(record.payload))
+            record.payload = msgspec.Raw(self._catalog.sealer.seal(plain))
+        return [(key, record)]
+
+    def _judge(self, topic: str, record: Input, at_ms: int) -> None:
+        effects = Effects(1)
+        self._intake.take(record, InputPosition(topic, 0, 0, None, None, at_ms), effects)
+        for refusal in effects.records:
+            if isinstance(refusal, DeadLetter | Reply):
+                raise InvalidInput(refusal.reason or "")
+
+    def _key(self, record: Input) -> str | None:
+        text = self._catalog.sealer.open(bytes(record.payload))
+        if text == b"null":
+            return None
+        if isinstance(record, StartRecord):
+            workflow = self._catalog.workflow(record.workflow)
+            return Router(workflow).kafka_key(workflow.payload.load(text))
+        if isinstance(record, EventRecord):
+            event = self._catalog.event(record.name)
+            return event_key(event, event.payload.load(text))
+        return None
+
+    def _from_source(self, letter: DeadLetter) -> list[tuple[str, Input]]:
+        """The source's function is given the original record, with its key and headers."""
+        from tidegate.edge.reader import Message  # Faust is slow to import
+        from tidegate.sources.converting import Converter
+
+        for source in self._catalog.sources:
+            if source.topic == letter.topic and letter.reason.startswith(f"source {source.name!r}"):
+                break
+        else:
+            raise InvalidInput(f"its source on {letter.topic} is no longer declared")
+        where = TopicPartition(letter.topic, letter.partition, letter.offset)
+        group = reader_group(self._catalog.name)
+        eof = {"enable.partition.eof": True, "fetch.wait.max.ms": 1}
+        with closing(clients.consumer(self._cluster.settings, group, eof)) as reader:
+            reader.assign([where])
+            found = reader.poll(provision.REQUEST_SECONDS)
+        if found is None:
+            raise provision.NoAnswer(f"could not read {letter.topic}: no answer")
+        if not check_message(found, f"read {letter.topic}") or found.offset() != letter.offset:
+            raise InvalidInput(f"its record is no longer in {letter.topic}")
+        message = Message(
+            *(letter.topic, letter.partition, letter.offset),
+            *(found.key(), found.value(), found.headers() or [], found.timestamp()[1]),  # type: ignore[arg-type]
+        )
+        records: list[tuple[str, Input]] = []
+        for each in asyncio.run(Converter(self._catalog, source).convert(message)):
+            if isinstance(each.record, DeadLetter):
+                raise InvalidInput(each.record.reason)
+            records.append((each.key, each.record))
+        return records

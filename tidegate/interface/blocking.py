@@ -1,0 +1,93 @@
+"""The calls of `Client` and `Simulation`."""
+
+import builtins
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from tidegate.interface.base import Interface, Keyed, SharedOptions, StartOptions
+from tidegate.interface.handles import Handle
+from tidegate.schemas.declarations.events import EventType
+from tidegate.schemas.declarations.sources import Start
+from tidegate.schemas.declarations.workflows import Workflow
+from tidegate.schemas.records import Reply
+
+P = TypeVar("P")
+R = TypeVar("R")
+
+
+class BlockingCalls(Interface[Reply]):
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _publish(self, topic: str, records: builtins.list[Keyed]) -> None:
+        """Returns once the topic has them all."""
+
+    @abstractmethod
+    def _ending(self, workflow: str, start_id: str, timeout_s: float | None) -> dict[str, Any]:
+        """Wait for a start to end, and give the `result` op's result."""
+
+    @overload
+    def start(self, workflow: Workflow[None, R], **options: Unpack[StartOptions]) -> Handle[R]: ...
+    @overload
+    def start(
+        self, workflow: Workflow[P, R], payload: P, **options: Unpack[StartOptions]
+    ) -> Handle[R]: ...
+    @overload
+    def start(
+        self, workflow: str, payload: object = None, **options: Unpack[StartOptions]
+    ) -> Handle[Any]: ...
+    def start(
+        self, workflow: Any, payload: object = None, **options: Unpack[StartOptions]
+    ) -> Handle[Any]:
+        """Returns once Kafka has the record. A start sent again with the same `id` is ignored."""
+        name, record = self._one_start(workflow, payload, options)
+        self._publish("starts", [record])
+        return Handle(*name, self._catalog, self._ending)
+
+    @overload
+    def start_many(
+        self,
+        workflow: Workflow[P, R],
+        payloads: Iterable[P | Start],
+        **options: Unpack[SharedOptions],
+    ) -> builtins.list[Handle[R]]: ...
+    @overload
+    def start_many(
+        self, workflow: str, payloads: Iterable[object], **options: Unpack[SharedOptions]
+    ) -> builtins.list[Handle[Any]]: ...
+    @overload
+    def start_many(
+        self, workflow: Iterable[Start], **options: Unpack[SharedOptions]
+    ) -> builtins.list[Handle[Any]]: ...
+    def start_many(
+        self, workflow: Any, payloads: Iterable[Any] | None = None, **options: Unpack[SharedOptions]
+    ) -> builtins.list[Handle[Any]]:
+        """Checks them all, then publishes them in order, and returns once Kafka has them all."""
+        names, records = self._many_starts(workflow, payloads, options)
+        self._publish("starts", records)
+        ending = self._ending
+        return [Handle(*name, self._catalog, ending) for name in names]
+
+    @overload
+    def emit(self, event: EventType[P], payload: P, *, id: str | None = None) -> None: ...
+    @overload
+    def emit(self, event: str, payload: object = None, *, id: str | None = None) -> None: ...
+    def emit(self, event: Any, payload: object = None, *, id: str | None = None) -> None:
+        """Returns once Kafka has the record."""
+        self._publish("events", [self._one_event(event, payload, id)])
+
+    @overload
+    def handle(self, workflow: Workflow[Any, R], start_id: str) -> Handle[R]: ...
+    @overload
+    def handle(self, workflow: str, start_id: str) -> Handle[Any]: ...
+    def handle(self, workflow: Any, start_id: str) -> Handle[Any]:
+        """The handle of a start, whoever sent it."""
+        return Handle(*self._named(workflow, start_id), self._catalog, self._ending)

@@ -1,0 +1,167 @@
+"""Starts, events and messages as records for their topics, checked before they are sent."""
+
+from collections.abc import Iterator
+from itertools import count
+from secrets import token_hex
+from typing import Any
+
+from msgspec import Raw
+
+from tidegate.interface.tracing import with_current_trace
+from tidegate.schemas import limits
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.declarations.events import EventType
+from tidegate.schemas.declarations.schedules import or_empty
+from tidegate.schemas.declarations.value_forms import is_all_of
+from tidegate.schemas.declarations.values import ANY, ValueType
+from tidegate.schemas.declarations.workflows import Workflow
+from tidegate.schemas.durations import Duration, Instant, duration_ms, instant_ms
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import place, placed_id
+from tidegate.schemas.records import EventRecord, StartRecord
+from tidegate.topology.intake.routing import Router, event_key
+
+
+def json_of(what: str, value: object, most: int = limits.PAYLOAD_BYTES) -> Raw:
+    try:
+        text = ANY.dump(value)
+    except InvalidInput as error:
+        raise InvalidInput(f"{what} {error}") from None
+    limits.check_json(what, text, most)
+    return Raw(text)
+
+
+def checked(kind: ValueType[Any], payload: object) -> tuple[Any, bytes]:
+    try:
+        value, text = kind.check(or_empty(payload, kind) if payload is None else payload)
+    except InvalidInput as error:
+        raise InvalidInput(f"payload {error}") from None
+    limits.check_json("payload", text)
+    return value, text
+
+
+class Composer:
+    """Each method gives the record's Kafka key, and the record."""
+
+    def __init__(self, catalog: Catalog, unique: Iterator[str] | None = None) -> None:
+        catalog.check(keys=False)
+        self._catalog = catalog
+        self._routers: dict[str, Router] = {}
+        self._unique = unique
+
+    def new_id(self) -> str:
+        return token_hex(10) if self._unique is None else next(self._unique)
+
+    def start(
+        self,
+        workflow: Workflow[Any, Any] | str,
+        payload: object,
+        *,
+        id: str | None = None,
+        at: Instant | None = None,
+        delay: Duration | None = None,
+        tenant: str | None = None,
+        context: object = None,
+    ) -> tuple[str, StartRecord]:
+        declared = self._catalog.workflow(workflow)
+        if (router := self._routers.get(declared.name)) is None:
+            router = self._routers[declared.name] = Router(declared)
+        try:
+            value, text = checked(declared.payload, payload)
+            record = StartRecord(declared.name, Raw(text), id)
+            if at is not None and delay is not None:
+                raise InvalidInput("give at or delay, not both")
+            if at is not None:
+                record.at = instant_ms(at)
+            if delay is not None:
+                record.delay = f"{duration_ms(delay)}ms"
+            if tenant is not None:
+                record.tenant = limits.check_name("tenant", tenant)
+            if (context := with_current_trace(context)) is not None:
+                record.context = json_of("context", context, limits.CONTEXT_BYTES)
+            if id is not None:
+                limits.check_name("id", id)
+        except InvalidInput as error:
+            raise InvalidInput(f"workflow {declared.name!r}: {error}") from None
+        try:
+            key = router.kafka_key(value)
+        except InvalidInput:  # the node rejects it, with a receipt and a dead letter
+            key = None
+        if record.id is None:
+            unique = self.new_id()
+            record.id = placed_id(place(unique if key is None else key), unique)
+        return (record.id if key is None else key), record
+
+    def event(
+        self, event: EventType[Any] | str, payload: object, *, id: str | None = None
+    ) -> tuple[str, EventRecord]:
+        declared = self._catalog.event(event)
+        try:
+            value, text = checked(declared.payload, payload)
+            if id is not None:
+                limits.check_name("id", id)
+        except InvalidInput as error:
+            raise InvalidInput(f"event {declared.name!r}: {error}") from None
+        key = event_key(declared, value)
+        return (declared.name if key is None else key), EventRecord(declared.name, Raw(text), id)
+
+    def message(self, op: str, workflow: str | None, name: str, payload: object) -> Raw:
+        """A signal's or an update's payload. One that is invalid is left for a node to reject."""
+        what = f"{op} {name!r}"
+        kinds = self._message_types(op, workflow, name)
+        if len(kinds) > 1 and _is_plain(payload):  # each type would add defaults of its own
+            return json_of(what, payload)
+        texts, refusals = set(), []
+        for kind in kinds:
+            try:
+                texts.add(kind.check(payload)[1])
+            except InvalidInput as error:
+                refusals.append(InvalidInput(f"{what} {error}"))
+        if len(texts) == 1:
+            limits.check_json(what, text := texts.pop())
+            return Raw(text)
+        if texts:
+            raise InvalidInput(
+                f"{what} has different types in different workflows; "
+                "give a handle, or workflow= beside the run id"
+            )
+        try:
+            plain = json_of(what, payload)
+        except InvalidInput as error:
+            raise (refusals[0] if refusals else error) from None
+        for kind, refusal in zip(kinds, refusals, strict=True):
+            if _loads(kind, bytes(plain)):  # a node would take it, as another value
+                raise refusal
+        return plain
+
+    def _message_types(self, op: str, workflow: str | None, name: str) -> list[ValueType[Any]]:
+        """A run id does not tell its workflow, so then it may be any that declares the name."""
+        kinds: list[ValueType[Any]] = []
+        for each in self._catalog.workflows.values():
+            kind = (each.signals if op == "signal" else each.updates).get(name)
+            if kind is None or workflow not in (None, each.name):
+                continue
+            if all(kind.annotation != it.annotation for it in kinds):
+                kinds.append(kind)
+        return kinds
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it is only what JSON holds, so that every type reads it as from another producer."""
+    try:
+        return is_all_of(ANY.dump(value), value)
+    except InvalidInput:
+        return False
+
+
+def _loads(kind: ValueType[Any], text: bytes) -> bool:
+    try:
+        kind.load(text)
+    except InvalidInput:
+        return False
+    return True
+
+
+def numbered_ids() -> Iterator[str]:
+    """Ids that repeat from one simulation to the next."""
+    return map(str, count(1))

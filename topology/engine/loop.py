@@ -1,0 +1,307 @@
+"""A node's loop, one step at a time. It has no thread, and reaches the world through ports."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from tidegate.schemas.codecs import Codec
+from tidegate.schemas.commands import Declare
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.errors import ConfigError, RegistryUnavailable
+from tidegate.schemas.keys import EVERYWHERE
+from tidegate.topology.engine import shortcut
+from tidegate.topology.engine.assigned import RETRY_MS, AssignedPartitions
+from tidegate.topology.engine.careful_work import CarefulWork
+from tidegate.topology.engine.committer import Committer
+from tidegate.topology.engine.deadlines import Deadlines
+from tidegate.topology.engine.observer import Observer, Vitals
+from tidegate.topology.engine.pacing import Pacing
+from tidegate.topology.engine.presence import MEMBERS, Identity, Presence
+from tidegate.topology.engine.quarantine import is_bug
+from tidegate.topology.engine.transaction import Transaction
+from tidegate.topology.engine.work import REGISTRY_RETRY_MS, Work
+from tidegate.topology.ports import (
+    Assignment,
+    Clock,
+    Group,
+    Interrupted,
+    Log,
+    Store,
+    StoreDamaged,
+)
+from tidegate.topology.topics import INTAKE, Layout
+
+IDLE_MS = 200
+_COMMANDS_MARKERS_MS = 3000
+_CAREFUL_MS = 60_000
+_PROGRESS_MS = 3000
+_REBUILD_MS = 600_000
+_LAST_POLLS = 3  # for a last turn's record, and then the end that follows its marker
+
+log = logging.getLogger("tidegate.node")
+
+
+@dataclass(frozen=True)
+class Ports:
+    log: Log
+    group: Group
+    store: Store
+    clock: Clock
+    remember: Callable[[Identity], None]
+
+
+class Engine:
+    def __init__(
+        self,
+        catalog: Catalog,
+        codec: Codec,
+        layout: Layout,
+        identity: Identity,
+        ports: Ports,
+        *,
+        host: str = "",
+        accept_lost_input: bool = False,
+        observer: Observer | None = None,
+        strict: bool = False,
+    ) -> None:
+        """With `strict`, a bug in a processor is raised instead of becoming a dead letter."""
+        self._catalog, self._layout, self._observer = catalog, layout, observer
+        self._log, self._group, self._store = ports.log, ports.group, ports.store
+        self._clock = clock = ports.clock
+        self.presence = Presence(
+            identity, ports.remember, host, catalog.fingerprint, ports.log, clock
+        )
+        self.assigned = AssignedPartitions(
+            catalog.name, layout.partitions, ports.log, ports.store, clock, accept_lost_input
+        )
+        self.vitals = Vitals()
+        self.trouble: str | None = None  # why it last started over, until it works again
+        self._work = Work(catalog, codec, self.assigned, clock)
+        self._careful_work = None if strict else CarefulWork(catalog, codec, self.assigned, clock)
+        self._careful_ticks_ms = clock.ticks_ms()  # until when
+        self._deadlines = Deadlines(self.assigned, ports.log, clock)
+        self._committer = Committer(
+            codec, layout, self.assigned, ports.log, ports.store, clock, self._committed
+        )
+        self._pacing = Pacing(self.assigned, layout.partitions, clock)
+        self._assignment: Assignment | None = None
+        self._topics: tuple[str, ...] = ()
+        self._connected = self._declared = self._has_news = self._was_ready = False
+        self._failures = 0
+        self._resume_ticks_ms = clock.ticks_ms()
+        self._last_ticks_ms: dict[str, int] = {}
+
+    @property
+    def ready(self) -> bool:
+        return self._declared and self._assignment is not None and self.assigned.whole
+
+    def step(self) -> None:
+        """Wait for work, at most `IDLE_MS`, and do one transaction of it."""
+        try:
+            self._connect()
+            self._follow_group()
+            self.assigned.advance()
+            self._report()
+            if self.ready and self._committer.idle and self._every("shortcut", IDLE_MS):
+                shortcut.find_clear(self.assigned, self._log)
+            self._gather()
+            if self._assignment is not None and self.presence.clock_is_checked:
+                self._transact(self._assignment)
+            else:
+                self._committer.settle()
+        except (Interrupted, RegistryUnavailable) as error:
+            self._start_over(str(error))
+        except StoreDamaged as error:
+            if not self._every("rebuild", _REBUILD_MS):
+                raise ConfigError(
+                    f"the store is damaged again just after it was rebuilt ({error}); "
+                    "check the disk, or choose another --state-dir"
+                ) from None
+            self._start_over(f"the store is damaged, and will be rebuilt: {error}")
+            self._store.destroy()
+
+    def finish(self) -> None:
+        """Before a clean stop: leave no offset behind markers that retention will delete."""
+        self._committer.settle()
+        if self._assignment is not None:
+            for _ in range(_LAST_POLLS):
+                self._poll(IDLE_MS // 2)
+            transaction = Transaction(self._layout.partitions)
+            self._work.pass_markers(transaction, commands_too=True)
+            if transaction:
+                self._committer.commit(transaction, self._assignment)
+
+    def _transact(self, assignment: Assignment) -> None:
+        began_ms = self._clock.ticks_ms()
+        careful = self._careful_work if began_ms < self._careful_ticks_ms else None
+        work = careful or self._work
+        heavy = self._declared and self._pacing.is_heavy()
+        light = work.takes_shortcuts and not heavy and self._committer.idle
+        if light and (home := self._pacing.next_turn()) is not None:
+            self._committer.begin_ahead(home)
+        try:
+            transaction = self._fill(work, light, heavy)
+        except (Interrupted, RegistryUnavailable, StoreDamaged):
+            raise
+        except Exception as error:
+            self._require_ownership(assignment)
+            if careful or self._careful_work is None or not is_bug(error):
+                raise
+            self._careful_ticks_ms = self._clock.ticks_ms() + _CAREFUL_MS
+            raise Interrupted(f"looking for what raised {type(error).__name__}") from error
+        if transaction:
+            transaction.began_ticks_ms = began_ms
+            self._committer.commit(transaction, assignment, wait=not heavy or bool(work.blocked))
+        else:
+            self._committer.settle()
+        for feed in work.blocked:
+            self.assigned.put_off(feed, REGISTRY_RETRY_MS)
+
+    def _committed(self, transaction: Transaction) -> None:
+        if transaction.began_ticks_ms is None:
+            return
+        self._declared, self._failures, self.trouble = True, 0, None
+        self._pacing.committed(transaction)
+        if self._observer is not None:
+            seconds = (self._clock.ticks_ms() - transaction.began_ticks_ms) / 1000
+            self._observer.committed(transaction.effects, seconds, transaction.late_ms)
+
+    def _require_ownership(self, assignment: Assignment) -> None:
+        """A deposed node can read answers to its successor, which do not fit its own rows."""
+        self._committer.settle()
+        probe = Transaction(self._layout.partitions)
+        probe.offsets = {shard: feed.committed for shard, feed in self.assigned.feeds.items()}
+        self._committer.commit(probe, assignment)
+
+    def _fill(self, work: Work, light: bool, heavy: bool) -> Transaction:
+        transaction = Transaction(self._layout.partitions)
+        if not self._declared:
+            plan = self._catalog.plan(self.presence.stamp_ms)
+            transaction.effects.broadcast(Declare(EVERYWHERE, plan))
+        work.note_gaps(transaction)
+        work.take_inputs(transaction, self._pacing.most_inputs())
+        shortcut.divert(self.assigned, transaction, allowed=light)
+        if self._has_news:
+            self._has_news = False
+            work.tell_of_workers(self.presence.roster, transaction)
+        work.take_turns(transaction, self._committer.busy_homes, half=heavy)
+        self._deadlines.advance(transaction)
+        if self._every("markers", IDLE_MS):
+            work.pass_markers(transaction, self._every("commands", _COMMANDS_MARKERS_MS))
+        return transaction
+
+    def _start_over(self, reason: str) -> None:
+        """Whether or not the last transaction committed, the log will tell."""
+        if reason != self.trouble:
+            log.warning("starting over from what is committed: %s", reason)
+        if self._observer is not None:
+            self._observer.aborted(reason)
+        self.trouble, self._connected, self._assignment = reason, False, None
+        self._resume_ticks_ms = self._clock.ticks_ms() + min(RETRY_MS * self._failures, 1000)
+        self._failures += 1
+        self._committer.forget()
+        self.assigned.take(())
+
+    def _connect(self) -> None:
+        if not self._connected and self._clock.ticks_ms() >= self._resume_ticks_ms:
+            self._log.reset()
+            self.presence.listen()
+            self._connected = True
+
+    def _follow_group(self) -> None:
+        topics = ("commands",) if self.presence.outdated else (*INTAKE, "commands")
+        if self.presence.stamp_ms and topics != self._topics:
+            if self.presence.outdated:
+                log.info("a node with newer declarations is live, and takes over intake")
+            self._group.join(topics)
+            self._topics = topics
+        assignment = self._group.assignment()
+        if not (self._connected and self.presence.clock_is_checked):
+            assignment = None
+        if assignment is not self._assignment:
+            self._committer.settle()
+            shards = assignment.shards if assignment else frozenset()
+            if any(t == "commands" and n >= self._layout.partitions for t, n in shards):
+                raise Interrupted("the partition count of the commands topic has changed")
+            self._assignment, self._was_ready = assignment, False
+            self.assigned.take(shards)
+
+    def _gather(self) -> None:
+        if not self._committer.idle:
+            self._poll(0)
+            self._poll_for(partial(self._pacing.overlap_wait_ms, self._clock.ticks_ms()))
+            if self._pacing.is_heavy():
+                return
+            self._committer.settle()
+        self._poll(self._patience_ms())
+        self._poll_for(self._pacing.reports_wait_ms)
+
+    def _poll_for(self, wait_ms: Callable[[], int]) -> None:
+        while (left_ms := wait_ms()) > 0 and self._poll(left_ms):
+            pass
+
+    def _poll(self, timeout_ms: int) -> bool:
+        batches = self._log.poll(timeout_ms)
+        for shard, batch in batches.items():
+            if shard == MEMBERS:
+                self.presence.hear(batch)
+                self._has_news = True
+            else:
+                self.assigned.receive(shard, batch)
+        self.assigned.regulate()
+        return bool(batches)
+
+    def _patience_ms(self) -> int:
+        if any(feed.records for feed in self.assigned.feeds.values()):
+            return 0
+        most_ms = self._pacing.until_timer_ms(IDLE_MS if self.ready else IDLE_MS // 4)
+        deadline_ms = self._deadlines.wait_ms()
+        return most_ms if deadline_ms is None else min(most_ms, deadline_ms)
+
+    def _report(self) -> None:
+        became_ready = self.ready and not self._was_ready
+        if self._connected and (self.presence.beat_is_due or became_ready):
+            self.vitals = vitals = self._measure()
+            self.presence.beat(vitals.partitions, vitals.restoring, vitals.lag)
+            if self._observer is not None:
+                self._observer.measured(vitals)
+        if became_ready:
+            self._was_ready, self.trouble = True, None
+            log.info("working on %d partitions: %s", len(self.vitals.partitions), self._held())
+        restores = self.assigned.restores.values()
+        left = sum(restore.end - restore.position for restore in restores)
+        if left > 1000 and self._every("progress", _PROGRESS_MS):
+            share = 1 - left / self.assigned.to_restore
+            log.info(
+                "restoring %d partitions: %d%%, %d offsets left", len(restores), share * 100, left
+            )
+
+    def _held(self) -> str:
+        return ", ".join(map(str, self.vitals.partitions)) or "standing by"
+
+    def _measure(self) -> Vitals:
+        assigned = self.assigned
+        lag: Counter[str] = Counter()
+        for shard, feed in assigned.feeds.items():
+            lag[shard[0]] += max(0, self._log.last_seen_end(shard) - feed.position)
+        for restore in assigned.restores.values():
+            lag["changelog"] += max(0, restore.end - restore.position)
+        tallies: Counter[str] = Counter()
+        for home in assigned.homes:
+            tallies.update(home.partition.counts)
+        return Vitals(
+            sorted(home.number for home in assigned.homes),
+            sorted(assigned.restores),
+            dict(lag),
+            dict(tallies),
+            len(self.presence.roster.workers),
+        )
+
+    def _every(self, chore: str, period_ms: int) -> bool:
+        ticks_ms = self._clock.ticks_ms()
+        if chore in self._last_ticks_ms and ticks_ms - self._last_ticks_ms[chore] < period_ms:
+            return False
+        self._last_ticks_ms[chore] = ticks_ms
+        return True

@@ -1,0 +1,86 @@
+"""What one transaction holds, and its form as Kafka records."""
+
+from collections import defaultdict
+from typing import TypeVar
+
+import msgspec
+
+from tidegate.processors.tables import Change
+from tidegate.schemas.asks import AnyAsk
+from tidegate.schemas.codecs import Codec
+from tidegate.schemas.effects import Effects
+from tidegate.schemas.errors import FormatError
+from tidegate.schemas.keys import partition_of
+from tidegate.schemas.records import TOPIC_OF, kafka_key
+from tidegate.schemas.stored import FORMAT, Loader, NewerFormat, Tagged, dump, envelopes
+from tidegate.topology.engine.turn_log import TurnLog
+from tidegate.topology.ports import BY_KEY, Outgoing, Shard
+from tidegate.topology.topics import Layout
+
+# Commands have no key. These two kinds of record lie among them, for replay only.
+TURN_KEY = b"turn"
+BASE_KEY = b"base"  # rows that a repartition brought, which the changelog may since have compacted
+NOT_COMMANDS = (TURN_KEY, BASE_KEY)
+
+T = TypeVar("T")
+
+
+class BaseRow(Tagged):
+    key: bytes
+    value: bytes
+
+
+load_base: Loader[list[BaseRow]] = Loader(list[BaseRow])
+
+
+class Transaction:
+    def __init__(self, partitions: int) -> None:
+        self.effects = Effects(partitions)
+        self.offsets: dict[Shard, int] = {}
+        self.rows: dict[int, list[Change]] = {}  # of each home that took a turn
+        self.turn_logs: dict[int, TurnLog] = {}
+        self.direct: dict[int, bytes] = {}
+        self.late_ms: list[int] = []
+        self.began_ticks_ms: int | None = None  # None for one that is no part of regular work
+
+    def __bool__(self) -> bool:
+        return bool(self.offsets or self.effects)
+
+    def outgoing(self, codec: Codec, layout: Layout) -> list[Outgoing]:
+        effects, write = self.effects, codec.write
+        records: list[Outgoing] = [
+            (TOPIC_OF[type(record)], BY_KEY, kafka_key(record).encode(), write(record))
+            for record in effects.records
+        ]
+        for number, commands in effects.commands.items():
+            records += [("commands", number, None, each) for each in envelopes(commands)]
+        for number, turn in self.turn_logs.items():
+            records.append(("commands", number, TURN_KEY, dump(turn)))
+        for worker, notices in effects.notices.items():
+            lane, key = layout.lane_of(worker), worker.encode()
+            records += [("tasks", lane, key, each) for each in envelopes(notices)]
+        lanes: defaultdict[int, list[AnyAsk]] = defaultdict(list)
+        for ask in effects.asks:
+            lanes[partition_of(ask.about, layout.lanes)].append(ask)
+        for lane, asks in lanes.items():
+            records += [("asks", lane, None, each) for each in envelopes(asks)]
+        return records
+
+
+def refuse_if_newer(value: bytes | None) -> None:
+    """What a newer release wrote must not be skipped. Stray text also starts with a high byte."""
+    if value and FORMAT < value[0] < ord(" "):
+        try:
+            msgspec.msgpack.decode(value[1:])
+        except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
+            return
+        raise NewerFormat(value[0])
+
+
+def open_envelope(load: Loader[list[T]], value: bytes | None) -> list[T] | None:
+    """None if it is damaged."""
+    try:
+        return load(value or b"")
+    except FormatError:
+        refuse_if_newer(value)
+        return None

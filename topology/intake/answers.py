@@ -1,0 +1,195 @@
+"""Answers to the processors' asks: all the rest that needs the user's code."""
+
+import asyncio
+import inspect
+import logging
+
+import msgspec
+from msgspec import Raw
+
+from tidegate.schemas import asks
+from tidegate.schemas import commands as c
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.declarations.reports import Stall
+from tidegate.schemas.declarations.schedules import slot_payload
+from tidegate.schemas.durations import to_datetime
+from tidegate.schemas.effects import Effects
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import control_of, key_of, workflow_address
+from tidegate.schemas.limits import cut
+from tidegate.schemas.records import DeadLetter, LedgerEntry, StartRecord
+from tidegate.schemas.starts import ChildOf, ReportOf, RoutedStart, SlotOf
+from tidegate.topology.intake.routing import matches
+from tidegate.topology.intake.starts import Starter, reject, send
+
+log = logging.getLogger("tidegate.intake")
+_SEALED = b'{"$sealed":"'
+
+
+class Answerer:
+    def __init__(self, catalog: Catalog, starter: Starter) -> None:
+        self._catalog, self._starter = catalog, starter
+
+    def answer(self, ask: asks.AnyAsk, now_ms: int, effects: Effects) -> None:
+        match ask:
+            case asks.Submit():
+                self._submit(ask, now_ms, effects)
+            case asks.ReportFailure():
+                self._submit(self._report(ask), now_ms, effects)
+            case asks.Match():
+                effects.send(c.Matched(ask.about, self._match(ask, now_ms, effects)))
+            case asks.Revalidate():
+                effects.send(c.Revalidated(ask.about, ask.shape, self._revalidate(ask)))
+            case asks.CheckMessage():
+                effects.send(c.MessageChecked(ask.about, ask.request, self._check_message(ask)))
+            case asks.Stalled():
+                self._stalled(ask)
+
+    def _submit(self, ask: asks.Submit, now_ms: int, effects: Effects) -> None:
+        origin = ask.origin
+        try:
+            start = self._starter.build(
+                ask.workflow, self._payload(ask), now_ms, start_id=ask.start_id, origin=origin
+            )
+        except InvalidInput as error:
+            self._reject(ask, cut(str(error)), now_ms, effects)
+            return
+        start.tenant, start.context = ask.tenant, ask.context
+        if isinstance(origin, ChildOf):
+            deadlock = _deadlock(start, origin)
+            effects.send(c.ChildRouted(origin.run_id, origin.name, ask.start_id, deadlock))
+        send(start, effects)
+
+    def _payload(self, ask: asks.Submit) -> bytes:
+        if ask.payload is not None:
+            return ask.payload
+        workflow = self._catalog.workflow(ask.workflow)
+        if workflow.schedule is None or not isinstance(ask.origin, SlotOf):
+            raise InvalidInput(f"workflow {ask.workflow!r} no longer has a schedule")
+        return slot_payload(workflow.schedule, workflow.payload, ask.origin.slot_ms)
+
+    def _reject(self, ask: asks.Submit, reason: str, now_ms: int, effects: Effects) -> None:
+        reject(ask.workflow, ask.start_id, ask.tenant, reason, now_ms, effects)
+        record = StartRecord(ask.workflow, Raw(ask.payload or b"null"), ask.start_id)
+        effects.records.append(
+            DeadLetter(
+                id=f"rejected-{ask.start_id}",
+                topic="starts",
+                partition=-1,
+                offset=-1,
+                value=msgspec.json.encode(record),
+                reason=reason,
+                at=now_ms,
+            )
+        )
+        if isinstance(origin := ask.origin, ChildOf):
+            effects.send(c.ChildRouted(origin.run_id, origin.name, ask.start_id, None))
+            ending = c.Ending(ask.start_id, "rejected", reason)
+            effects.send(c.ChildEnded(origin.run_id, origin.name, ending))
+        elif isinstance(origin, SlotOf):
+            effects.send(c.SlotEnded(workflow_address(ask.workflow), origin.slot_ms))
+
+    def _report(self, ask: asks.ReportFailure) -> asks.Submit:
+        """The report of an encrypted workflow is encrypted too, whatever its handler says."""
+        payload = ask.payload
+        sealed = _SEALED in payload[:32] and bool(self._catalog.sealer)
+        if sealed:
+            try:
+                payload = self._open_items(payload)
+            except InvalidInput as error:
+                log.warning("the report of %s keeps its payload encrypted: %s", ask.about, error)
+        report = {
+            "workflow": ask.workflow,
+            "payload": Raw(payload),
+            "run_id": ask.run_id,
+            "error_type": ask.error.type,
+            "error_message": ask.error.message,
+            "reason": ask.reason,
+            "failed_at": to_datetime(ask.failed_ms),
+        }
+        text = msgspec.json.encode(report)
+        text = self._catalog.sealer.seal(text) if sealed else text
+        origin = ReportOf(ask.start_id)
+        return asks.Submit(
+            ask.about, ask.handler, ask.start_id, text, origin, ask.tenant, ask.context
+        )
+
+    def _open_items(self, payload: bytes) -> bytes:
+        if payload.startswith(_SEALED) or not payload.startswith(b'{"items":[' + _SEALED):
+            return self._starter.open(payload)
+        items = msgspec.json.decode(payload, type=dict[str, list[Raw]])["items"]
+        return msgspec.json.encode({"items": [Raw(self._starter.open(bytes(it))) for it in items]})
+
+    def _match(self, ask: asks.Match, now_ms: int, effects: Effects) -> str | None:
+        """The reason of the first entry that matches. One that cannot be judged does not."""
+        for watch in ask.watches:
+            if watch.match is None:
+                return watch.reason
+            try:
+                if self._matches(ask, watch.match):
+                    return watch.reason
+            except InvalidInput as error:
+                detail = {"event": ask.event.name, "reason": cut(str(error))}
+                effects.records.append(
+                    LedgerEntry(
+                        subject=ask.start_id,
+                        type="match_failed",
+                        workflow=ask.workflow,
+                        detail=detail,
+                        at=now_ms,
+                    )
+                )
+        return None
+
+    def _matches(self, ask: asks.Match, position: int) -> bool:
+        workflow = self._catalog.workflow(ask.workflow)
+        entries = workflow.cancellers[position : position + 1]
+        if not entries or entries[0].event != ask.event.name:
+            raise InvalidInput("the cancel_on entry is no longer declared")
+        event = self._starter.load(self._catalog.event(ask.event.name).payload, ask.event.payload)
+        return matches(entries[0], event, self._starter.load(workflow.payload, ask.payload))
+
+    def _revalidate(self, ask: asks.Revalidate) -> str | None:
+        workflow = self._catalog.workflows.get(ask.workflow)
+        if workflow is None or workflow.payload.shape != ask.shape:
+            return None  # this node has other code; the worker will judge the payload
+        try:
+            self._starter.load(workflow.payload, ask.payload)
+        except InvalidInput as error:
+            return cut(f"workflow {ask.workflow!r}: {error}")
+        return None
+
+    def _check_message(self, ask: asks.CheckMessage) -> str | None:
+        request = ask.request
+        what = f"{request.subject}: {request.op} {request.name!r}"
+        try:
+            workflow = self._catalog.workflow(ask.workflow)
+            known = workflow.signals if request.op == "signal" else workflow.updates
+            if (kind := known.get(request.name or "")) is None:
+                declared = ", ".join(known) or "none"
+                return f"{what} is not declared by workflow {ask.workflow!r} ({declared})"
+            _, text = self._starter.validate(kind, request.value or b"null")
+        except InvalidInput as error:
+            return cut(f"{what}: {error}")
+        request.value = self._catalog.sealer.seal(text) if workflow.encrypt else text
+        return None
+
+    def _stalled(self, ask: asks.Stalled) -> None:
+        """At least once: a transaction that aborts cannot take the call back."""
+        if self._catalog.on_stalled is None:
+            return
+        stall = Stall(ask.workflow, ask.about, ask.state, to_datetime(ask.since_ms))
+        try:
+            if inspect.iscoroutine(result := self._catalog.on_stalled(stall)):
+                asyncio.run(asyncio.wait_for(result, 2))
+        except (Exception, SystemExit):
+            log.exception("on_stalled failed for run %s", ask.about)
+
+
+def _deadlock(start: RoutedStart, parent: ChildOf) -> str | None:
+    for address in start.route.permits:
+        if address in parent.lineage:
+            key = key_of(address)
+            where = control_of(address) + ("" if key is None else f" at key {key!r}")
+            return cut(f"child {parent.name!r} needs a slot of {where}, which an ancestor holds")
+    return None

@@ -1,0 +1,183 @@
+"""Each input record becomes commands, or a dead letter with its reason."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tidegate.schemas import limits
+from tidegate.schemas.commands import Publish
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.durations import duration_ms, instant_ms
+from tidegate.schemas.effects import Effects
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import event_bucket, place, placed_id
+from tidegate.schemas.records import (
+    NULL,
+    ControlRecord,
+    DeadLetter,
+    EventRecord,
+    Input,
+    Reply,
+    StartRecord,
+)
+from tidegate.schemas.starts import RoutedEvent
+from tidegate.topology.intake import requests
+from tidegate.topology.intake.answers import Answerer
+from tidegate.topology.intake.routing import event_key
+from tidegate.topology.intake.starts import Starter, one_line, reject, send
+
+
+class InputPosition(NamedTuple):
+    """Where a record was read. `topic` is the short name."""
+
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    sent_ms: int
+
+    @property
+    def unique(self) -> str:
+        """The same each time that this record is read, and only for this record."""
+        return f"{self.sent_ms:x}-{self.topic[0]}{self.partition}-{self.offset}"
+
+
+class Intake:
+    def __init__(self, catalog: Catalog) -> None:
+        catalog.check()
+        self._catalog = catalog
+        self._starter = Starter(catalog)
+        self._encrypts = catalog.encrypts
+        self.answer = Answerer(catalog, self._starter).answer
+
+    def take(self, record: Input, source: InputPosition, effects: Effects) -> None:
+        try:
+            if type(record) is StartRecord:
+                self._start(record, source, effects)
+            elif type(record) is EventRecord:
+                self._event(record, source, effects)
+            elif type(record) is ControlRecord:
+                effects.send(requests.command_for(self._catalog, record))
+        except InvalidInput as error:
+            self.refuse(InvalidInput(str(error), msgspec.structs.asdict(record)), source, effects)
+
+    def refuse(self, error: InvalidInput, source: InputPosition, effects: Effects) -> None:
+        """Whoever can be told is told: a start by its receipt, a request by its reply."""
+        reason, fields, at_ms = limits.cut(str(error)), error.fields, source.sent_ms
+        record_id, workflow = _usable(fields, "id"), _usable(fields, "workflow")
+        if source.topic == "controls" and record_id is not None:
+            effects.records.append(
+                Reply(request_id=record_id, status="rejected", reason=reason, at=at_ms)
+            )
+            return
+        if source.topic == "starts" and (workflow or record_id):
+            start_id = record_id or placed_id(place(source.unique), source.unique)
+            reject(workflow or "", start_id, _usable(fields, "tenant"), reason, at_ms, effects)
+        self._dead_letter(source, reason, effects, self._is_secret(workflow))
+
+    def _is_secret(self, workflow: str | None) -> bool:
+        known = self._catalog.workflows.get(workflow or "")
+        return self._encrypts if known is None else known.encrypt
+
+    def _dead_letter(
+        self, source: InputPosition, reason: str, effects: Effects, secret: bool, suffix: str = ""
+    ) -> None:
+        value = source.value and source.value[: limits.INPUT_BYTES]
+        effects.records.append(
+            DeadLetter(
+                id=f"{source.topic}-{source.partition}-{source.offset}{suffix}",
+                topic=source.topic,
+                partition=source.partition,
+                offset=source.offset,
+                value=self._catalog.sealer.seal(value) if value and secret else value,
+                reason=reason,
+                at=source.sent_ms,
+            )
+        )
+
+    def _start(self, record: StartRecord, source: InputPosition, effects: Effects) -> None:
+        if record.id is not None:
+            limits.check_name("id", record.id)
+        start = self._starter.build(
+            record.workflow,
+            bytes(record.payload),
+            source.sent_ms,
+            start_id=record.id,
+            unique="" if record.id else source.unique,
+            kafka_key=source.key,
+        )
+        if record.at is not None or record.delay is not None:
+            start.due_ms = _due_ms(record, source.sent_ms)
+        if record.tenant is not None:
+            start.tenant = limits.check_name("tenant", record.tenant)
+        if record.context != NULL:
+            limits.check_json("context", bytes(record.context), limits.CONTEXT_BYTES)
+            start.context = one_line(bytes(record.context))
+        send(start, effects)
+
+    def _event(self, record: EventRecord, source: InputPosition, effects: Effects) -> None:
+        declared = self._catalog.event(record.name)
+        try:
+            if record.id is not None:
+                limits.check_name("id", record.id)
+            value, text = self._starter.validate(declared.payload, bytes(record.payload))
+        except InvalidInput as error:
+            raise InvalidInput(f"event {record.name!r}: {error}") from None
+        key = event_key(declared, value)
+        # Any run may wait for any event, so all are sealed if any workflow is.
+        kept = self._catalog.sealer.seal(text) if self._encrypts else text
+        event = RoutedEvent(record.name, key, kept, source.sent_ms, declared.keep_ms, record.id)
+        effects.send(Publish(event_bucket(record.name, None), event))
+        for name, workflow in self._catalog.workflows.items():
+            if record.name in workflow.triggers:
+                self._trigger(name, record, text, source, effects)
+
+    def _trigger(
+        self,
+        workflow: str,
+        event: EventRecord,
+        text: bytes,
+        source: InputPosition,
+        effects: Effects,
+    ) -> None:
+        """The start's id comes from the event's, so a repeated event starts nothing."""
+        unique = f"{source.unique}-{place(workflow)}"
+        start_id = event.id and f"{place(f'{event.name}/{workflow}')}:{event.id}"
+        try:
+            start = self._starter.build(
+                workflow,
+                text,
+                source.sent_ms,
+                start_id=start_id,
+                unique=unique,
+                kafka_key=source.key,
+            )
+        except InvalidInput as error:
+            reason, start_id = limits.cut(str(error)), start_id or placed_id(place(unique), unique)
+            reject(workflow, start_id, None, reason, source.sent_ms, effects)
+            again = msgspec.json.encode(StartRecord(workflow, msgspec.Raw(text), start_id))
+            as_start = source._replace(topic="starts", value=again)
+            self._dead_letter(as_start, reason, effects, self._encrypts, f"-{unique}")
+        else:
+            send(start, effects)
+
+
+def _due_ms(record: StartRecord, sent_ms: int) -> int | None:
+    if record.at is not None and record.delay is not None:
+        raise InvalidInput("a start has at or delay, not both")
+    field = "delay" if record.at is None else "at"
+    try:
+        due_ms = (
+            sent_ms + duration_ms(record.delay or 0) if record.at is None else instant_ms(record.at)
+        )
+    except InvalidInput as error:
+        raise InvalidInput(f"{field}: {error}") from None
+    return due_ms if due_ms > sent_ms else None
+
+
+def _usable(fields: dict[str, Any], name: str) -> str | None:
+    try:
+        return limits.check_name(name, fields.get(name))
+    except InvalidInput:
+        return None

@@ -1,0 +1,129 @@
+"""Checks a control record, and addresses it to the first partition that can find its target."""
+
+import msgspec
+
+from tidegate.processors.requests import listing
+from tidegate.schemas import keys, limits
+from tidegate.schemas.commands import Caller, Command, Open, Request
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.records import NULL, ControlRecord, ErrorInfo
+from tidegate.topology.intake.starts import one_line
+
+_TARGETED = ("cancel", "terminate", "describe", "result", "signal", "update", "resume", "restart")
+_EXTERNAL = ("finish", "heartbeat")
+OPS = (*_EXTERNAL, *_TARGETED, "pause", "unpause", "list", "release_budget")
+_READS = ("describe", "result", "list")  # nothing to do twice, so their ids are not kept
+_MOST_LISTED = 1000
+
+
+def command_for(catalog: Catalog, record: ControlRecord) -> Command:
+    op = record.op
+    if op not in OPS:
+        raise InvalidInput(f"unknown op {op[:100]!r}; use one of {', '.join(OPS)}")
+    try:
+        request = _request(catalog, record)
+    except InvalidInput as error:
+        raise InvalidInput(f"{op}: {error}") from None
+    if record.id is None:
+        return request
+    if op in _READS:
+        request.caller = Caller(record.id)
+        return request
+    seen_at = request.to[: keys.PLACE] + record.id
+    request.caller = Caller(record.id, seen_at)
+    return Open(seen_at, request)
+
+
+def _request(catalog: Catalog, record: ControlRecord) -> Request:
+    op = record.op
+    for field in ("id", "tenant", "workflow", "run_id", "start_id"):
+        if (value := getattr(record, field)) is not None:
+            limits.check_name(field, value)
+    if op in _READS and record.id is None:
+        raise InvalidInput("it needs an id, for its reply")
+    if record.generation is not None and not 1 <= record.generation < 2**31:
+        raise InvalidInput("generation counts from 1")
+    request = Request("", op, "all", None, record.tenant, workflow=record.workflow)
+    request.reason = record.reason and limits.cut(record.reason)
+    request.by = record.by and limits.cut(record.by)
+    request.generation = record.generation or (1 if op in _EXTERNAL else None)
+    if op in ("pause", "unpause"):
+        request.subject = limits.check_name("workflow", record.workflow)
+        request.to = keys.workflow_address(request.subject)
+    elif op == "release_budget":
+        request.name = limits.check_name("budget", record.budget)
+        request.to = keys.place(request.name)
+    elif op == "list":
+        _filters(record, request)
+    else:
+        _target(record, request)
+        _own_fields(catalog, record, request)
+    return request
+
+
+def _target(record: ControlRecord, request: Request) -> None:
+    if record.run_id is not None:
+        known = keys.is_run_id(record.run_id)
+        request.to = record.run_id if known else keys.place(record.run_id)  # where there is none
+        request.via, request.subject = "run", record.run_id
+    elif record.op in _EXTERNAL:
+        raise InvalidInput("it needs a run_id")
+    elif record.workflow is not None and record.start_id is not None:
+        request.to = keys.identity(record.workflow, record.start_id)
+        request.via, request.subject = "identity", record.start_id
+    elif record.workflow is not None and record.idempotency_key != NULL:
+        text = bytes(record.idempotency_key)
+        limits.check_json("idempotency_key", text, 8 * limits.KEY_BYTES)
+        try:
+            value = keys.key_text(msgspec.json.decode(text))
+        except (InvalidInput, msgspec.DecodeError) as error:
+            raise InvalidInput(f"idempotency_key {error}") from None
+        request.to = keys.claim_bucket(record.workflow, value)
+        request.via, request.subject = "claim", value
+    else:
+        raise InvalidInput("it needs a run_id, or a workflow with a start_id or idempotency_key")
+
+
+def _own_fields(catalog: Catalog, record: ControlRecord, request: Request) -> None:
+    if record.op == "finish":
+        if record.status not in ("succeeded", "failed", "cancelled"):
+            raise InvalidInput("status must be succeeded, failed or cancelled")
+        request.status = record.status
+        if (error := record.error) is not None:
+            request.error = ErrorInfo(limits.cut(error.type), limits.cut(error.message))
+        if record.output != NULL:
+            sealed = keys.is_sealed_run(request.to)
+            request.value = _value(catalog, "output", bytes(record.output), sealed)
+    elif record.op == "heartbeat":
+        request.name = limits.check_name("executor", record.executor)
+    elif record.op in ("signal", "update"):
+        request.name = limits.check_name("name", record.name)
+        # Its workflow may not be known yet, so it travels sealed if any is encrypted.
+        request.value = _value(catalog, "payload", bytes(record.payload), catalog.encrypts)
+    elif record.op == "restart" and record.from_step is not None:
+        request.name = limits.check_name("from_step", record.from_step)
+    elif record.op == "resume":
+        request.accept_divergence = bool(record.accept_divergence)
+
+
+def _value(catalog: Catalog, what: str, text: bytes, sealed: bool) -> bytes:
+    limits.check_json(what, text)
+    return catalog.sealer.seal(one_line(text)) if sealed and catalog.sealer else one_line(text)
+
+
+def _filters(record: ControlRecord, request: Request) -> None:
+    request.name = record.kind or "runs"
+    if request.name not in listing.KINDS:
+        raise InvalidInput(f"kind must be one of {', '.join(listing.KINDS)}")
+    if request.name == "runs" and record.status not in (None, *listing.RUN_STATES):
+        raise InvalidInput(f"status must be one of {', '.join(listing.RUN_STATES)}")
+    if request.name == "counts" and record.tenant is not None:
+        raise InvalidInput("counts are not kept by tenant; list its waiting starts or runs")
+    request.limit = 100 if record.limit is None else record.limit
+    if not 1 <= request.limit <= _MOST_LISTED:
+        raise InvalidInput(f"limit must be from 1 to {_MOST_LISTED:,}")
+    if len(record.cursor or "") > 4 * limits.KEY_BYTES:
+        raise InvalidInput("the cursor is not one that a page gave")
+    request.status, request.cursor = record.status and record.status[:100], record.cursor or ""
+    request.to = keys.place(record.id or "")

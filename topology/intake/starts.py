@@ -1,0 +1,114 @@
+"""Makes a valid, routed start out of a payload, from whichever origin."""
+
+from typing import Any
+
+import msgspec
+
+from tidegate.schemas import limits
+from tidegate.schemas.commands import Arrive, ClaimId, NoteRejection
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.declarations.schedules import or_empty
+from tidegate.schemas.declarations.values import ValueType
+from tidegate.schemas.effects import Effects
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import PLACE, identity, place, placed_id
+from tidegate.schemas.records import Receipt
+from tidegate.schemas.sealing import MissingKey, is_sealed
+from tidegate.schemas.starts import Origin, ReportOf, RoutedStart
+from tidegate.topology.intake.routing import Router
+
+
+def one_line(text: bytes) -> bytes:
+    return msgspec.json.format(text, indent=-1) if b"\n" in text or b"\r" in text else text
+
+
+class Starter:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._routers = {name: Router(each) for name, each in catalog.workflows.items()}
+
+    def open(self, text: bytes) -> bytes:
+        try:
+            return self._catalog.sealer.open(text) if is_sealed(text) else text
+        except MissingKey as error:
+            raise InvalidInput(str(error)) from None
+
+    def validate(
+        self, kind: ValueType[Any], text: bytes, most: int = limits.PAYLOAD_BYTES
+    ) -> tuple[Any, bytes]:
+        """A new payload as a value, and as the text to store, which holds its made defaults."""
+        text = self._opened_within(kind, text, most)
+        try:
+            value, fixed = kind.accept(text)
+        except InvalidInput as error:
+            raise InvalidInput(f"payload {error}") from None
+        if fixed is not text:
+            limits.check_json("payload, with its defaults,", fixed, most)
+        return value, one_line(fixed)
+
+    def load(self, kind: ValueType[Any], text: bytes) -> Any:
+        """A payload that is stored already."""
+        text = self._opened_within(kind, text, 2 * limits.BATCH_BYTES)
+        try:
+            return kind.load(text)
+        except InvalidInput as error:
+            raise InvalidInput(f"payload {error}") from None
+
+    def _opened_within(self, kind: ValueType[Any], text: bytes, most: int) -> bytes:
+        text = self.open(text)
+        limits.check_json("payload", text, most)
+        return b"{}" if text == b"null" and or_empty(None, kind) is not None else text
+
+    def build(
+        self,
+        name: str,
+        text: bytes,
+        sent_ms: int,
+        *,
+        start_id: str | None,
+        unique: str = "",
+        kafka_key: bytes | None = None,
+        origin: Origin | None = None,
+    ) -> RoutedStart:
+        """A start with no id is given one from `unique`."""
+        workflow = self._catalog.workflow(name)
+        router = self._routers[name]
+        is_report = isinstance(origin, ReportOf)
+        try:
+            most = limits.BATCH_BYTES + limits.PAYLOAD_BYTES if is_report else limits.PAYLOAD_BYTES
+            value, payload = self.validate(workflow.payload, text, most)
+            route, home = router.route(value)
+            watches = router.watches(value) if workflow.cancellers else ()
+        except InvalidInput as error:
+            raise InvalidInput(f"workflow {name!r}: {error}") from None
+        if home is None and router.ordered:
+            if origin is not None and (key := router.kafka_key(value)) is not None:
+                home = place(key)
+            elif kafka_key is not None and kafka_key != (start_id or "").encode():
+                home = place(kafka_key)
+        start_id = start_id or placed_id(home or place(unique), unique)
+        address = identity(name, start_id)
+        ref = address if home is None else home + address[PLACE:]
+        if workflow.encrypt or (is_report and is_sealed(text)):
+            payload = self._catalog.sealer.seal(payload)
+        start = RoutedStart(ref, start_id, name, payload, sent_ms, workflow.payload.shape, route)
+        start.identity = None if ref == address else address
+        start.watches, start.origin = watches, origin
+        start.on_failure = None if is_report else workflow.on_failure
+        return start
+
+
+def send(start: RoutedStart, effects: Effects) -> None:
+    """The claim is answered only after this transaction, so the answer finds the start at home."""
+    effects.send(Arrive(start.ref, start))
+    if start.identity is not None:
+        effects.send(ClaimId(start.identity, start.ref))
+
+
+def reject(
+    workflow: str, start_id: str, tenant: str | None, reason: str, at_ms: int, effects: Effects
+) -> None:
+    effects.records.append(
+        Receipt(start_id=start_id, workflow=workflow, status="rejected", reason=reason, at=at_ms)
+    )
+    effects.send(NoteRejection(identity(workflow, start_id), workflow, start_id, reason, tenant))

@@ -1,0 +1,240 @@
+"""The one place that makes Kafka clients, and that words their failures.
+
+A client's properties are Tidegate's tuning, then the user's, then what the guarantees rest on.
+"""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from tidegate.schemas.codecs import Codec, SchemaSource
+from tidegate.schemas.errors import BrokerUnavailable, ConfigError
+from tidegate.schemas.limits import RECORD_BYTES
+from tidegate.topology.settings import Settings
+
+CONNECT_SECONDS = 10.0
+_HURRY_SECONDS = 0.25
+
+Properties = Mapping[str, Any]
+Made = TypeVar("Made")
+
+log = logging.getLogger("tidegate.kafka")
+
+_FOR_REGISTRY = ("schema.registry.", "basic.auth.", "bearer.auth.")
+_SECRET = re.compile(r"password|secret|passphrase|jaas|pem$|\.key$|\.config$|user\.info|token$")
+# A file written for other programs may hold these. Here they would break a promise.
+_NOT_THE_USERS = frozenset(
+    """acks request.required.acks enable.idempotence enable.gapless.guarantee retries
+    message.send.max.retries max.in.flight max.in.flight.requests.per.connection transactional.id
+    partitioner message.timeout.ms delivery.timeout.ms delivery.report.only.error message.max.bytes
+    group.id group.instance.id group.protocol group.remote.assignor partition.assignment.strategy
+    isolation.level enable.auto.commit auto.commit.enable enable.auto.offset.store
+    auto.offset.reset enable.partition.eof allow.auto.create.topics bootstrap.servers
+    metadata.broker.list""".split()  # noqa: SIM905
+)
+_SPELLINGS = {"queue.buffering.max.ms": "linger.ms", "compression.codec": "compression.type"}
+_COMMON = {
+    "client.id": "tidegate",
+    "socket.nagle.disable": True,
+    "socket.keepalive.enable": True,
+    "reconnect.backoff.ms": 20,  # a new client waits for half of this before its first request
+    "reconnect.backoff.max.ms": 1000,
+    "enable.metrics.push": False,
+}
+# With the default back-off, a transaction that follows another at once waits 100 ms.
+_PRODUCER = {"linger.ms": 1, "retry.backoff.ms": 1}
+_CONSUMER = {
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 5,
+    "fetch.error.backoff.ms": 100,
+    # Together these bound what is fetched ahead, however long the backlog.
+    "queued.min.messages": 20_000,
+    "queued.max.messages.kbytes": 8 * 1024,
+    "fetch.max.bytes": RECORD_BYTES,
+    # Under a backlog, partitions take turns in slices of this size. Kafka sends a larger batch only
+    # to the first partition of a request, so with smaller slices `commands` would fall behind.
+    "max.partition.fetch.bytes": 128 * 1024,
+}
+_NEEDS_ACL = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "a topic",
+    KafkaError.GROUP_AUTHORIZATION_FAILED: "a consumer group",
+    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "a transactional id",
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED: "the cluster",
+}
+ACL_HINT = "`tidegate topics APP` prints the ACLs that each role needs"
+
+
+def producer(
+    settings: Settings, fixed: Properties | None = None, *, tuning: Properties | None = None
+) -> Producer:
+    """Idempotent, and partitioning as Java clients do. Users can override `tuning` only."""
+    needed = {
+        "enable.idempotence": True,
+        "partitioner": "murmur2_random",
+        "message.max.bytes": RECORD_BYTES,
+    }
+    return _make(Producer, settings, {**_PRODUCER, **(tuning or {})}, {**needed, **(fixed or {})})
+
+
+def hurry(new: Producer, topic: str) -> None:
+    """Spare a new producer's first record half a second. The topic must exist.
+
+    librdkafka asks for its producer id on a timer, or when metadata comes from a broker that it
+    keeps. The first answer is from the bootstrap connection, which it drops.
+    """
+    with suppress(KafkaException):  # the timer remains
+        for _ in range(2):
+            new.list_topics(topic, _HURRY_SECONDS)
+
+
+def consumer(
+    settings: Settings,
+    group: str,
+    fixed: Properties | None = None,
+    *,
+    tuning: Properties | None = None,
+) -> Consumer:
+    """Reads committed records only, and commits no offset by itself."""
+    needed = {
+        "group.id": group,
+        "isolation.level": "read_committed",
+        "enable.auto.commit": False,
+        "auto.offset.reset": "earliest",
+        "partition.assignment.strategy": "range",
+    }
+    return _make(Consumer, settings, {**_CONSUMER, **(tuning or {})}, {**needed, **(fixed or {})})
+
+
+def admin(settings: Settings, fixed: Properties | None = None) -> AdminClient:
+    return _make(AdminClient, settings, {}, {"allow.auto.create.topics": False, **(fixed or {})})
+
+
+def connect(settings: Settings, seconds: float = CONNECT_SECONDS) -> AdminClient:
+    """An admin client that has reached the cluster, or one error that says why it has not."""
+    errors: list[KafkaError] = []
+
+    def note(error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            errors[:] = [error]
+
+    client = admin(settings, {"error_cb": note, "log_level": 0})
+    deadline = time.monotonic() + seconds
+    patience = 0.5
+    while (left := deadline - time.monotonic()) > 0:
+        try:
+            client.list_topics(timeout=min(patience, left))
+        except KafkaException:
+            client.poll(0)  # a wrong password shows only in the callback
+            patience *= 1.5
+        else:
+            return client
+        if errors and errors[0].code() == KafkaError._AUTHENTICATION:
+            break
+    raise _unreachable(settings, errors[0] if errors else None)
+
+
+def refusal(error: KafkaError, what: str) -> BrokerUnavailable | None:
+    """The error to stop with, if Kafka denies `what` (such as "read docs.starts") for good."""
+    if resource := _NEEDS_ACL.get(error.code()):
+        return BrokerUnavailable(
+            f"Kafka does not let this user {what}: an ACL on {resource} is missing; {ACL_HINT}"
+        )
+    return None
+
+
+def codec(app_name: str, settings: Settings) -> Codec:
+    return Codec(app_name, settings.encoding, registry(settings))
+
+
+def registry(settings: Settings) -> SchemaSource | None:
+    properties = {
+        name: str(value)
+        for name, value in settings.kafka_config.items()
+        if name.startswith(_FOR_REGISTRY)
+    }
+    url = settings.schema_registry or properties.get("schema.registry.url")
+    if not url:
+        return None
+    from tidegate.topology.kafka.registry import Registry  # its HTTP client is slow to import
+
+    return Registry(url, properties)
+
+
+def users_properties(settings: Settings) -> dict[str, Any]:
+    """Those of the user's properties that govern Kafka clients, with the brokers' address."""
+    properties = {
+        _SPELLINGS.get(name, name): value
+        for name, value in settings.kafka_config.items()
+        if name not in _NOT_THE_USERS and not name.startswith(_FOR_REGISTRY)
+    }
+    return {**properties, "bootstrap.servers": settings.bootstrap}
+
+
+def redacted(text: str, settings: Settings) -> str:
+    for name, value in settings.kafka_config.items():
+        if value and isinstance(value, str) and _SECRET.search(name):
+            text = text.replace(value, "[hidden]")
+    return text
+
+
+class _KafkaLog(logging.LoggerAdapter[logging.Logger]):
+    """librdkafka's lines without secrets, and without its repeats during an outage."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(log)
+        self._settings = settings
+        self._quiet_until = 0.0
+
+    def log(self, level: int, msg: object, *args: object, **_: Any) -> None:
+        text = redacted(str(msg) % args, self._settings)
+        if text.startswith("FAIL") and time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + 30
+            level = min(level, logging.WARNING)
+        elif text.startswith(("FAIL", "CONFWARN", "GETPID")) or level < logging.WARNING:
+            level = logging.DEBUG
+        log.log(level, "%s", text)
+
+
+def _make(
+    kind: Callable[[dict[str, Any]], Made],
+    settings: Settings,
+    tuning: Properties,
+    fixed: Properties,
+) -> Made:
+    # Without a callback, librdkafka logs each error a second time.
+    hooks = {"logger": _KafkaLog(settings), "error_cb": lambda _: None}
+    try:
+        return kind({**_COMMON, **hooks, **tuning, **users_properties(settings), **fixed})
+    except (KafkaException, TypeError, ValueError) as error:
+        cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+        raise ConfigError(
+            f"the Kafka properties cannot be used: {redacted(cause, settings)}; "
+            "correct them in --kafka-config"
+        ) from None
+
+
+def _unreachable(settings: Settings, error: KafkaError | None) -> BrokerUnavailable:
+    where = f"Kafka at {settings.bootstrap}"
+    cause = redacted(error.str(), settings) if error else "no answer"
+    cause = re.sub(r"^\S+/(bootstrap|-?\d+): | \(after \d+ms in state .*", "", cause)
+    code = error.code() if error else None
+    if code == KafkaError._AUTHENTICATION:
+        return BrokerUnavailable(
+            f"{where} refused the user name or password ({cause}); "
+            "check sasl.username, sasl.password and sasl.mechanism in --kafka-config"
+        )
+    if code == KafkaError._SSL:
+        return BrokerUnavailable(
+            f"TLS with {where} failed ({cause}); "
+            "check security.protocol and ssl.ca.location in --kafka-config"
+        )
+    return BrokerUnavailable(
+        f"cannot reach {where} ({cause}); check --brokers and, for a secured cluster, "
+        "--kafka-config, or start a local one with `tidegate broker`"
+    )

@@ -1,0 +1,106 @@
+"""Reads an app's topics from explicit offsets, outside any group, so no rebalance disturbs it."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka.admin import AdminClient
+
+from tidegate.schemas.records import INPUTS
+from tidegate.topology.kafka import clients, lookups
+from tidegate.topology.kafka.offsets import GroupOffsets
+from tidegate.topology.kafka.provision import REQUEST_SECONDS, asking
+from tidegate.topology.ports import Fetched, Interrupted, RecordBatch, Shard
+from tidegate.topology.settings import Settings
+from tidegate.topology.topics import ALL, reader_group, topic_name
+
+POLL_RECORDS = 5000
+
+
+class KafkaReader:
+    def __init__(self, admin: AdminClient, app_name: str, epoch: int, settings: Settings) -> None:
+        self.names = {short: topic_name(app_name, short, epoch) for short in ALL}
+        self._shorts = {name: short for short, name in self.names.items()}
+        self._admin, self._group_offsets = admin, GroupOffsets(app_name, settings)
+        # The end-of-partition event is what carries a position past markers and gaps.
+        strict = {"enable.partition.eof": True, "auto.offset.reset": "error"}
+        self._consumer = clients.consumer(settings, reader_group(app_name), strict)
+        self._reading: set[Shard] = set()
+        self._looked_up: set[str] = set()
+
+    def close(self) -> None:
+        self._consumer.close()
+        self._group_offsets.close()
+
+    def committed(self, shards: Collection[Shard]) -> dict[Shard, int]:
+        if not shards:
+            return {}
+        return self._group_offsets.stable({shard: self.locate(shard) for shard in shards})
+
+    def starts(self, shards: Collection[Shard]) -> dict[Shard, int]:
+        return self._look_up(lookups.starts, shards)
+
+    def ends(self, shards: Collection[Shard], stable: bool) -> dict[Shard, int]:
+        return self._look_up(lookups.ends, shards, stable)
+
+    def offset_at(self, shard: Shard, at_ms: int) -> int:
+        return self._look_up(lookups.since, [shard], at_ms)[shard]
+
+    def read(self, positions: Mapping[Shard, int]) -> None:
+        if positions:
+            self._consumer.incremental_assign([self.locate(*each) for each in positions.items()])
+            self._reading.update(positions)
+        # Left to itself, the consumer looks up a new topic's leaders up to a second later.
+        for topic in {topic for topic, _ in positions} - self._looked_up:
+            with asking(f"read {self.names[topic]}"):
+                self._consumer.list_topics(self.names[topic], REQUEST_SECONDS)
+            self._looked_up.add(topic)
+
+    def stop_reading(self, shards: Collection[Shard]) -> None:
+        if known := self._reading.intersection(shards):
+            self._consumer.incremental_unassign([self.locate(shard) for shard in known])
+            self._reading -= known
+
+    def last_seen_end(self, shard: Shard) -> int:
+        return self._consumer.get_watermark_offsets(self.locate(shard), cached=True)[1]
+
+    def poll(self, timeout_ms: int) -> dict[Shard, RecordBatch]:
+        # `consume` would wait out its timeout for a full batch.
+        first = self._consumer.poll(timeout_ms / 1000)
+        if first is None:
+            return {}
+        messages: list[Any] = [first, *self._consumer.consume(POLL_RECORDS, 0)]
+        batches: dict[Shard, RecordBatch] = {}
+        topic = partition = None
+        for message in messages:
+            error = message.error()
+            if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                self._fail(error, message.topic())
+                continue
+            if message.partition() != partition or message.topic() != topic:
+                topic, partition = message.topic(), message.partition()
+                batch = batches.setdefault((self._shorts[topic], partition), RecordBatch())
+                is_input = self._shorts[topic] in INPUTS
+            batch.position = offset = message.offset()
+            if error is None:
+                at_ms, headers = message.timestamp()[1], message.headers() if is_input else None
+                batch.records.append(
+                    Fetched(offset, message.key(), message.value(), at_ms, headers)
+                )
+                batch.position += 1
+        return batches
+
+    def locate(self, shard: Shard, offset: int = 0) -> TopicPartition:
+        return TopicPartition(self.names[shard[0]], shard[1], offset)
+
+    def _fail(self, error: KafkaError, topic: str | None) -> None:
+        if topic is None and not error.fatal():
+            return  # about the group, which this consumer never uses, or a connection
+        what = f"read {topic}"
+        raise clients.refusal(error, what) or Interrupted(f"could not {what}: {error.str()}")
+
+    def _look_up(
+        self, lookup: Callable[..., dict[Shard, int]], shards: Collection[Shard], *how: int
+    ) -> dict[Shard, int]:
+        found = lookup(self._admin, [(self.names[topic], number) for topic, number in shards], *how)
+        return {(self._shorts[name], number): offset for (name, number), offset in found.items()}
