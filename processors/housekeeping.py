@@ -40,7 +40,7 @@ def on_forget(turn: Turn, command: Forget) -> None:
                 join.expire(turn, *key.split("\x00"))
             case "event_ids":
                 turn.event_ids.delete(key)
-            case "desks":
+            case "seen_requests":
                 turn.seen_requests.delete(key)
 
 

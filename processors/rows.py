@@ -181,8 +181,7 @@ class Bucket(Stored):
 class Input(Stored):
     payload: bytes
     members: list[str]
-    # The generation in each call's `step_id`; under "", that of all others. None: the run's own.
-    id_generations: dict[str, int] | None = None
+    step_ids: dict[str, str] | None = None  # see `runs.step_ids`
 
 
 class Run(Stored):
@@ -228,7 +227,7 @@ class Run(Stored):
     alone: bool = False  # no other suspect runs on its worker
     stalled: bool = False
     diverged: bool = False
-    batched: bool | None = None  # None: as its route says
+    batched: bool = False
     shown: int = -1  # its body has acted on the entries below this
     skipped: list[str] | None = None  # calls that its body makes when it is cancelled
     # Steps with an undo that have begun and not ended, each with the token under which it began.
@@ -238,6 +237,7 @@ class Run(Stored):
     accepts_divergence: bool = False
     retired: tuple[str, ...] = ()  # patches that were gone when it was admitted
     lane: str = ""  # stands for its patches, which decide the workers that may take it
+    new_patches: tuple[str, ...] = ()  # those that came after its first generation
 
 
 class Wait(Stored):
@@ -262,6 +262,7 @@ class Child(Stored):
     policy: ClosePolicy
     deadlock: str | None = None
     ending: Ending | None = None
+    again: bool = False  # its parent's call is to be made again, and goes on from this start
 
 
 class SeenRequest(Stored):

@@ -464,6 +464,7 @@ class Ending(Stored):
     output: bytes | None = None
     error: ErrorInfo | None = None
     traceback: bytes | None = None
+    step_ids: dict[str, str] | None = None  # of a child, for a run that takes its place
 
 
 class ChildEnded(Command):

@@ -43,6 +43,7 @@ class ChildOf(Tagged):
     run_id: str
     name: str
     lineage: tuple[str, ...]  # the concurrency buckets that its ancestors hold
+    step_ids: dict[str, str] | None = None  # of the run whose place it takes
 
 
 class SlotOf(Tagged):

@@ -158,8 +158,9 @@ class Task(Notice):
     shown: int = -1  # an earlier execution acted on the entries below this, if there was one
     # Steps with an undo whose attempt was lost, and for each whether a replay must reach it.
     doubtful: dict[str, bool] | None = None
-    id_generations: dict[str, int] | None = None  # as in the run's `Input`
+    step_ids: dict[str, str] | None = None  # the prefix of each call's id; under "", of the rest
     accepts_divergence: bool = False  # an undo that the code no longer has is passed over
+    new_patches: tuple[str, ...] = ()  # those of `patches` that came after its first generation
 
 
 class Appended(Notice):

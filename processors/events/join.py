@@ -30,8 +30,8 @@ def on_publish(turn: Turn, command: Publish) -> None:
     address, event = command.to, command.event
     expires_ms = turn.now_ms + event.keep_ms
     cursor = f"{max(turn.now_ms, event.sent_ms):012x}{turn.serial():012x}"
+    event.serial = event.serial or cursor
     if key_of(address) is None:
-        event.serial = cursor
         if event.id is not None:
             seen = f"{address}\x00{event.id}"
             if turn.event_ids.get(seen):
@@ -52,9 +52,7 @@ def expire(turn: Turn, address: str, cursor: str) -> None:
         _expire_gap(turn, address, event)
         return
     turn.events.delete(address, cursor)
-    gap = RoutedEvent(
-        event.name, None, b"", event.sent_ms, event.keep_ms, cursor, event.serial or cursor
-    )
+    gap = RoutedEvent(event.name, None, b"", event.sent_ms, event.keep_ms, cursor, event.serial)
     if (last := turn.events.get(address, _GAP)) is None:
         turn.events.add(address, _GAP, gap)
         _expire_gap(turn, address, gap)
@@ -128,7 +126,7 @@ def _name(subscriber: Subscriber) -> str:
 def _offer(
     turn: Turn, address: str, subscriber: Subscriber, cursor: str, event: RoutedEvent
 ) -> bool:
-    if event.sent_ms < subscriber.since_ms or (event.serial or cursor) in subscriber.taken:
+    if event.sent_ms < subscriber.since_ms or event.serial in subscriber.taken:
         return False
     if subscriber.until_ms is not None and event.sent_ms > subscriber.until_ms:
         return False

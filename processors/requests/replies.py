@@ -59,7 +59,7 @@ def on_answer(turn: Turn, command: Answer) -> None:
     for _ in range(1 + seen.repeats):
         _publish(turn, command.to[PLACE:], command)
     turn.seen_requests.put(command.to, SeenRequest(answer=command))
-    turn.forget("desks", command.to, turn.now_ms + KEEP_IDS_MS)
+    turn.forget("seen_requests", command.to, turn.now_ms + KEEP_IDS_MS)
 
 
 def _publish(turn: Turn, request_id: str, command: Answer) -> None:

@@ -5,7 +5,7 @@ from msgspec import Raw
 from tidegate.processors.controls import batch
 from tidegate.processors.events import join
 from tidegate.processors.rows import Input, Job, Restart, Run, Waiting
-from tidegate.processors.runs import children, dispatch, journal, lifecycle
+from tidegate.processors.runs import children, dispatch, journal, lifecycle, step_ids
 from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
@@ -14,7 +14,6 @@ from tidegate.schemas.keys import kind_of, place
 from tidegate.schemas.limits import KIB
 from tidegate.schemas.records import Admission, raw
 from tidegate.schemas.starts import ChildOf, ReportOf, RoutedStart, SlotOf
-from tidegate.schemas.tasks import UNDO
 
 _INLINE_BYTES = KIB  # a run's row is written at each step, so a larger input has its own
 _INLINE_ITEMS = 16
@@ -33,6 +32,9 @@ def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
         first_ms = job.arrived_ms
     rules = turn.plan.workflows[job.workflow]
     run.generation += 1
+    if run.generation > 1:
+        old = set(run.patches) - set(run.new_patches)
+        run.new_patches = tuple(each for each in rules.patches if each not in old)
     run.admitted_ms = turn.now_ms
     run.version, run.patches, run.retired = rules.version, tuple(rules.patches), rules.retired
     run.lane = place(repr((run.patches, run.retired))) if run.patches or run.retired else ""
@@ -82,11 +84,12 @@ def _first_generation(turn: Turn, job: Job, items: list[Waiting]) -> Run:
         job.id, job.workflow, start.id, start.sent_ms, job.route, given, len(items), collapsed
     )
     run.tenant, run.context, run.on_failure = start.tenant, start.context, start.on_failure
-    if batched != (job.route.batch is not None):  # a deploy came while it waited
-        run.batched = batched
-    if isinstance(start.origin, ChildOf):
-        run.lineage = start.origin.lineage
-    if len(payload) > _INLINE_BYTES or len(items) > _INLINE_ITEMS:
+    run.batched = batched
+    if isinstance(origin := start.origin, ChildOf):
+        run.lineage = origin.lineage
+        if origin.step_ids and not batched:
+            given.step_ids = step_ids.for_first_generation(run.id, origin.step_ids)
+    if len(payload) > _INLINE_BYTES or max(len(items), len(given.step_ids or ())) > _INLINE_ITEMS:
         turn.charge(len(payload))
         turn.inputs.add(run.id, given)
         run.input = None
@@ -99,11 +102,18 @@ def _next_generation(turn: Turn, job: Job, restart: Restart) -> Run:
     move(turn, run, "new")
     entries = journal.entries(turn, run)
     unfinished = journal.failed_calls(run, entries) | children.unfinished(turn, run)
-    repeated = {entry.call for entry in entries if entry.name.endswith(UNDO)}
+    repeated = step_ids.undone(entries)
     if restart.from_step is not None:
         since = min(entry.seq for entry in entries if entry.call == restart.from_step)
         repeated |= {entry.call for entry in entries if entry.seq >= since}
-    _choose_step_ids(turn, run, unfinished, repeated, rest_too=restart.from_step is not None)
+    given, rest_too = input_of(turn, run), restart.from_step is not None
+    given.step_ids = step_ids.for_next_generation(
+        turn, run, unfinished, repeated, rest_too=rest_too
+    )
+    if run.input is None or len(given.step_ids) > _INLINE_ITEMS:
+        turn.inputs.put(run.id, given)
+        run.input = None
+    children.make_again(turn, run, unfinished, repeated)
     run.begun = dict.fromkeys(run.begun or (), 0) or None
     journal.drop_calls(turn, run, entries, unfinished | repeated)
     run.route, run.ending, run.stopping, run.worker = job.route, None, None, None
@@ -112,25 +122,6 @@ def _next_generation(turn: Turn, job: Job, restart: Restart) -> Run:
     for start in lifecycle.linked_starts(turn, run):
         join.watch(turn, start, job.arrived_ms)
     return run
-
-
-def _choose_step_ids(
-    turn: Turn, run: Run, unfinished: set[str], repeated: set[str], *, rest_too: bool
-) -> None:
-    """A step that is to have its effect anew gets a new `step_id`. Any other keeps its own.
-
-    With `rest_too`, the calls that the run had not come to count as repeated.
-    """
-    given, new = input_of(turn, run), run.generation + 1
-    old = given.id_generations or {"": run.generation}
-    if rest_too:
-        kept = sorted({*old, *unfinished} - repeated)
-        given.id_generations = {call: old.get(call, old[""]) for call in kept} | {"": new}
-    else:
-        given.id_generations = old | dict.fromkeys(sorted(repeated), new)
-    if run.input is None or len(given.id_generations) > _INLINE_ITEMS:
-        turn.inputs.put(run.id, given)
-        run.input = None
 
 
 def leave_ended(turn: Turn, job: Job) -> None:

@@ -1,6 +1,7 @@
 """Child runs: they start through intake like any other, and follow their parent's end."""
 
 from tidegate.processors.rows import Child, Run
+from tidegate.processors.runs import step_ids
 from tidegate.processors.turn import Turn
 from tidegate.schemas.asks import Submit
 from tidegate.schemas.commands import Request
@@ -9,16 +10,41 @@ from tidegate.schemas.starts import ChildOf
 from tidegate.schemas.tasks import StartChild
 
 
-def start(turn: Turn, run: Run, name: str, what: StartChild) -> None:
+def start(turn: Turn, run: Run, name: str, what: StartChild) -> Child | None:
+    """Gives an earlier start of this call instead, if that has succeeded since.
+
+    If one is still stopping, this does nothing, and is called again when it has ended.
+    """
+    earlier = turn.children.get(run.id, name)
+    inherited = step_ids.for_child(turn, run, name)
+    if earlier is not None and earlier.again and earlier.workflow == what.workflow:
+        if earlier.ending is None:
+            return None
+        if earlier.ending.status == "succeeded":
+            earlier.again = False
+            turn.children.update(run.id, name, earlier)
+            return earlier
+        inherited = earlier.ending.step_ids or inherited
     child = Child(what.workflow, child_id(run.id, run.token, name), what.policy)
-    exists = turn.children.get(run.id, name) is not None
-    (turn.children.update if exists else turn.children.add)(run.id, name, child)
+    (turn.children.update if earlier else turn.children.add)(run.id, name, child)
     run.children = True
     held = [each for each in run.route.permits if kind_of(each) == "concurrency"]
-    origin = ChildOf(run.id, name, tuple(dict.fromkeys([*run.lineage, *held])))
+    origin = ChildOf(run.id, name, tuple(dict.fromkeys([*run.lineage, *held])), inherited)
     turn.ask(
         Submit(run.id, what.workflow, child.start_id, what.payload, origin, run.tenant, run.context)
     )
+    return None
+
+
+def make_again(turn: Turn, run: Run, unfinished: set[str], repeated: set[str]) -> None:
+    """An unfinished call goes on from its earlier start. A repeated one begins afresh."""
+    for name, child in turn.children.all(run.id) if run.children else ():
+        will_end = child.ending is not None or (run.state == "new" and child.policy != "abandon")
+        if name in repeated or (name in unfinished and not will_end):
+            turn.children.delete(run.id, name)
+        elif name in unfinished:
+            child.again = True
+            turn.children.update(run.id, name, child)
 
 
 def close(turn: Turn, run: Run) -> None:

@@ -154,11 +154,12 @@ def _assign(turn: Turn, run: Run, worker: str) -> None:
             run.stopping,
             is_suspect(turn, run),
             turn.number,
-            run.route.batch is not None if run.batched is None else run.batched,
+            run.batched,
             run.shown,
             {call: bool(token) for call, token in run.begun.items()} if run.begun else None,
-            given.id_generations,
+            given.step_ids,
             run.accepts_divergence,
+            run.new_patches,
         ),
     )
     for _, entry in journal:

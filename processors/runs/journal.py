@@ -70,8 +70,6 @@ def drop_calls(turn: Turn, run: Run, journal: list[Entry], calls: set[str]) -> N
     for entry in journal:
         if entry.call in calls:
             drop(turn, run, entry.seq)
-            if entry.kind == "child":
-                turn.children.delete(run.id, entry.call)
     run.undoable = bool(run.begun) or any(it.undo and it.call not in calls for it in journal)
     run.culprit = None
 

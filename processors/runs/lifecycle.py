@@ -2,19 +2,21 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from tidegate.processors import failures
 from tidegate.processors.events import join
 from tidegate.processors.requests import inbox
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Run
-from tidegate.processors.runs import children, dispatch, journal, waits
+from tidegate.processors.runs import children, dispatch, journal, step_ids, waits
 from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Ending, ReleaseSingleton, ReturnPermit, RunDeadline
 from tidegate.schemas.keys import kind_of
 from tidegate.schemas.records import Cancellation, ErrorInfo, Outcome, OutcomeStatus, raw
-from tidegate.schemas.starts import RoutedStart
+from tidegate.schemas.starts import ChildOf, RoutedStart
 from tidegate.schemas.tasks import Revoke, Stop, Stopping
 
 
@@ -145,7 +147,9 @@ def settle(turn: Turn, run: Run) -> None:
     assert ending is not None
     for start in linked_starts(turn, run):
         join.unwatch(turn, start)
-        fates.tell_origin(turn, start, ending)
+        is_child = isinstance(start.origin, ChildOf) and not run.batched
+        ids = step_ids.for_successor(turn, run) if is_child else None
+        fates.tell_origin(turn, start, replace(ending, step_ids=ids))
     if run.waiters:
         for request in run.waiters:
             answer(turn, request.caller, "confirmed", result_of(ending))

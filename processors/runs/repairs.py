@@ -2,7 +2,7 @@
 
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Job, Restart, Run
-from tidegate.processors.runs import dispatch, journal, lifecycle
+from tidegate.processors.runs import children, dispatch, journal, lifecycle
 from tidegate.processors.starts import jobs
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Ending, Request, RunDeadline
@@ -90,6 +90,7 @@ def resume(turn: Turn, run: Run, request: Request) -> None:
         run.accepts_divergence |= request.accept_divergence
     elif not run.intact:
         failed = journal.failed_calls(run, entries)
+        children.make_again(turn, run, failed, set())
         journal.drop_calls(turn, run, entries, failed)
         if failed:  # what followed a failure may not follow a success
             journal.loosen(turn, run, min(each.seq for each in entries if each.call in failed))

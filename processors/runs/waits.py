@@ -1,5 +1,7 @@
 """Durable waits. Each ends in a journal entry, and none needs a worker meanwhile."""
 
+from msgspec.structs import replace
+
 from tidegate.processors.requests import inbox
 from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs import children, dispatch, journal, step_permits
@@ -56,7 +58,7 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
         case ForPermits():
             step_permits.ask_next(turn, run, name, wait)
         case StartChild():
-            children.start(turn, run, name, what)
+            _start_child(turn, run, name, wait)
         case ForChild():
             _resolve_child(turn, run, what.name)
 
@@ -179,8 +181,7 @@ def on_offer(turn: Turn, offer: c.Offer) -> None:
     if found := _find(turn, offer.to, name):
         (run, wait), event = found, offer.event
         if event.payload:
-            serial = event.serial or offer.cursor
-            _resolve(turn, run, name, wait, event.payload, cursor=offer.cursor, event=serial)
+            _resolve(turn, run, name, wait, event.payload, cursor=offer.cursor, event=event.serial)
         else:
             _resolve(turn, run, name, wait, error=EXPIRED, event=event.serial)
 
@@ -203,9 +204,15 @@ def deliver(turn: Turn, run: Run, message: str) -> None:
         _resolve(turn, run, name, wait, request.value, cursor=cursor)
 
 
+def _start_child(turn: Turn, run: Run, name: str, wait: Wait) -> None:
+    assert isinstance(wait.what, StartChild)
+    if earlier := children.start(turn, run, name, wait.what):
+        _resolve(turn, run, name, wait, cursor=earlier.start_id)
+
+
 def on_child_routed(turn: Turn, routed: c.ChildRouted) -> None:
     child = turn.children.get(routed.to, routed.name)
-    if child is None or child.start_id != routed.start_id:
+    if child is None or child.start_id != routed.start_id or child.again:
         return
     child.deadlock = routed.deadlock
     turn.children.update(routed.to, routed.name, child)
@@ -219,7 +226,10 @@ def on_child_ended(turn: Turn, ended: c.ChildEnded) -> None:
         return
     child.ending = ended.ending
     turn.children.update(ended.to, ended.name, child)
-    if run := turn.runs.find(ended.to):
+    if child.again:
+        if found := _find(turn, ended.to, ended.name):
+            _start_child(turn, found[0], ended.name, found[1])
+    elif run := turn.runs.find(ended.to):
         _resolve_child(turn, run, ended.name)
 
 
@@ -231,7 +241,7 @@ def _resolve_child(turn: Turn, run: Run, name: str) -> None:
     if (ending := child.ending) is not None:
         failure = ending.error or ErrorInfo(ending.status, ending.reason or "")
         error = None if ending.status == "succeeded" else failure
-        _resolve(turn, run, wait_name, wait, dump(ending), error)
+        _resolve(turn, run, wait_name, wait, dump(replace(ending, step_ids=None)), error)
     elif child.deadlock is not None:
         _resolve(turn, run, wait_name, wait, error=ErrorInfo("WouldDeadlock", child.deadlock))
 

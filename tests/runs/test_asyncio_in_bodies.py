@@ -253,3 +253,24 @@ def test_times_and_ids_are_of_the_plain_types(app, simulate):
         return ctx.now().isoformat()
 
     assert simulate(app).start(flow).result() == "1970-01-01T00:00:00+00:00"
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_a_generator_that_is_left_runs_its_last_step_or_names_it(app, simulate, trace, goes_on):
+    @app.workflow
+    async def flow(ctx):
+        async def pages():
+            try:
+                yield await ctx.step("page", trace.do, "page")
+            finally:
+                await ctx.step("close", trace.do, "close")
+
+        async for _ in pages():
+            break
+        if goes_on:
+            await ctx.sleep("nap", "1h")
+
+    sim = simulate(app)
+    sim.start(flow).result()
+    skipped = [name for each in ledger(sim, "calls_skipped") for name in each.detail["names"]]
+    assert (trace.names, skipped) == ((["page", "close"], []) if goes_on else (["page"], ["close"]))

@@ -258,3 +258,51 @@ def test_a_body_that_a_deploy_broke_parks_with_its_error_and_is_not_undone(simul
     sim, handle = changed(simulate, stepping(trace, "a", trace.undo), app_of(body))
     assert "raises KeyError: 'typo'" in parked_error(sim, handle) and trace.names == ["a"]
     assert failure(sim.start("flow")).error_type == "KeyError"
+
+
+@pytest.mark.parametrize("call", ["now", "uuid"])
+@pytest.mark.parametrize(
+    ("old", "new", "parks"),
+    [((1, 0), (2, 0), True), ((1, 1), (0, 1), True), ((0, 0), (1, 1), False)],
+)
+def test_a_time_or_id_is_never_given_to_another_call(simulate, call, old, new, parks):
+    def make(before, after):
+        async def body(ctx):
+            drawn = [getattr(ctx, call)() for _ in range(before)]
+            await ctx.sleep("nap", 60)
+            return drawn + [getattr(ctx, call)() for _ in range(after)]
+
+        return app_of(body)
+
+    sim, handle = changed(simulate, make(*old), make(*new))
+    if parks:
+        assert f"calls ctx.{call}() at other points" in parked_error(sim, handle)
+        sim.resume(handle, accept_divergence=True)
+    assert len(handle.result()) == sum(new)
+
+
+@pytest.mark.parametrize(
+    ("patched", "calls"), [("charge", "charge ship"), ("ship", "charge ship2")]
+)
+def test_a_restart_takes_a_new_patch_only_beyond_its_kept_steps(simulate, trace, patched, calls):
+    last = trace.raising(*[PermanentError()] * 2)
+
+    def make(patches):
+        async def body(ctx):
+            for name in ("charge", "ship"):
+                if patches and name == patched and ctx.patched("p"):
+                    name += "2"
+                await ctx.step(
+                    name, *((trace.do, name) if patches or name == "charge" else (last,))
+                )
+            await ctx.sleep("nap", "1h")
+            await ctx.step("last", last)
+
+        return app_of(body, patches=patches)
+
+    sim, handle = changed(simulate, make([]), make(["p"]))
+    sim.restart(handle)
+    failure(handle)
+    sim.restart(handle)
+    handle.result()
+    assert " ".join(each for each in trace.names if each != "try") == calls

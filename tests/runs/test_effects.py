@@ -191,3 +191,72 @@ def test_with_max_crashes_of_one_a_step_that_killed_its_worker_is_not_called_aga
     assert "CrashLoop" in parked_error(sim, handle) and trace.names == ["first", "deadly"]
     sim.resume(handle)
     handle.result()
+
+
+def family(app, trace, ids):
+    """`parent` awaits a child that fails once and one that does not, perhaps through `middle`."""
+    ship = trace.raising(PermanentError())
+
+    @app.workflow
+    async def order(ctx, name: str):
+        def effect(what):
+            ids.setdefault(f"{name} {what}", set()).add(ctx.step_id)
+
+        await ctx.step("charge", effect, "charge")
+        await ctx.step("reserve", effect, "reserve", undo=lambda _: trace.do("undo", 5))
+        await ctx.sleep("pack", {"quick": 0, "bad": 1, "slow": 60}[name])
+        if name == "bad":
+            await ctx.step("ship", ship)
+
+    async def all_of(ctx, workflow, names):
+        handles = [await ctx.start_child(str(each), workflow, each) for each in names]
+        await asyncio.gather(*(each.result() for each in handles))
+
+    @app.workflow
+    async def middle(ctx, names: list[str]):
+        await all_of(ctx, order, names)
+
+    @app.workflow
+    async def parent(ctx, nested: bool):
+        await (
+            all_of(ctx, middle, [["quick", "bad"]])
+            if nested
+            else all_of(ctx, order, ["bad", "slow"])
+        )
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_children_that_start_again_keep_the_ids_of_steps_not_undone(app, simulate, trace, nested):
+    family(app, trace, ids := {})
+    sim = simulate(app)
+    failure(handle := sim.start("parent", nested))
+    sim.restart(handle)  # while the slow one is still being undone
+    handle.result()
+    other = (
+        {"quick charge": 1, "quick reserve": 1} if nested else {"slow charge": 1, "slow reserve": 2}
+    )
+    assert {name: len(each) for name, each in ids.items()} == {
+        "bad charge": 1,
+        "bad reserve": 2,
+    } | other
+
+
+def test_from_step_gives_a_child_new_ids(app, simulate, trace):
+    family(app, trace, ids := {})
+    sim = simulate(app)
+    failure(handle := sim.start("parent", False))
+    sim.restart(handle, from_step="bad")
+    handle.result()
+    assert {len(each) for each in ids.values()} == {2}
+
+
+def test_a_child_that_has_been_restarted_and_succeeded_is_not_started_again(app, simulate, trace):
+    family(app, trace, {})
+    sim = simulate(app)
+    failure(handle := sim.start("parent", False))
+    bad = sim.outcomes()[0].run_id
+    sim.restart(bad)
+    sim.advance(60)
+    sim.restart(handle)
+    handle.result()
+    assert [each.payload for each in sim.admissions() if each.generation == 1].count("bad") == 1

@@ -178,3 +178,46 @@ def test_a_step_that_changes_its_argument_is_named(app, simulate, call, changes)
     sim = simulate(app)
     sim.start(flow, Order(lines=[{"cents": 900}])).result()
     assert [each.detail for each in ledger(sim, "argument_changed")] == [{"name": "a"}] * changes
+
+
+@pytest.mark.parametrize("how", ["closure", "nonlocal", "method", "handler", "outside"])
+def test_so_is_one_that_changes_a_variable_of_the_body(app, simulate, how):
+    outside = []
+
+    @app.workflow(updates={"add": int})
+    async def flow(ctx):
+        cart, total = [], 0
+
+        def add(item):
+            nonlocal total
+            total += item
+
+        if how == "handler":
+            await ctx.wait_for_update("add", lambda item: cart.append(item))
+        elif how == "outside":
+            await ctx.step("a", lambda: outside.append(len(cart)))
+            await ctx.step("b", outside.append, 1)
+        else:
+            ways = {"closure": lambda it: cart.append(it), "nonlocal": add, "method": cart.append}
+            await ctx.step("a", ways[how], 1)
+
+    sim = simulate(app)
+    sim.update(sim.start(flow), "add", 1)
+    assert len(ledger(sim, "argument_changed")) == (how != "outside")
+
+
+def test_an_error_that_cannot_be_formatted_still_shows_its_line(app, simulate, caplog):
+    caplog.set_level("ERROR", "tidegate")  # pytest's own handler cannot format it either
+
+    class Answer(Exception):
+        def __getattr__(self, name):
+            return self.args[0][name]
+
+    def ask():
+        raise Answer({})
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.step("ask", ask)
+
+    assert "raise Answer({})" in failure(simulate(app).start(flow)).traceback

@@ -19,12 +19,15 @@ import heapq
 from collections.abc import Callable, Container
 from typing import Any, NoReturn
 
+import msgspec
+
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import InvalidStep, ReplayDiverged, SerializationError
 from tidegate.schemas.limits import cut
 from tidegate.schemas.sealing import MissingKey
 from tidegate.schemas.tasks import PART, Entry, EntryKind, WaitFor
 from tidegate.worker.attempts import current_attempt
+from tidegate.worker.errors import divergence
 from tidegate.worker.home import HomeLink
 from tidegate.worker.names import Names
 from tidegate.worker.scheduler import BodyLoop
@@ -46,6 +49,7 @@ class BodyCalls:
         self.leaving = False  # and that is only because the run leaves this worker
         self.skipped: dict[str, None] = {}  # the effects that it has asked for since
         self.awaited: dict[str, list[asyncio.Future[Entry]]] = {}
+        self._effects: dict[str, None] = {}
         self._ready: list[tuple[int, str]] = []
         self._actions: dict[str, Action] = {}
         self._values: list[Entry] = []
@@ -68,9 +72,9 @@ class BodyCalls:
         if not self.in_body:
             problem = "is called inside another step; call it from the body"
             raise InvalidStep(self.home.about(name, problem))
+        if effect:
+            (self.skipped if self.over else self._effects)[cut(str(name))] = None
         if self.over:
-            if effect:
-                self.skipped[cut(str(name))] = None
             await self._hang()
         self._refused += 1  # until it gets as far as `result`
         if self._refused > _MOST_REFUSED:
@@ -124,9 +128,28 @@ class BodyCalls:
             name, (kind,), lambda: home.open_wait(name, kind, what, note, replaces=replaces), cancel
         )
 
-    def keep(self, value: Entry) -> None:
-        """Record a time or an id, which the body uses at once."""
-        self._values.append(value)
+    def value(self, kind: str, fresh: Callable[[str], object]) -> Any:
+        """A time or an id. These have no names, so one that is added or removed shifts the rest.
+
+        That shows, since a value is written after the results that came before it, and before the
+        calls that follow it.
+        """
+        name = self.names.claim_next(kind)
+        entry = self.home.journal.entries.get(name)
+        if entry is None:
+            shifted = bool(self.names.unreached) and not name.endswith("#1")
+        else:
+            shifted = entry.binds == self.home.task.generation and entry.seq < self._position
+        if shifted:
+            problem = f"calls ctx.{kind}() at other points than before, which mixes up its values"
+            self.parks = self.parks or divergence(self.home.task.run_id, problem)
+        return self.remember(name, lambda: fresh(name))
+
+    def remember(self, name: str, fresh: Callable[[], object]) -> Any:
+        """A recorded value, or a new one, which the body uses before it is committed."""
+        if (entry := self.home.journal.entries.get(name)) is None:
+            self._values.append(entry := Entry(name, "now", msgspec.json.encode(fresh())))
+        return msgspec.json.decode(entry.value or b"")
 
     async def load(self, what: str, kind: ValueType[Any], text: bytes | None) -> Any:
         try:
@@ -166,6 +189,10 @@ class BodyCalls:
         names = [value.name for value in self._values] + list(self.awaited)
         calls = dict.fromkeys(name.partition(PART)[0] for name in names if not self.home.has(name))
         return list(calls)
+
+    def skip_new(self) -> None:
+        """The body has ended, so the calls that its branches have just made will not begin."""
+        self.skipped |= {name: None for name in self._actions if name in self._effects}
 
     def write_values(self) -> None:
         for value in self._values:

@@ -22,6 +22,7 @@ from tidegate.schemas.keys import key_text
 from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.starts import ClosePolicy
 from tidegate.schemas.tasks import Entry, Sleep, StartChild
+from tidegate.worker import arguments
 from tidegate.worker.attempts import Attempt, current_attempt
 from tidegate.worker.calls import BodyCalls
 from tidegate.worker.children import ChildHandle
@@ -38,6 +39,7 @@ P = TypeVar("P")
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 Errors = type[BaseException] | Iterable[type[BaseException]]
+_ONCE = Retry(max_attempts=1)
 _ANY_KEY: Any = object()
 
 
@@ -77,7 +79,26 @@ class Context:
             raise InvalidStep(
                 f"workflow {self.workflow!r}: patch {patch!r} is not in its patches=; add it there"
             )
+        if patch in self._home.task.new_patches:
+            return self._patched_since_restart(patch)
         return patch in self._home.task.patches
+
+    def _patched_since_restart(self, patch: str) -> bool:
+        """Where results of an earlier generation lie ahead, that took the old side from here."""
+        calls, name = self._calls, f"patch:{patch}#"
+        if patch not in self._sides:
+            if not calls.in_body or calls.over:
+                return True
+            calls.names.claim(name)
+            entries, claimed = self._home.journal.entries.values(), calls.names.claimed
+            self._sides[patch] = calls.remember(
+                name, lambda: all(it.call in claimed for it in entries)
+            )
+        return self._sides[patch]
+
+    @cached_property
+    def _sides(self) -> dict[str, bool]:
+        return {}
 
     # Steps.
 
@@ -126,6 +147,7 @@ class Context:
         await self._enter(name, effect=True)
         result = self._result_type(name, fn, result_type)
         step = Step(name, fn, args, result, retry or DEFAULT_RETRY, undo=undo)
+        step.shared = arguments.callers_variables(fn)
         if timeout is not None:
             step.timeout_ms = self._read(name, duration_ms, timeout)
         if errors:
@@ -230,9 +252,8 @@ class Context:
         await self._calls.enter(name)
         kind = self._declared("update", name, self._workflow.updates)
         result = self._result_type(name, handler, result_type)
-        return await self._waits.update(
-            name, kind, handler, result, self._timeout_ms(name, timeout)
-        )
+        step = Step(name, handler, (), result, _ONCE, shared=arguments.callers_variables(handler))
+        return await self._waits.update(step, kind, self._timeout_ms(name, timeout))
 
     async def wait_for_event(
         self,
@@ -357,9 +378,4 @@ class Context:
     def _recorded(self, kind: str, fresh: Callable[[str | None], Any]) -> Any:
         """Inside a step nothing is recorded but the step's result."""
         calls = self._calls
-        if calls.over or not calls.in_body:
-            return fresh(None)
-        name = calls.names.claim_next(kind)
-        if (entry := self._home.journal.entries.get(name)) is None:
-            calls.keep(entry := Entry(name, "now", msgspec.json.encode(fresh(name))))
-        return msgspec.json.decode(entry.value or b"")
+        return calls.value(kind, fresh) if calls.in_body and not calls.over else fresh(None)

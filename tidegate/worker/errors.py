@@ -1,7 +1,7 @@
 """What is reported of an error: its name, message and traceback, and the call that it came from."""
 
 from pathlib import Path
-from traceback import TracebackException
+from traceback import TracebackException, format_tb
 from typing import TypeVar
 
 from tidegate.schemas.declarations.values import ANY
@@ -30,14 +30,22 @@ def info(error: BaseException) -> ErrorInfo:
 
 def write_traceback(values: Values, error: BaseException) -> bytes:
     """Without Tidegate's frames. A long one keeps its first cause and its last lines."""
+    try:
+        lines = _formatted(error)
+    except Exception:  # such as one whose `__getattr__` raises KeyError
+        lines = [*format_tb(error.__traceback__), "{0.type}: {0.message}\n".format(info(error))]
+    # A long message must not push out the line that raised.
+    text = "".join(_cut(each, TRACEBACK_BYTES * 3 // 4) for each in lines)
+    return values.dump("a traceback", ANY, _cut(text, TRACEBACK_BYTES))
+
+
+def _formatted(error: BaseException) -> list[str]:
     whole = TracebackException.from_exception(error)
     parts = [whole]
     for part in parts:  # it grows on the way
         part.stack[:] = [each for each in part.stack if not each.filename.startswith(_OWN_FRAMES)]
         parts += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
-    # A long message must not push out the line that raised.
-    text = "".join(_cut(each, TRACEBACK_BYTES * 3 // 4) for each in whole.format())
-    return values.dump("a traceback", ANY, _cut(text, TRACEBACK_BYTES))
+    return list(whole.format())
 
 
 def _cut(text: str, most: int) -> str:
@@ -51,17 +59,22 @@ def read_traceback(values: Values, stored: bytes | None) -> str | None:
     return None if stored is None else str(values.load("a traceback", ANY, stored))
 
 
-def divergence(
+def divergence(run_id: str, problem: str) -> ReplayDiverged:
+    return ReplayDiverged(
+        f"run {run_id} {problem}. Restore the code and resume, or go on with "
+        "resume(accept_divergence=True)"
+    )
+
+
+def unreached(
     run_id: str, missed: list[str], new: list[str], cause: BaseException | None
 ) -> ReplayDiverged:
     instead = f"calls {_listed(new)}" if new else "waits or ends"
     if cause is not None:
         raised = info(cause)
         instead = f"raises {raised.type}: {raised.message[:300]}"
-    error = ReplayDiverged(
-        f"run {run_id} has recorded {_listed(missed)}, which this code does not reach; it "
-        f"{instead}. Restore the code and resume, or go on with resume(accept_divergence=True)"
-    )
+    problem = f"has recorded {_listed(missed)}, which this code does not reach; it {instead}"
+    error = divergence(run_id, problem)
     error.__cause__ = cause
     return error
 

@@ -51,7 +51,7 @@ class EventWaits:
             cancel = partial(self._forgo, call)
             entry = await calls.wait(call + AGAIN, "event", what, note, cancel, last)
             since_ms, until_ms, *flags = load_numbers(entry.note or b"")
-            unsure, passed_over = map(bool, flags or (False, True))
+            unsure, passed_over = map(bool, flags)
             if entry.error == EXPIRED:
                 if match is None and entry.event and entry.event not in taken:
                     raise self._expired(call, event, "came")
@@ -67,7 +67,7 @@ class EventWaits:
                 if entry.event not in taken:
                     got = await calls.load(home.about(call, "got what"), event.payload, entry.value)
                     if match is None or match(got):
-                        taken[entry.event or entry.cursor] = entry.cursor
+                        taken[entry.event] = entry.cursor
                         if not passed_over:
                             self._advance(event, key, entry.cursor)
                         return got

@@ -24,7 +24,12 @@ import msgspec
 from tidegate.interface.tracing import traced_run
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.workflows import Workflow
-from tidegate.schemas.errors import IncompatibleVersion, InvalidStep, SerializationError
+from tidegate.schemas.errors import (
+    IncompatibleVersion,
+    InvalidStep,
+    ReplayDiverged,
+    SerializationError,
+)
 from tidegate.schemas.tasks import UNDO, Entry, Stopping, Task
 from tidegate.worker import errors
 from tidegate.worker.attempts import current_attempt
@@ -234,7 +239,7 @@ class Execution:
             self._park(calls.parks)
             return
         elif calls.names.unreached and self.task.version in self._workflow.versions:
-            self._diverged()
+            self._park(self._diverged())
             return
         elif not (main.done() or self._loop.refusal):
             if calls.awaited:
@@ -262,6 +267,8 @@ class Execution:
         self._phase = "ending"
         result, error = self._result()
         if self._stopping is None:
+            if error is None and self._calls.awaited:
+                self._calls.skip_new()
             self._calls.write_values()
         elif error is None and (self.task.stopping or self._steps.undoable):
             error = asyncio.CancelledError()  # a body cannot catch its way out of an undo
@@ -305,19 +312,18 @@ class Execution:
         else:
             self._finish(stopping.status, **report)
 
-    def _diverged(self) -> None:
-        names, new = self._calls.names, self._calls.new_calls()[:_MOST_NAMED]
-        missed = list(names.unreached)
+    def _diverged(self) -> BaseException:
         ended = self._loop.refusal or (self._main is not None and self._main.done())
-        error = errors.divergence(
-            self.task.run_id, missed, new, self._result()[1] if ended else None
-        )
-        self.home.report(c.Diverged, missed[:_MOST_NAMED], names.repeated[:_MOST_NAMED], new)
-        self._park(error)
+        missed, cause = list(self._calls.names.unreached), self._result()[1] if ended else None
+        return errors.unreached(self.task.run_id, missed, self._calls.new_calls(), cause)
 
     def _park(self, error: BaseException) -> None:
         """Nothing has failed, so the attempts in flight go to their end."""
-        self._calls.leaving = True
+        calls = self._calls
+        if isinstance(error, ReplayDiverged):
+            named = [list(calls.names.unreached), calls.names.repeated, calls.new_calls()]
+            self.home.report(c.Diverged, *(each[:_MOST_NAMED] for each in named))
+        calls.leaving = True
         self._unwind()
         self._finish(
             "failed", gently=True, park=True, intact=True, **self._about(error, "is parked")

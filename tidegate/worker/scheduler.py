@@ -15,7 +15,7 @@ import ctypes
 import logging
 import sys
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextvars import Context
 from types import TracebackType
 from typing import Any, Self
@@ -106,11 +106,14 @@ class BodyLoop(_Refusing):
         if self._outer_task is not None:  # from Python 3.14 a thread has one current task
             asyncio._leave_task(self._outer, self._outer_task)
         asyncio._set_running_loop(self)
+        self._outer_hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, self._close_generator)
         self.inside = True
         return self
 
     def __exit__(self, *_: object) -> None:
         self.inside = False
+        sys.set_asyncgen_hooks(*self._outer_hooks)
         asyncio._set_running_loop(self._outer)
         if self._outer_task is not None:
             asyncio._enter_task(self._outer, self._outer_task)
@@ -188,6 +191,11 @@ class BodyLoop(_Refusing):
         self._branches[branch] = None
         branch.add_done_callback(self._forget)
         return branch
+
+    def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
+        """One that a `break` has left runs its `finally` as a branch, as under asyncio."""
+        if self.inside:
+            self.create_task(generator.aclose())
 
     def _forget(self, branch: "asyncio.Task[Any]") -> None:
         self._branches.pop(branch, None)

@@ -49,6 +49,7 @@ class Step:
     permits: ForPermits | None = None
     kind: EntryKind = "step"
     answers: str | None = None  # the update that it handles
+    shared: tuple[object, ...] = ()  # the body's variables that the function can change
     context: Context = field(default_factory=copy_context)  # of the branch that called it
 
     def problem(self) -> str | None:
@@ -178,17 +179,16 @@ class Steps:
 
     def _step_id(self, step: Step, name: str) -> str:
         task = self._home.task
-        generation, ids = task.generation, task.id_generations
-        if ids and step.answers is None:  # a handler that runs again has another update
-            generation = ids.get(step.name.partition(PART)[0], ids[""])
-        return f"{task.run_id}:{generation}:{name}"
+        if task.step_ids and step.answers is None:  # a handler that runs again has another update
+            return f"{task.step_ids.get(step.name.partition(PART)[0], task.step_ids[''])}:{name}"
+        return f"{task.run_id}:{task.generation}:{name}"
 
     async def _attempt(
         self, step: Step, runner: StepRunner, attempt: Attempt, attempts: Attempts
     ) -> BaseException | None:
         """Record the result, or give the error that may be retried."""
         current_attempt.set(attempt)
-        before = arguments.snapshot(step.fn, step.args) if step.kind == "step" else []
+        before = arguments.snapshot(step.fn, step.args + step.shared) if step.kind == "step" else []
         result = error = None
         runner.executing = True
         try:
@@ -230,7 +230,10 @@ class Steps:
     def _tell_of_change(self, name: str) -> None:
         if not self._told_of_change:
             self._told_of_change = True
-            problem = "changed its argument, which a replay will not do; return the new value"
+            problem = (
+                "changed its argument or a variable of the body, which a replay will not do; "
+                "return the new value, and let the body keep it"
+            )
             log.warning("%s", self._home.about(name, problem))
             self._home.report(c.ArgumentChanged, name)
 

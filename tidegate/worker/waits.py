@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextvars import copy_context
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,13 +20,11 @@ from tidegate.worker.attempts import Attempt, current_attempt
 from tidegate.worker.calls import BodyCalls
 from tidegate.worker.errors import blamed
 from tidegate.worker.home import HomeLink
-from tidegate.worker.retries import Retry
 from tidegate.worker.runners import StepRunner, StepRunners
 from tidegate.worker.steps import Step, Steps
 
 log = logging.getLogger("tidegate.worker")
 load_numbers: Loader[list[int]] = Loader(list[int])
-_ONCE = Retry(max_attempts=1)
 
 
 def deadline_ms(home: HomeLink, timeout_ms: int) -> int:
@@ -73,15 +72,9 @@ class Waits:
             raise timed_out(self._home, entry.name, f"signal {name!r}", timeout_ms)
         return await self._payload(kind, entry)
 
-    async def update(
-        self,
-        name: str,
-        kind: ValueType[Any],
-        handler: Callable[[Any], Any],
-        result: ValueType[Any],
-        timeout_ms: int,
-    ) -> Any:
+    async def update(self, handler: Step, kind: ValueType[Any], timeout_ms: int) -> Any:
         """An update whose handler raises is refused to its sender, and the wait goes on."""
+        name = handler.name
         names, until_ms, first = self._calls.names, deadline_ms(self._home, timeout_ms), None
         while True:
             entry = await self._message("update", name, until_ms)
@@ -89,8 +82,8 @@ class Waits:
             if entry.error is not None:
                 raise timed_out(self._home, first, f"update {name!r}", timeout_ms)
             payload = await self._payload(kind, entry)
-            step = Step(f"{entry.name}:handler", handler, (payload,), result, _ONCE)
-            step.answers = entry.cursor
+            step = replace(handler, name=f"{entry.name}:handler", args=(payload,))
+            step.answers, step.context = entry.cursor, copy_context()
             if step.name not in names.claimed:  # or else a wait that lost a race began it
                 names.claim(step.name)
                 (until_ms,) = load_numbers(entry.note or b"")
