@@ -11,14 +11,14 @@ from tidegate.processors.controls import batch, debounce, pause, singleton
 from tidegate.processors.rows import Job, Slot, Waiting
 from tidegate.processors.runs import dispatch
 from tidegate.processors.starts import jobs, stopping
+from tidegate.processors.starts.stages import AT_PERMITS
 from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Table
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import Declare, ServeBucket, Sweep
-from tidegate.schemas.keys import EVERYWHERE
+from tidegate.schemas.keys import EVERYWHERE, ControlName
 from tidegate.schemas.plan import Plan, Rules
 
-_AT_PERMITS = ("concurrency", "throttle")
 _MOST_RETIRED = 8  # only a worker that is older than the retirement can still have one
 
 
@@ -76,11 +76,16 @@ def _with_retired(old: Rules, new: Rules) -> Rules:
 def _heirs(old: Rules, new: Rules) -> dict[str, str]:
     """A limit that goes while another of its kind comes has had its key changed."""
     heirs: dict[str, str] = {}
-    for kind in (*_AT_PERMITS, "rate_limit"):
-        gone = [each for each in old.limits if each.startswith(kind) and each not in new.limits]
-        come = [each for each in new.limits if each.startswith(kind) and each not in old.limits]
+    for kind in ("concurrency", "throttle", "rate_limit"):
+        gone, come = _only_in(old, new, kind), _only_in(new, old, kind)
         heirs |= {was: heir for was, heir in zip_longest(gone, come) if was and heir}
     return heirs
+
+
+def _only_in(rules: Rules, other: Rules, kind: str) -> list[str]:
+    """The limits of one kind that `rules` has and `other` lacks."""
+    of_kind = [each for each in rules.limits if ControlName.parse(each).kind == kind]
+    return [each for each in of_kind if each not in other.limits]
 
 
 def _apply(turn: Turn, name: str, plan: Plan, old: Rules, new: Rules) -> None:
@@ -152,20 +157,20 @@ def _visit_restart(turn: Turn, _key: str, job: Job) -> None:
 def _visit_job(turn: Turn, _key: str, job: Job) -> None:
     if job.stage == "batch":
         batch.arm(turn, job)
-    elif job.stage in _AT_PERMITS and jobs.in_order(turn, job.route.permits) != job.route.permits:
+    elif job.stage in AT_PERMITS and jobs.in_order(turn, job.route.permits) != job.route.permits:
         jobs.return_permits(turn, job)
         jobs.advance(turn, job)
 
 
 def _visit_lowered(turn: Turn, _key: str, job: Job) -> None:
     """The permits that it took before its last one may be more than today's limit allows."""
-    if job.stage in _AT_PERMITS and job.permits:
+    if job.stage in AT_PERMITS and job.permits:
         jobs.return_permits(turn, job)
         jobs.advance(turn, job)
 
 
 def _visit_paused(turn: Turn, _key: str, job: Job) -> None:
-    if job.stage in _AT_PERMITS and pause.holding(turn, job.workflow, job.tenant, newcomer=False):
+    if job.stage in AT_PERMITS and pause.holding(turn, job.workflow, job.tenant, newcomer=False):
         jobs.advance(turn, job)
 
 

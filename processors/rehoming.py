@@ -2,20 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, assert_never
 
-from tidegate.processors import rows, tally
+from tidegate.processors import rows
+from tidegate.processors.placement import Placement, TableSpec
 from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Backing
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.effects import load_command
-from tidegate.schemas.keys import EVERYWHERE, PLACE, control_of, partition_of
+from tidegate.schemas.keys import EVERYWHERE, PLACE, partition_of
 from tidegate.schemas.stored import dump
 
 Placed = tuple[int, tuple[bytes, bytes] | c.Command]
 _SCAN_ROWS = 256
-# What was about the old partitions themselves. `_Dealer.finish` asks again where that is needed.
+# What was about the old partitions themselves. `_Mover.finish` asks again where that is needed.
 _OBSOLETE = (c.Gather, c.Gathered, c.Regather, c.FireDeadlines, c.FindStalls, c.HasRoom, c.Dispatch)
 
 
@@ -24,17 +25,17 @@ def rehome(
 ) -> Iterator[Placed]:
     """Rows in any order; commands in the order in which they must be appended."""
     turns = [Turn(number, len(backings), each, 0) for number, each in enumerate(backings)]
-    dealer = _Dealer(turns, partitions)
+    mover = _Mover(turns, partitions)
     for turn, backing in zip(turns, backings, strict=True):
         low = b""
         while found := backing.scan(low, b"\xff", _SCAN_ROWS):
             low = found[-1][0] + b"\x00"
             for key, value in found:
-                yield from dealer.row(turn, key, value)
-    yield from dealer.finish(unread)
+                yield from mover.row(turn, key, value)
+    yield from mover.finish(unread)
 
 
-class _Dealer:
+class _Mover:
     def __init__(self, turns: list[Turn], partitions: int) -> None:
         self._turns, self._partitions = turns, partitions
         self._tables = turns[0].tables()
@@ -45,39 +46,44 @@ class _Dealer:
         self._metas = [
             rows.Meta(0, clock_ms, serial, forgotten=forgotten or None) for _ in range(partitions)
         ]
-        self._pages: list[defaultdict[str, list[str]]] = [defaultdict(list) for _ in self._metas]
+        self._pages: list[defaultdict[bytes, list[str]]] = [defaultdict(list) for _ in self._metas]
         self._spilled: list[c.Command] = []
-        self._regather: list[c.Command] = []
+        self._after_move: list[c.Command] = []
 
     def _at(self, address: str) -> int:
         return partition_of(address, self._partitions)
 
     def row(self, turn: Turn, key: bytes, value: bytes) -> Iterator[Placed]:
-        table, name = self._tables[key[:1].decode()], key[1:].decode()
-        code, row = table.code, table.load(value)
-        if code in (turn.metas.code, turn.plans.code, turn.pause_sets.code, turn.rosters.code):
-            return
-        if code == turn.assigned.pages.table.code:
-            self._assign(name, row)
-        elif code == turn.spill.table.code:
-            self._spilled.append(row)
-        elif code in (turn.timers.table.code, turn.deadlines.table.code):
-            yield from self._timer(turn, key, row)
-        else:
-            by_row = (turn.held, turn.ready, turn.budgets)
-            if code in [each.table.code for each in by_row]:
-                address = row
-            else:
-                address = row.id if isinstance(row, rows.Job | rows.Run) else name
-            self._count(turn, self._metas[self._at(address)], code, name, row)
-            yield self._at(address), (key, value)
+        """Place one stored row as its table declares. Some are kept back for `finish`."""
+        code, name = key[:1].decode(), key[1:].decode()
+        spec, row = turn.specs[code], self._tables[code].load(value)
+        match spec.placement:
+            case Placement.KEY:
+                yield self._receive(name, spec, name, row), (key, value)
+            case Placement.ID:
+                yield self._receive(row.id, spec, name, row), (key, value)
+            case Placement.VALUE:
+                yield self._receive(row, spec, name, row), (key, value)
+            case Placement.EACH_VALUE:  # several old partitions may have a row with this key
+                for run_id in row:
+                    self._pages[self._receive(run_id, spec, name, [run_id])][key].append(run_id)
+            case Placement.TIMER:
+                yield from self._timer(turn, key, row)
+            case Placement.BACKLOG:
+                self._spilled.append(row)
+            case Placement.OWN:
+                pass
+            case _:
+                assert_never(spec.placement)
 
-    def _assign(self, page: str, run_ids: list[str]) -> None:
-        """Several old partitions may have a page of this name."""
-        for run_id in run_ids:
-            number = self._at(run_id)
-            self._pages[number][page].append(run_id)
-            tally.add(self._metas[number].loads, page.partition("\x00")[0], 1)
+    def _receive(self, address: str, spec: TableSpec, name: str, row: Any) -> int:
+        """Count a row at the new partition of `address`, and return that partition's number."""
+        number = self._at(address)
+        if spec.recount is not None:
+            spec.recount(self._metas[number], name, row)
+        if spec.after_move is not None:
+            self._after_move.append(spec.after_move(name))
+        return number
 
     def _timer(self, turn: Turn, key: bytes, command: c.Command) -> Iterator[Placed]:
         # Timers with no address have no handle either, so the old number can keep keys apart.
@@ -95,24 +101,6 @@ class _Dealer:
             yield self._at(load_command(command.command).to), (key, dump(command))
         else:
             yield self._at(command.to), (key, dump(command))
-
-    def _count(self, turn: Turn, meta: rows.Meta, code: str, name: str, row: Any) -> None:
-        def count(kind: str, owner: str, detail: str, change: int) -> None:
-            tally.add(meta.counts, tally.name(kind, owner, detail), change)
-
-        groups = {turn.held.table.code: meta.held, turn.ready.table.code: meta.lanes}
-        if code in groups:
-            tally.add(groups[code], name.partition("\x00")[0], 1)
-        elif isinstance(row, rows.Waiting) and row.stage != "job":
-            count("waiting", row.start.workflow, row.stage, 1)
-        elif isinstance(row, rows.Job):
-            count("waiting", row.workflow, row.stage, row.counted)
-        elif isinstance(row, rows.Run) and row.state != "ended":
-            count("runs", row.workflow, row.state, 1)
-        elif isinstance(row, rows.Bucket):
-            count("permits", control_of(name), "", row.held + row.spent)
-        elif isinstance(row, rows.Gathering):
-            self._regather.append(c.Regather(name))
 
     def finish(self, unread: list[list[c.Command]]) -> Iterator[Placed]:
         """Each partition's own rows, then the commands.
@@ -137,15 +125,15 @@ class _Dealer:
                 meta.serial += 1
                 name = f"{first.spill.table.code}{ONLY}\x00{meta.serial:012x}"
                 yield number, (name.encode(), data)
-            for page, run_ids in self._pages[number].items():
-                yield number, ((first.assigned.pages.table.code + page).encode(), dump(run_ids))
+            for key, run_ids in self._pages[number].items():
+                yield number, (key, dump(run_ids))
             for code, row in {**own, first.metas.code: meta}.items():
                 if row:
                     yield number, ((code + ONLY).encode(), dump(row))
         commands = [each for each in commands if not isinstance(each, (c.Declare, *_OBSOLETE))]
         # A claim's answer must not overtake its start, which may now share its partition.
         commands.sort(key=lambda each: (each.to != EVERYWHERE, isinstance(each, c.ClaimId)))
-        commands += sorted(self._regather, key=lambda each: each.to[PLACE:])
+        commands += sorted(self._after_move, key=lambda each: each.to[PLACE:])
         commands += [c.Dispatch(EVERYWHERE), c.FindStalls(EVERYWHERE)]
         yield from self._commands(commands)
 

@@ -1,9 +1,10 @@
 """What a partition stores. Fields named `timer` or `deadline` hold the handle that cancels one."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import field
 
+from tidegate.processors.tickets import UNRANKED, Rank
 from tidegate.schemas.commands import Answer, Caller, Ending, Holder, Request
 from tidegate.schemas.records import ErrorInfo, ReceiptStatus
 from tidegate.schemas.starts import ClosePolicy, Route, RoutedStart
@@ -11,6 +12,12 @@ from tidegate.schemas.stored import Stored
 from tidegate.schemas.tasks import EntryKind, Stopping, WaitFor
 
 StartStage = Literal["", "id", "cancel_on", "delay", "debounce", "idempotency_key", "job"]
+if TYPE_CHECKING:
+    JobStage = Literal[
+        "", "batch", "rate_limit", "pause", "singleton", "concurrency", "throttle", "validation"
+    ]
+else:
+    JobStage = str  # the stored format allows any text, so the decoder must too
 RunState = Literal["new", "ready", "running", "waiting", "parked", "external", "ended"]
 
 
@@ -101,9 +108,9 @@ class Job(Stored):
     arrived_ms: int
     first_ms: int
     ticket: str
-    stage: str = ""
+    stage: JobStage = ""
     counted: int = 0
-    rank: str = ""
+    rank: Rank = UNRANKED
     permit_ticket: str | None = None
     permits: int = 0  # how many of the route's it has
     rates: int = 0

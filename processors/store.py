@@ -1,88 +1,138 @@
-"""The tables of one partition. A table's code leads its keys, and is part of the stored format."""
+"""The tables of one partition, each declared once.
 
-from typing import Any
+A declaration gives the table's code, its type of row, the module that owns it, the partition that
+a row belongs to, and what a row adds to the partition's counts. The code is the first byte of the
+table's keys, and so part of the stored format.
+"""
 
-from tidegate.processors import rows
+from typing import Any, TypeVar
+
+from tidegate.processors import placement, rows
+from tidegate.processors.placement import Placement, TableSpec
 from tidegate.processors.run_sets import RunSets
 from tidegate.processors.tables import Backing, ByTime, Change, Queues, Table
-from tidegate.schemas.commands import Command, Request, Subscriber
+from tidegate.schemas.commands import Command, Regather, Request, Subscriber
 from tidegate.schemas.effects import ANY_COMMAND
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.starts import RoutedEvent
 from tidegate.schemas.tasks import Entry, WorkerInfo
 
+R = TypeVar("R")
 ONLY = "."  # the key of a table that has one row, and the group of a queue that has one group
 
 
 class Tables:
-    """Unless a comment says otherwise, a key or group starts with an address."""
+    """A table that is not `cached` keeps no rows in memory from one turn to the next."""
 
     def __init__(self, backing: Backing, cache_rows: int) -> None:
+        self.specs: dict[str, TableSpec] = {}  # by code
         self._parts: list[Table[Any] | Queues[Any]] = []
 
-        def table(code: str, kind: Any, cached: bool = True) -> Any:
-            self._parts.append(Table(code, kind, backing, cache_rows * cached))
+        def declare(shape: Any, code: str, kind: Any, spec: TableSpec, cached: bool) -> Any:
+            assert code not in self.specs, f"two tables have the code {code!r}"
+            self.specs[code] = spec
+            self._parts.append(shape(code, kind, backing, cache_rows * cached))
             return self._parts[-1]
 
-        def by_time(code: str, kind: Any, cached: bool = True) -> Any:
-            self._parts.append(ByTime(code, kind, backing, cache_rows * cached))
-            return self._parts[-1]
+        def table(code: str, kind: type[R], spec: TableSpec, cached: bool = True) -> Table[R]:
+            made: Table[R] = declare(Table, code, kind, spec, cached)
+            return made
 
-        def queues(code: str, kind: Any, cached: bool = True) -> Any:
-            self._parts.append(Queues(code, kind, backing, cache_rows * cached))
-            return self._parts[-1]
+        def by_time(code: str, kind: type[R], spec: TableSpec, cached: bool = True) -> ByTime[R]:
+            made: ByTime[R] = declare(ByTime, code, kind, spec, cached)
+            return made
+
+        def queues(code: str, kind: type[R], spec: TableSpec, cached: bool = True) -> Queues[R]:
+            made: Queues[R] = declare(Queues, code, kind, spec, cached)
+            return made
+
+        def keyed(owner: str, recount: placement.Recount | None = None) -> TableSpec:
+            return TableSpec(owner, Placement.KEY, recount)
+
+        def own(owner: str) -> TableSpec:
+            return TableSpec(owner, Placement.OWN)
 
         # The partition's own: one row or one group each.
-        self.metas: Table[rows.Meta] = table("M", rows.Meta, False)
-        self.plans: Table[Plan] = table("P", Plan, False)
-        self.pause_sets: Table[dict[str, rows.Pause]] = table("Z", dict[str, rows.Pause], False)
-        self.rosters: Table[dict[str, WorkerInfo]] = table("W", dict[str, WorkerInfo], False)
-        self.timers: Queues[Command] = queues("T", ANY_COMMAND)
-        self.deadlines: Queues[Command] = queues("D", ANY_COMMAND)
-        self.spill: Queues[Command] = queues("L", ANY_COMMAND)
+        self.metas = table("M", rows.Meta, own("turn"), cached=False)
+        self.plans = table("P", Plan, own("deploys"), cached=False)
+        self.pause_sets = table("Z", dict[str, rows.Pause], own("controls.pause"), cached=False)
+        self.rosters = table("W", dict[str, WorkerInfo], own("runs.workers"), cached=False)
+        self.timers: Queues[Command] = queues("T", ANY_COMMAND, TableSpec("turn", Placement.TIMER))
+        self.deadlines: Queues[Command] = queues(
+            "D", ANY_COMMAND, TableSpec("turn", Placement.TIMER)
+        )
+        self.spill: Queues[Command] = queues("L", ANY_COMMAND, TableSpec("turn", Placement.BACKLOG))
+
         # Starts.
-        self.starts: Table[rows.Waiting] = table("s", rows.Waiting)
-        self.fates: Table[rows.Fate] = table("f", rows.Fate, False)
-        self.gates: Queues[str] = queues("g", str)
-        self.jobs: ByTime[rows.Job] = by_time("j", rows.Job)
-        self.held: Queues[str] = queues("z", str)  # by pause; each row is a job's id
+        self.starts = table("s", rows.Waiting, keyed("starts.stages", placement.count_start))
+        self.fates = table("f", rows.Fate, keyed("starts.fates"), cached=False)
+        self.gates = queues("g", str, keyed("starts.gate"))
+        self.jobs = by_time(
+            "j", rows.Job, TableSpec("starts.jobs", Placement.ID, placement.count_job)
+        )
+        # Job ids, grouped by the pause that holds them.
+        self.held = queues(
+            "z", str, TableSpec("controls.pause", Placement.VALUE, placement.count_held)
+        )
+
         # Controls.
-        self.bursts: Table[rows.Burst] = table("d", rows.Burst)
-        self.batches: Table[str] = table("b", str)
-        self.claims: Table[rows.Claimant] = table("c", rows.Claimant, False)
-        self.rates: Table[list[rows.RatePage]] = table("l", list[rows.RatePage])
-        self.rate_pages: Table[list[int]] = table("p", list[int])
-        self.slots: Table[rows.Slot] = table("o", rows.Slot)
-        self.buckets: Table[rows.Bucket] = table("k", rows.Bucket)
-        self.crowded: Table[bool] = table("K", bool, False)  # the buckets that have a queue
-        self.queue: Queues[rows.Ticket] = queues("q", rows.Ticket)
-        self.holders: Queues[rows.Ticket] = queues("h", rows.Ticket)  # beyond a bucket's own
-        self.spent: Queues[int] = queues("t", int)
-        self.calendars: Table[rows.Calendar] = table("C", rows.Calendar)
+        self.bursts = table("d", rows.Burst, keyed("controls.debounce"))
+        self.batches = table("b", str, keyed("controls.batch"))
+        self.claims = table("c", rows.Claimant, keyed("controls.identity"), cached=False)
+        self.rates = table("l", list[rows.RatePage], keyed("controls.rate_limit"))
+        self.rate_pages = table("p", list[int], keyed("controls.rate_limit"))
+        self.slots = table("o", rows.Slot, keyed("controls.singleton"))
+        self.buckets = table("k", rows.Bucket, keyed("controls.permits", placement.count_permits))
+        self.crowded = table("K", bool, keyed("controls.permits"), cached=False)
+        self.queue = queues("q", rows.Ticket, keyed("controls.permits"))
+        self.holders = queues("h", rows.Ticket, keyed("controls.permits"))
+        self.spent = queues("t", int, keyed("controls.permits"))
+        self.calendars = table("C", rows.Calendar, keyed("schedules"))
+
         # Events.
-        self.events: Queues[RoutedEvent] = queues("e", RoutedEvent, False)
-        self.event_ids: Table[bool] = table("E", bool, False)
-        self.subscribers: Queues[Subscriber] = queues("u", Subscriber, False)
+        self.events = queues("e", RoutedEvent, keyed("events.join"), cached=False)
+        self.event_ids = table("E", bool, keyed("events.join"), cached=False)
+        self.subscribers = queues("u", Subscriber, keyed("events.join"), cached=False)
+
         # Runs.
-        self.runs: ByTime[rows.Run] = by_time("r", rows.Run)
-        self.ended: ByTime[rows.Run] = by_time("x", rows.Run, False)
-        self.inputs: Table[rows.Input] = table("i", rows.Input, False)
-        self.journal: Queues[Entry] = queues("n", Entry, False)
-        self.waits: Queues[rows.Wait] = queues("w", rows.Wait)
-        self.children: Queues[rows.Child] = queues("y", rows.Child, False)
-        self.inboxes: Queues[Request] = queues("m", Request, False)
-        self.ready: Queues[str] = queues("R", str)  # by lane; each row is a run's id
-        self.budgets: Queues[str] = queues("B", str, False)  # by budget; likewise
-        self.assigned = RunSets(queues("A", list[str]))  # by worker
+        self.runs = by_time(
+            "r", rows.Run, TableSpec("runs.states", Placement.ID, placement.count_run)
+        )
+        self.ended = by_time("x", rows.Run, TableSpec("runs.states", Placement.ID), cached=False)
+        self.inputs = table("i", rows.Input, keyed("runs.admission"), cached=False)
+        self.journal = queues("n", Entry, keyed("runs.journal"), cached=False)
+        self.waits = queues("w", rows.Wait, keyed("runs.waits"))
+        self.children = queues("y", rows.Child, keyed("runs.children"), cached=False)
+        self.inboxes = queues("m", Request, keyed("requests.inbox"), cached=False)
+        # Run ids, grouped by lane, by budget and by worker.
+        self.ready = queues(
+            "R", str, TableSpec("runs.dispatch", Placement.VALUE, placement.count_ready)
+        )
+        self.budgets = queues("B", str, TableSpec("runs.waits", Placement.VALUE), cached=False)
+        self.assigned = RunSets(
+            queues(
+                "A",
+                list[str],
+                TableSpec("runs.dispatch", Placement.EACH_VALUE, placement.count_load),
+            )
+        )
+
         # Requests.
-        self.seen_requests: Table[rows.SeenRequest] = table("a", rows.SeenRequest, False)
-        self.gatherings: Table[rows.Gathering] = table("G", rows.Gathering, False)
+        self.seen_requests = table("a", rows.SeenRequest, keyed("requests.replies"), cached=False)
+        self.gatherings = table(
+            "G",
+            rows.Gathering,
+            TableSpec("requests.gather", Placement.KEY, after_move=Regather),
+            cached=False,
+        )
 
     def tables(self) -> dict[str, Table[Any]]:
+        """Every table by its code. Of a `Queues`, the plain table beneath it."""
         plain = [part.table if isinstance(part, Queues) else part for part in self._parts]
         return {each.code: each for each in plain}
 
     def flush(self) -> list[Change]:
+        """Encode and return all changes since the last flush."""
         changes: list[Change] = []
         for part in self._parts:
             part.flush(changes)

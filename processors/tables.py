@@ -20,6 +20,11 @@ _READ_AHEAD = 128
 _LOADERS: dict[Any, Loader[Any]] = {}
 
 
+def group_of_key(key: str) -> str:
+    """The group of a row of `Queues`, from its key in the table beneath."""
+    return key.partition("\x00")[0]
+
+
 class Backing(Protocol):
     """One partition's committed rows."""
 

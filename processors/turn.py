@@ -11,7 +11,7 @@ from tidegate.processors.tables import Backing
 from tidegate.schemas.asks import AnyAsk
 from tidegate.schemas.commands import Command, Forget, Relay
 from tidegate.schemas.effects import Effects
-from tidegate.schemas.keys import EVERYWHERE, PLACE
+from tidegate.schemas.keys import EVERYWHERE, PLACE, partition_of
 from tidegate.schemas.limits import KIB
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.records import EventRecord, LedgerEntry, Output
@@ -55,11 +55,11 @@ class Turn(Tables):
         self.work += 1 + size // (4 * KIB)
 
     def owns(self, address: str) -> bool:
-        return int(address[:PLACE], 16) % self.partitions == self.number
+        return partition_of(address, self.partitions) == self.number
 
     def send(self, command: Command) -> None:
         """Commands from one address to another arrive in the order that they were sent."""
-        partition = int(command.to[:PLACE], 16) % self.partitions
+        partition = partition_of(command.to, self.partitions)
         if partition != self.number:
             self.effects.commands[partition].append(command)
         elif self.meta.spilled:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tidegate.schemas.asks import AnyAsk
 from tidegate.schemas.commands import KINDS, Command
-from tidegate.schemas.keys import PLACE
+from tidegate.schemas.keys import partition_of
 from tidegate.schemas.records import EventRecord, Output
 from tidegate.schemas.stored import Loader
 from tidegate.schemas.tasks import AnyNotice
@@ -26,7 +26,7 @@ class Effects:
         self.asks: list[AnyAsk] = []
 
     def send(self, command: Command) -> None:
-        self.commands[int(command.to[:PLACE], 16) % self.partitions].append(command)
+        self.commands[partition_of(command.to, self.partitions)].append(command)
 
     def broadcast(self, command: Command) -> None:
         for partition in range(self.partitions):

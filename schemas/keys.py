@@ -13,6 +13,7 @@ from datetime import date, time
 from enum import Enum
 from functools import lru_cache
 from hashlib import blake2b
+from typing import Self
 from zlib import crc32
 
 import msgspec
@@ -27,6 +28,38 @@ EVERYWHERE = ""  # the address of what each partition has its own copy of
 _KEY_MARK = "\x1f"
 _PLACED_ID = re.compile(r"st-([0-9a-f]{8})-")
 _RUN_ID = re.compile(r"[0-9a-f]{20,40}x?")
+
+
+class ControlName(msgspec.Struct, frozen=True, gc=False):
+    """The name of a control, which is part of the address of each of its buckets.
+
+    As text it is `<kind>/<scope>`. The scope of a limit is `<workflow>(<key as declared>)` or
+    `pool:<name>`, and that of any other control is the name of its workflow or event.
+    """
+
+    kind: str
+    scope: str
+
+    @classmethod
+    def of_limit(cls, kind: str, workflow: str, key_label: str) -> Self:
+        return cls(kind, f"{workflow}({key_label})")
+
+    @classmethod
+    def of_pool(cls, kind: str, pool: str) -> Self:
+        return cls(kind, f"pool:{pool}")
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        kind, _, scope = text.partition("/")
+        return cls(kind, scope)
+
+    @property
+    def text(self) -> str:
+        return f"{self.kind}/{self.scope}"
+
+    def is_limit_of(self, workflow: str) -> bool:
+        """Whether `of_limit` gives such a name to the limits of this workflow."""
+        return self.scope.startswith(f"{workflow}(")
 
 
 def key_text(value: object) -> str:
@@ -96,12 +129,24 @@ def key_of(address: str) -> str | None:
     return key if mark else None
 
 
+def burst_key(batch: str | None, debounce: str | None) -> str | None:
+    """The key of a burst: its debounce key, behind its batch key so that no burst spans batches."""
+    return debounce if batch is None else f"{len(batch)}:{batch}:{debounce or ''}"
+
+
+def debounce_key_of(burst: str | None, batch: str | None) -> str | None:
+    """The debounce key from which `burst_key` made `burst`."""
+    if burst is None or batch is None:
+        return burst
+    return burst.removeprefix(f"{len(batch)}:{batch}:") or None
+
+
 def claim_bucket(workflow: str, value: str) -> str:
-    return bucket(f"idempotency_key/{workflow}", value)
+    return bucket(ControlName("idempotency_key", workflow).text, value)
 
 
 def event_bucket(event: str, key: str | None) -> str:
-    return bucket(f"event/{event}", key)
+    return bucket(ControlName("event", event).text, key)
 
 
 def event_buckets(event: str, key: str | None) -> list[str]:

@@ -3,7 +3,7 @@
 from tidegate.processors.rows import Burst, Waiting
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import BurstDue
-from tidegate.schemas.keys import key_of
+from tidegate.schemas.keys import debounce_key_of, key_of
 from tidegate.schemas.starts import Route
 
 
@@ -26,10 +26,7 @@ def join(turn: Turn, address: str, row: Waiting) -> Waiting | None:
 
 def own_key(route: Route) -> str | None:
     """As declared. In the burst's address it follows the batch key."""
-    key, batch = key_of(route.debounce or ""), key_of(route.batch or "")
-    if key is None or batch is None:
-        return key
-    return key.removeprefix(f"{len(batch)}:{batch}:") or None
+    return debounce_key_of(key_of(route.debounce or ""), key_of(route.batch or ""))
 
 
 def due_ms(turn: Turn, burst: Burst, workflow: str) -> int:

@@ -7,6 +7,7 @@ back `period` later, or at once if it was not used.
 import math
 
 from tidegate.processors.rows import Bucket, Terms, Ticket
+from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import CHUNK, Turn, due_of
 from tidegate.schemas.commands import AskPermit, PermitGranted, ReturnPermit, ServeBucket
 from tidegate.schemas.keys import control_of, key_of, kind_of
@@ -71,7 +72,7 @@ def on_ask(turn: Turn, ask: AskPermit) -> None:
         _serve(turn, address, bucket)
         if turn.queue.get(address, ask.rank + ask.ticket) is None:
             return
-    run_id, control, key = ask.ticket.partition(".")[0], kind_of(address), key_of(address)
+    run_id, control, key = run_id_of(ask.ticket), kind_of(address), key_of(address)
     turn.note(run_id, "waiting", ask.workflow, control=control, key=key, limit=limit)
 
 

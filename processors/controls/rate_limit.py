@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from tidegate.processors.rows import RatePage
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import CheckRate, PruneRate, RateChecked, RefundRate
-from tidegate.schemas.keys import control_of
+from tidegate.schemas.keys import ControlName, control_of
 
 _PAGE = 256
 _LATENESS_MS = 60_000  # how long times are kept beyond their period, for arrivals that lag
@@ -122,13 +122,13 @@ def on_prune(turn: Turn, command: PruneRate) -> None:
 
 def _held_ms(turn: Turn, address: str) -> int:
     """How long after its arrival a debounce and a batch may bring a start here."""
-    owner = control_of(address).partition("/")[2]
+    control = ControlName.parse(control_of(address))
     return max(
         (
             (rules.debounce.period_ms if rules.debounce else 0)
             + (rules.batch.timeout_ms if rules.batch else 0)
             for name, rules in turn.plan.workflows.items()
-            if (rules.debounce or rules.batch) and owner.startswith(f"{name}(")
+            if (rules.debounce or rules.batch) and control.is_limit_of(name)
         ),
         default=0,
     )

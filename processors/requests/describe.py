@@ -11,10 +11,11 @@ from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Bucket, Fate, Job, Run, Wait, Waiting
 from tidegate.processors.runs import journal, lifecycle
 from tidegate.processors.runs.states import input_of
-from tidegate.processors.starts.jobs import bucket_of
+from tidegate.processors.starts.stages import bucket_of
+from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import DescribeBucket, Request
-from tidegate.schemas.keys import control_of, key_of, kind_of
+from tidegate.schemas.keys import ControlName, control_of, key_of, kind_of
 from tidegate.schemas.limits import KIB, PAYLOAD_BYTES
 from tidegate.schemas.records import raw
 from tidegate.schemas.tasks import PART, Entry, ForPermits
@@ -89,7 +90,7 @@ def on_describe_bucket(turn: Turn, command: DescribeBucket) -> None:
         holders = [(each.id, each.workflow, each.tenant) for each in tickets]
         wait = bucket_summary(turn, address, bucket)
     wait["holders"] = [
-        {"run_id": ticket.partition(".")[0], "workflow": workflow}
+        {"run_id": run_id_of(ticket), "workflow": workflow}
         for ticket, workflow, owner in holders
         if tenant in (None, owner)
     ]
@@ -98,11 +99,10 @@ def on_describe_bucket(turn: Turn, command: DescribeBucket) -> None:
 
 def bucket_summary(turn: Turn, address: str, bucket: Bucket) -> Json:
     limit, period_ms = permits.terms(turn, address, bucket)
-    name = control_of(address)
     first = turn.spent.first(address) if bucket.spent else None
     return {
         "control": kind_of(address),
-        "name": name.partition("/")[2],
+        "name": ControlName.parse(control_of(address)).scope,
         "key": key_of(address),
         "limit": None if limit == math.inf else limit,
         "period_ms": period_ms or None,

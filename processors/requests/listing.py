@@ -15,7 +15,7 @@ from tidegate.processors.controls import pause
 from tidegate.processors.requests import describe
 from tidegate.processors.requests.describe import Json
 from tidegate.processors.rows import Run, Waiting
-from tidegate.processors.tables import Table
+from tidegate.processors.tables import Table, group_of_key
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import Request
 from tidegate.schemas.cron import slots_after
@@ -177,7 +177,7 @@ def _budgets(turn: Turn, request: Request) -> Page:
         run = turn.runs.find(run_id)
         if run is None or not _wanted(request, run.workflow, run.tenant):
             return None
-        return {"budget": key.partition("\x00")[0], "run_id": run_id, "workflow": run.workflow}
+        return {"budget": group_of_key(key), "run_id": run_id, "workflow": run.workflow}
 
     return _walk(turn, turn.budgets.table, request, show)
 

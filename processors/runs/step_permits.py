@@ -3,23 +3,20 @@
 from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs import journal
 from tidegate.processors.runs.dispatch import is_granted
+from tidegate.processors.tickets import Rank, StepTicket, step_rank
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import AskPermit, Linger, PermitGranted, ReturnPermit, ThreadEnded
+from tidegate.schemas.commands import AskPermit, Linger, ReturnPermit, ThreadEnded
 from tidegate.schemas.tasks import PERMITS, ForPermits, Proceed, StepLimit
 
 _LOOK_FOR_WORKER_MS = 5000
 
 
-def is_step_ticket(ticket: str) -> bool:
-    return ticket.count(".") > 1
-
-
 def _ticket(run_id: str, name: str, wait: Wait) -> str:
-    return f"{run_id}.{wait.serial:x}.{name}"
+    return StepTicket(run_id, wait.serial, name).text
 
 
-def _rank(wait: Wait) -> str:
-    return f"{wait.started_ms:012x}{wait.serial:012x}"
+def _rank(wait: Wait) -> Rank:
+    return step_rank(wait.started_ms, wait.serial)
 
 
 def _limits(wait: Wait) -> tuple[StepLimit, ...]:
@@ -42,10 +39,10 @@ def ask_next(turn: Turn, run: Run, name: str, wait: Wait) -> None:
     )
 
 
-def on_granted(turn: Turn, grant: PermitGranted) -> None:
-    run_id, _, name = grant.to.split(".", 2)
+def on_granted(turn: Turn, ticket: StepTicket) -> None:
+    run_id, name = ticket.run_id, ticket.wait
     run, wait = turn.runs.find(run_id), turn.waits.get(run_id, name)
-    if run is None or wait is None or _ticket(run.id, name, wait) != grant.to:
+    if run is None or wait is None or wait.serial != ticket.serial:
         return
     wait.permits += 1
     turn.waits.update(run_id, name, wait)

@@ -8,6 +8,7 @@ from tidegate.processors.requests import inbox
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Fate, Run, Waiting
 from tidegate.processors.starts import gate
+from tidegate.processors.starts.stages import move_start
 from tidegate.processors.turn import Turn
 from tidegate.schemas.asks import Submit
 from tidegate.schemas.commands import (
@@ -110,7 +111,7 @@ def _pass_on_waiters(turn: Turn, waiters: list[Request], run: Run) -> None:
 def leave(turn: Turn, row: Waiting) -> None:
     """Take a start out of every table and timer but its job's."""
     gate.leave(turn, row)
-    gate.set_stage(turn, row, "")
+    move_start(turn, row, "")
     turn.cancel_timer(row.delay_timer)
     turn.cancel_timer(row.expiry_timer)
     if row.start.route.debounce:

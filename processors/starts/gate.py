@@ -4,33 +4,13 @@ from functools import cache
 
 from tidegate.processors import tally
 from tidegate.processors.rows import StartStage, Waiting
+from tidegate.processors.starts.stages import move_start
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import OpenGate
 from tidegate.schemas.keys import PLACE
 
 # The gate of each stage that queues: the first on arrival, the second after debounce.
 _GATES: dict[StartStage, int] = {"id": 1, "cancel_on": 1, "idempotency_key": 2}
-_UNCOUNTED = ("", "job")  # a job counts its own items
-
-
-def set_stage(turn: Turn, row: Waiting, stage: StartStage) -> None:
-    """Note where a start waits, and store it. The empty stage removes it."""
-    start = row.start
-    if row.stage not in _UNCOUNTED:
-        turn.count("waiting", start.workflow, row.stage, -1)
-    if stage not in _UNCOUNTED:
-        turn.count("waiting", start.workflow, stage, 1)
-    if not stage:
-        if row.stage:
-            turn.starts.delete(start.ref)
-    elif row.stage:
-        turn.starts.put(start.ref, row)
-    else:
-        turn.starts.add(start.ref, row)
-    row.stage = stage
-    if turn.on_wait is not None:
-        bucket = start.route.debounce if stage == "debounce" else None
-        turn.on_wait(start.ref, start.workflow, stage, bucket, stage not in _UNCOUNTED, turn.now_ms)
 
 
 def _address(row: Waiting, stage: StartStage) -> str:
@@ -51,7 +31,7 @@ def passes(turn: Turn, row: Waiting, stage: StartStage) -> bool:
         return True
     row.gate = f"{turn.serial():012x}"
     turn.gates.add(address, row.gate, row.start.ref)
-    set_stage(turn, row, stage)
+    move_start(turn, row, stage)
     return False
 
 

@@ -4,23 +4,20 @@ The home alone decides a job's fate. When it gives up it withdraws its tickets, 
 whether or not they were granted meanwhile, so a late grant can be ignored.
 """
 
-import struct
-from functools import lru_cache
-
 from msgspec.structs import replace
 
 from tidegate.processors.controls import batch, pause
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.runs import admission
-from tidegate.processors.starts import fates, gate
+from tidegate.processors.starts import fates
+from tidegate.processors.starts.stages import move_job, move_start
+from tidegate.processors.tickets import JobTicket, age_of, job_rank, run_id_of, with_age
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import Revalidate
 from tidegate.schemas.keys import key_of, kind_of, new_run_id
 from tidegate.schemas.records import ReceiptStatus
-
-PRIORITY_DIGITS = 16
 
 
 def new_job(turn: Turn, row: Waiting) -> Job:
@@ -37,7 +34,7 @@ def new_job(turn: Turn, row: Waiting) -> Job:
         start.tenant,
         row.arrived_ms,
         row.first_ms,
-        ticket=f"{run_id}.0",
+        ticket=JobTicket(run_id, 0).text,
     )
 
 
@@ -63,7 +60,7 @@ def add_item(turn: Turn, job: Job, row: Waiting, at: int | None = None) -> None:
     job.items.insert(len(job.items) if at is None else at, row.start.ref)
     job.size += batch.size_of(row)
     row.job = job.id
-    gate.set_stage(turn, row, "job")
+    move_start(turn, row, "job")
 
 
 def take_item(job: Job, row: Waiting) -> int:
@@ -83,7 +80,7 @@ def items_changed(turn: Turn, job: Job) -> None:
         job.start_id, job.ref, job.tenant = first.id, first.ref, first.tenant
         if job.singleton != "no" and job.route.singleton:
             turn.send(c.RenameHolder(job.route.singleton, holder(job)))
-    set_stage(turn, job, job.stage)
+    move_job(turn, job, job.stage)
     if job.stage == "validation":
         advance(turn, job)
 
@@ -96,40 +93,19 @@ def holder(job: Job) -> c.Holder:
     return c.Holder(job.ticket, job.workflow, job.start_id, job.ref, job.tenant)
 
 
-def set_stage(turn: Turn, job: Job, stage: str) -> None:
-    """Note where a job waits, and store it. The empty stage removes it."""
-    if job.counted:
-        turn.count("waiting", job.workflow, job.stage, -job.counted)
-    job.stage, job.counted = stage, (len(job.items) or 1) if stage else 0
-    if stage:
-        turn.count("waiting", job.workflow, stage, job.counted)
-        turn.jobs.save(job.id, job)
-    else:
-        turn.jobs.remove(job.id)
-    if turn.on_wait is not None:
-        turn.on_wait(job.id, job.workflow, stage, bucket_of(job), job.counted, turn.now_ms)
-
-
-def bucket_of(job: Job) -> str | None:
-    """Where a job waits."""
-    if job.stage in ("concurrency", "throttle"):
-        return job.route.permits[job.permits]
-    return {"batch": job.route.batch, "singleton": job.route.singleton}.get(job.stage)
-
-
 def advance(turn: Turn, job: Job) -> None:
     """Ask the next control on the job's route, or admit it."""
     route = job.route
     if job.rates < len(route.rates):
-        set_stage(turn, job, "rate_limit")
+        move_job(turn, job, "rate_limit")
         turn.send(c.CheckRate(route.rates[job.rates], job.ticket, job.arrived_ms))
         return
     group = pause.holding(turn, job.workflow, job.tenant, newcomer=not job.rank)
     if not job.rank:
-        job.rank = f"{_sort_key(route.priority)}{job.first_ms:012x}{turn.serial():012x}"
+        job.rank = job_rank(route.priority, job.first_ms, turn.serial())
     if group is None and route.singleton and job.singleton == "no":
         job.singleton = "asked"
-        set_stage(turn, job, "singleton")
+        move_job(turn, job, "singleton")
         turn.send(c.TakeSingleton(route.singleton, holder(job)))
         if turn.plan.workflows[job.workflow].singleton == "cancel":
             _confirm_restart(turn, job)
@@ -141,19 +117,12 @@ def advance(turn: Turn, job: Job) -> None:
     if group is not None:
         return_permits(turn, job)
         pause.hold(turn, job, group)
-        set_stage(turn, job, "pause")
+        move_job(turn, job, "pause")
         turn.note(job.id, "waiting", job.workflow, control="pause", key=None)
     elif job.permits < len(route.permits):
         _ask_permit(turn, job)
     else:
         _admit(turn, job)
-
-
-@lru_cache(maxsize=256)
-def _sort_key(priority: float) -> str:
-    """Text that sorts higher priorities first."""
-    (bits,) = struct.unpack(">Q", struct.pack(">d", priority + 0.0))
-    return f"{bits if bits >> 63 else bits ^ (2**63 - 1):0{PRIORITY_DIGITS}x}"
 
 
 def in_order(turn: Turn, permits: tuple[str, ...]) -> tuple[str, ...]:
@@ -165,11 +134,11 @@ def in_order(turn: Turn, permits: tuple[str, ...]) -> tuple[str, ...]:
 
 def _ask_permit(turn: Turn, job: Job) -> None:
     if job.permit_ticket is None:
-        job.permit_ticket = f"{job.id}.{turn.serial():x}"
+        job.permit_ticket = JobTicket(job.id, turn.serial()).text
         if (permits := in_order(turn, job.route.permits)) != job.route.permits:
             job.route = replace(job.route, permits=permits)
     address = job.route.permits[job.permits]
-    set_stage(turn, job, kind_of(address))
+    move_job(turn, job, "throttle" if kind_of(address) == "throttle" else "concurrency")
     turn.send(c.AskPermit(address, job.permit_ticket, job.workflow, job.rank, job.tenant))
 
 
@@ -179,11 +148,11 @@ def _admit(turn: Turn, job: Job) -> None:
     if len(items) > 1 and len(items) > batch.max_size(turn, job):
         split(turn, job)
     elif stale := [row for row in items if row.start.shape != rules.shape]:
-        set_stage(turn, job, "validation")
+        move_job(turn, job, "validation")
         for row in stale:
             recheck(turn, row)
     else:
-        set_stage(turn, job, "")
+        move_job(turn, job, "")
         admission.admit(turn, job, items)
 
 
@@ -220,17 +189,17 @@ def return_permits(turn: Turn, job: Job) -> None:
         job.permit_ticket, job.permits = None, 0
 
 
-def dissolve(turn: Turn, job: Job, bequest: int | None = None) -> None:
-    """Give back all that a job holds. With `bequest`, its singleton's heir takes its place."""
+def dissolve(turn: Turn, job: Job, for_heir: int | None = None) -> None:
+    """Give back all that a job holds. With `for_heir`, its singleton's heir takes its place."""
     if job.timer is not None:
         batch.close(turn, job)
     if job.held is not None:
         pause.let_go(turn, job)
     return_permits(turn, job)
     if job.singleton != "no" and job.route.singleton:
-        age = None if bequest is None else job.rank[PRIORITY_DIGITS:]
-        turn.send(c.ReleaseSingleton(job.route.singleton, job.ticket, age, bequest or 0))
-    set_stage(turn, job, "")
+        age = None if for_heir is None else age_of(job.rank)
+        turn.send(c.ReleaseSingleton(job.route.singleton, job.ticket, age, for_heir or 0))
+    move_job(turn, job, "")
 
 
 def refuse(
@@ -260,7 +229,7 @@ def _confirm_restart(turn: Turn, job: Job) -> None:
 
 
 def by_ticket(turn: Turn, ticket: str) -> Job | None:
-    job = turn.jobs.find(ticket.partition(".")[0])
+    job = turn.jobs.find(run_id_of(ticket))
     return job if job is not None and ticket in (job.ticket, job.permit_ticket) else None
 
 
@@ -283,7 +252,7 @@ def on_singleton_taken(turn: Turn, taken: c.SingletonTaken) -> None:
         job.singleton = "held"
         job.collapsed += taken.collapsed
         if taken.age:
-            job.rank = job.rank[:PRIORITY_DIGITS] + taken.age
+            job.rank = with_age(job.rank, taken.age)
         advance(turn, job)
 
 

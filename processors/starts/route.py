@@ -8,6 +8,7 @@ from tidegate.processors.events import join
 from tidegate.processors.requests import targets
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.starts import fates, gate, jobs, stopping
+from tidegate.processors.starts.stages import move_job, move_start
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.keys import key_of
@@ -53,7 +54,7 @@ def on_id_claimed(turn: Turn, verdict: c.IdClaimed) -> None:
         fates.leave(turn, row)
         _ignore(turn, start)
     elif verdict.fresh:
-        gate.set_stage(turn, row, "cancel_on")
+        move_start(turn, row, "cancel_on")
         _own_id(turn, row, verdict.requests or [])
     else:  # the claim of a start that has just been forgotten, and whose release is on its way
         turn.send(c.ClaimId(start.identity or "", start.ref))
@@ -86,7 +87,7 @@ def _delay(turn: Turn, row: Waiting) -> None:
     else:
         row.arrived_ms = start.due_ms
         row.delay_timer = turn.set_timer(c.DelayOver(start.ref), start.due_ms)
-        gate.set_stage(turn, row, "delay")
+        move_start(turn, row, "delay")
 
 
 def on_delay_over(turn: Turn, command: c.DelayOver) -> None:
@@ -98,7 +99,7 @@ def on_delay_over(turn: Turn, command: c.DelayOver) -> None:
 def _debounce(turn: Turn, row: Waiting) -> None:
     address = row.start.route.debounce
     if address is not None:
-        gate.set_stage(turn, row, "debounce")
+        move_start(turn, row, "debounce")
         if previous := debounce.join(turn, address, row):
             fates.supersede(turn, previous, row, "debounce")
     stopping.arm_expiry(turn, row)
@@ -188,7 +189,7 @@ def _collect(turn: Turn, address: str, row: Waiting) -> None:
         turn.note(job.id, "waiting", job.workflow, control="batch", key=key_of(address))
     jobs.add_item(turn, job, row)
     job.last_ms = turn.now_ms
-    jobs.set_stage(turn, job, "batch")
+    move_job(turn, job, "batch")
     if batch.due_ms(turn, job) <= turn.now_ms:
         _close(turn, job)
 

@@ -7,6 +7,7 @@ from tidegate.processors.controls import pause
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.runs import lifecycle
 from tidegate.processors.starts import fates, jobs
+from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.durations import duration_text
@@ -60,7 +61,7 @@ def on_evict(turn: Turn, evict: c.Evict) -> None:
         else:
             jobs.refuse(turn, job, "superseded", "singleton", (by.start_id, by.ref))
         return
-    run = turn.runs.find(evict.to.partition(".")[0])
+    run = turn.runs.find(run_id_of(evict.to))
     if run is not None and run.ticket == evict.to and run.stopping is None:
         turn.note(run.id, "evicted", run.workflow, by=by.start_id)
         lifecycle.stop(turn, run, Stopping("cancelled", "singleton"))

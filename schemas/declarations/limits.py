@@ -7,6 +7,7 @@ from typing import Any
 from tidegate.schemas.declarations.checks import Checker, KeyReader
 from tidegate.schemas.declarations.controls import Concurrency, RateLimit, Throttle
 from tidegate.schemas.declarations.values import ValueType
+from tidegate.schemas.keys import ControlName
 
 _KINDS: dict[type, str] = {
     Concurrency: "concurrency",
@@ -65,9 +66,9 @@ def _check_limit(
     key = check.key(f"{kind} key", control.key, payload)
     pool = None if isinstance(control, RateLimit) else control.pool
     if pool is not None:
-        name = f"{kind}/pool:{check.name(f'{kind} pool', pool)}"
+        name = ControlName.of_pool(kind, check.name(f"{kind} pool", pool)).text
     else:
-        name = f"{kind}/{owner}({key.label if key else ''})"
+        name = ControlName.of_limit(kind, owner, key.label if key else "").text
     period_ms = 0
     if not isinstance(control, Concurrency):
         period_ms = check.duration(f"{kind} period", control.period)

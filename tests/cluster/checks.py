@@ -10,6 +10,7 @@ from tidegate.processors.partition import Partition
 from tidegate.processors.store import ONLY, Tables
 from tidegate.schemas import records as r
 from tidegate.schemas.commands import FindStalls, Resend, SlotDue
+from tidegate.schemas.keys import partition_of
 from tidegate.schemas.stored import Loader
 from tidegate.schemas.tasks import Entry
 from tidegate.topology.memory import MemoryBacking
@@ -79,7 +80,7 @@ class Checks:
     def step_begins(self, ctx, name):
         if ctx.generation < self._generations[ctx.run_id]:
             return  # it was terminated, and has not heard yet
-        backing = self.state[int(ctx.run_id[:8], 16) % self.partitions]
+        backing = self.state[partition_of(ctx.run_id, self.partitions)]
         group = (_JOURNAL + ctx.run_id).encode()
         rows = backing.scan(group + b"\x00", group + b"\x01", 1000)
         if name in [_load_entry(value).name for _, value in rows]:

@@ -9,7 +9,7 @@ from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.limits import Limit
 from tidegate.schemas.declarations.workflows import Canceller, Workflow
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.keys import bucket, claim_bucket, key_text, place
+from tidegate.schemas.keys import ControlName, bucket, burst_key, claim_bucket, key_text, place
 from tidegate.schemas.limits import cut
 from tidegate.schemas.starts import Route, Watch
 
@@ -88,7 +88,7 @@ class Router:
             route.rates = _buckets(workflow.rates, payload, keys)
         if workflow.singleton:
             keys.append(optional_key("singleton key", workflow.singleton_key, payload))
-            route.singleton = bucket(f"singleton/{name}", keys[-1])
+            route.singleton = bucket(ControlName("singleton", name).text, keys[-1])
         route.permits = _buckets(workflow.permits, payload, keys)
         if workflow.priority:
             route.priority = _priority(workflow.priority, payload)
@@ -106,10 +106,10 @@ class Router:
         home_key = batch if workflow.batch else burst
         home = place(name if home_key is None else home_key)
         if workflow.batch:
-            route.batch = bucket(f"batch/{name}", batch, home)
+            route.batch = bucket(ControlName("batch", name).text, batch, home)
         if workflow.debounce:
-            within = burst if batch is None else f"{len(batch)}:{batch}:{burst or ''}"
-            route.debounce = bucket(f"debounce/{name}", within, home)
+            within = burst_key(batch, burst)
+            route.debounce = bucket(ControlName("debounce", name).text, within, home)
         return home
 
     def watches(self, payload: object) -> tuple[Watch, ...]:

@@ -1,0 +1,65 @@
+"""What a table declares beside its rows: its owner, where a row belongs, and what it counts.
+
+`store.py` declares each table with these, and `rehoming.py` reads them to move the rows.
+"""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from tidegate.processors import tally
+from tidegate.processors.rows import Bucket, Job, Meta, Run, Waiting
+from tidegate.processors.tables import group_of_key
+from tidegate.schemas.commands import Command
+from tidegate.schemas.keys import control_of
+
+# Adds one row, given with its key, to the counts of the partition that it has moved to.
+Recount = Callable[[Meta, str, Any], None]
+
+
+class Placement(Enum):
+    """Which partition a row belongs to."""
+
+    KEY = auto()  # that of the address which begins its key or group
+    ID = auto()  # that of its field `id`
+    VALUE = auto()  # the row is a run id: that run's
+    EACH_VALUE = auto()  # the row is a list of run ids, each of which goes with its run
+    TIMER = auto()  # the row is a command for later: that of whoever set it
+    BACKLOG = auto()  # the row is a command for now: it is sent again
+    OWN = auto()  # every partition has a row of its own, which is built anew
+
+
+class TableSpec(NamedTuple):
+    owner: str  # the module of this package that explains its rows, and keeps their invariants
+    placement: Placement
+    recount: Recount | None = None
+    after_move: Callable[[str], Command] | None = None  # from a row's key, a command to send
+
+
+def count_start(meta: Meta, _ref: str, row: Waiting) -> None:
+    if row.stage != "job":  # a job counts its own items
+        tally.add(meta.counts, tally.name("waiting", row.start.workflow, row.stage), 1)
+
+
+def count_job(meta: Meta, _key: str, job: Job) -> None:
+    tally.add(meta.counts, tally.name("waiting", job.workflow, job.stage), job.counted)
+
+
+def count_run(meta: Meta, _key: str, run: Run) -> None:
+    tally.add(meta.counts, tally.name("runs", run.workflow, run.state), 1)
+
+
+def count_permits(meta: Meta, address: str, bucket: Bucket) -> None:
+    tally.add(meta.counts, tally.name("permits", control_of(address)), bucket.held + bucket.spent)
+
+
+def count_held(meta: Meta, key: str, _job_id: str) -> None:
+    tally.add(meta.held, group_of_key(key), 1)
+
+
+def count_ready(meta: Meta, key: str, _run_id: str) -> None:
+    tally.add(meta.lanes, group_of_key(key), 1)
+
+
+def count_load(meta: Meta, key: str, run_ids: list[str]) -> None:
+    tally.add(meta.loads, group_of_key(key), len(run_ids))

@@ -1,0 +1,81 @@
+"""Tickets and ranks: who asks a control for something, and where it stands in the queue.
+
+Rows and commands hold both as text. That text is made and taken apart only here.
+
+    job's ticket    <run id>.<serial>
+    step's ticket   <run id>.<serial>.<name of its wait>
+    job's rank      16 hex digits of priority, then its age
+    step's rank     its age alone
+    age             12 hex digits of time, 12 of a serial number
+
+A ticket begins with a run id, so it is also the address to which the control answers.
+"""
+
+import struct
+from functools import lru_cache
+from typing import NewType
+
+from msgspec import Struct
+
+Rank = NewType("Rank", str)  # the lowest is served first
+UNRANKED = Rank("")
+_PRIORITY_DIGITS = 16
+
+
+class JobTicket(Struct, frozen=True, gc=False):
+    """A job's request to a control. A new `serial` sets it apart from those it has withdrawn."""
+
+    run_id: str
+    serial: int
+
+    @property
+    def text(self) -> str:
+        return f"{self.run_id}.{self.serial:x}"
+
+
+class StepTicket(Struct, frozen=True, gc=False):
+    """One attempt's request for permits. `serial` and `wait` identify the run's `Wait` row."""
+
+    run_id: str
+    serial: int
+    wait: str
+
+    @property
+    def text(self) -> str:
+        return f"{self.run_id}.{self.serial:x}.{self.wait}"
+
+
+def step_ticket(ticket: str) -> StepTicket | None:
+    """Parse a step's ticket. None if it is a job's."""
+    parts = ticket.split(".", 2)
+    return StepTicket(parts[0], int(parts[1], 16), parts[2]) if len(parts) == 3 else None
+
+
+def run_id_of(ticket: str) -> str:
+    return ticket.partition(".")[0]
+
+
+def job_rank(priority: float, first_ms: int, serial: int) -> Rank:
+    """Higher priorities first, and within one priority the oldest."""
+    return Rank(f"{_priority_text(priority)}{first_ms:012x}{serial:012x}")
+
+
+def step_rank(started_ms: int, serial: int) -> Rank:
+    """Oldest first. Steps have no priority."""
+    return Rank(f"{started_ms:012x}{serial:012x}")
+
+
+def age_of(rank: Rank) -> str:
+    """A job's rank without its priority, which another job can take over `with_age`."""
+    return rank[_PRIORITY_DIGITS:]
+
+
+def with_age(rank: Rank, age: str) -> Rank:
+    return Rank(rank[:_PRIORITY_DIGITS] + age)
+
+
+@lru_cache(maxsize=256)
+def _priority_text(priority: float) -> str:
+    """The float's bits, changed so that higher priorities sort first as text."""
+    (bits,) = struct.unpack(">Q", struct.pack(">d", priority + 0.0))
+    return f"{bits if bits >> 63 else bits ^ (2**63 - 1):0{_PRIORITY_DIGITS}x}"
