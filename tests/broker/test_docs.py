@@ -12,13 +12,13 @@ from tests.support.doc_samples import uses_client
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The tutorial's samples are several files, and test_tutorial.py runs them.
+WITH_SAMPLES = [it for it in PAGES if "```python" in it.read_text() and it.name != "tutorial.md"]
 _FENCED = re.compile(r"^( *)```.*?^\1```", re.MULTILINE | re.DOTALL)
 _LINK = re.compile(r"\]\(([^)\s]+)|^\[[^]]+\]: +(\S+)|(?:src|href)=\"([^\"]+)", re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    "page", [each for each in PAGES if "```python" in each.read_text()], ids=lambda it: it.name
-)
+@pytest.mark.parametrize("page", WITH_SAMPLES, ids=lambda it: it.name)
 def test_a_pages_samples_run_from_top_to_bottom(page, request, tmp_path):
     """In a process of its own, because samples set global things such as a tracer."""
     brokers = [request.getfixturevalue("brokers")] if uses_client(page) else []
@@ -60,7 +60,7 @@ def broken_links(page):
             yield link
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda it: it.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda it: it.name)
 def test_relative_links_and_anchors_resolve(page):
     assert list(broken_links(page)) == []
 

@@ -31,7 +31,7 @@ APP = "tests.support.fault_app:app"
 class Process:
     """`tidegate ARGUMENTS`, with all its output in a file."""
 
-    def __init__(self, arguments, log_path, env=None, **options):
+    def __init__(self, arguments, log_path, env=None, cwd=ROOT, **options):
         self._log_path = log_path
         with open(log_path, "wb") as log:
             self.popen = subprocess.Popen(
@@ -39,7 +39,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                cwd=ROOT,
+                cwd=cwd,
                 env={**os.environ, **(env or {})},
                 **options,
             )
