@@ -19,10 +19,13 @@ def _on_fire_deadlines(turn: Turn, fire: c.FireDeadlines) -> None:
         if (command := housekeeping.take_deadline(turn, fire)) is None:
             return
         turn.charge()
-        if turn.owns(command.to):  # at once, or a heartbeat could slip in and be overruled
-            turn.handlers[type(command)](turn, command)
-        else:
+        # One of this partition is handled at once, or a heartbeat could slip in and be overruled.
+        if not turn.owns(command.to):
             turn.send(command)
+        elif turn.guard is None:
+            HANDLERS[type(command)](turn, command)
+        else:
+            turn.guard(turn, command)
     turn.later(fire)
 
 

@@ -4,7 +4,7 @@ from tidegate.processors.handlers import HANDLERS
 from tidegate.processors.rows import Meta
 from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Backing, Change
-from tidegate.processors.turn import Turn, due_of
+from tidegate.processors.turn import Guard, Turn, due_of
 from tidegate.schemas.commands import Command
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.plan import Plan
@@ -25,14 +25,13 @@ class Partition:
     ) -> None:
         self.number = number
         self.turn = Turn(number, partitions, backing, cache_rows)
-        self.turn.handlers = HANDLERS
         self.late_ms: list[int] = []
         self._budget = budget
 
-    def begin(self, now_ms: int, effects: Effects) -> None:
-        """Open a turn. At one instant, timers come before commands."""
+    def begin(self, now_ms: int, effects: Effects, guard: Guard | None = None) -> None:
+        """Open a turn, and handle spilled commands and due timers, which go before new commands."""
         turn = self.turn
-        self.open(now_ms, effects)
+        self.open(now_ms, effects, guard)
         self.work_off_spill()
         while turn.work < self._budget and (handle := turn.timers.first_name(ONLY)):
             if due_of(handle) > turn.now_ms:
@@ -40,9 +39,10 @@ class Partition:
             self.fire(handle)
         turn.work = 0
 
-    def open(self, now_ms: int, effects: Effects) -> None:
+    def open(self, now_ms: int, effects: Effects, guard: Guard | None = None) -> None:
+        """Open a turn, and handle nothing yet."""
         self.turn.open(now_ms, effects)
-        self.turn.work = 0
+        self.turn.work, self.turn.guard = 0, guard
         self.late_ms = []
 
     def work_off_spill(self) -> None:
@@ -62,23 +62,29 @@ class Partition:
         self.late_ms.append(turn.now_ms - due_of(handle))
         self.apply(command)
 
-    def apply(self, command: Command) -> None:
-        """Handle a command and those that it sends to this partition; store what is too much."""
+    def apply(self, *commands: Command) -> None:
+        """Handle each command, and then those that it sends to this partition.
+
+        What one command sets off beyond the budget is spilled: stored, for a later turn.
+        """
         turn = self.turn
-        local, handlers = turn.local, turn.handlers
-        most = turn.work + self._budget
-        while True:
-            turn.work += 1
-            handlers[type(command)](turn, command)
-            if not local:
-                return
-            if turn.work >= most:
-                break
-            command = local.popleft()
-        while local:
-            turn.spill_over(local.popleft())
+        local, guard = turn.local, turn.guard
+        for command in commands:
+            most = turn.work + self._budget
+            while True:
+                turn.work += 1
+                if guard is None:
+                    HANDLERS[type(command)](turn, command)
+                else:
+                    guard(turn, command)
+                if not local or turn.work >= most:
+                    break
+                command = local.popleft()
+            while local:
+                turn.spill_over(local.popleft())
 
     def end(self, offset: int) -> list[Change]:
+        """End the turn at this offset of `commands`, and return the rows that it changed."""
         # Read ahead while this turn's changes are in view: the backing lacks them until the commit.
         self.turn.timers.first_name(ONLY)
         self.turn.deadlines.first_name(ONLY)

@@ -1,7 +1,7 @@
 """All that a processor may touch: the partition's clock, its tables, and ways to act."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from tidegate.processors import tally
@@ -20,6 +20,8 @@ from tidegate.schemas.tasks import AnyNotice
 
 CHUNK = 64  # rows that one command may work through; it sends itself on for the rest
 
+Guard = Callable[["Turn", Command], None]
+
 
 def due_of(handle: str) -> int:
     return int(handle[:12], 16)
@@ -36,7 +38,7 @@ class Turn(Tables):
         self.now_ms = self.meta.clock_ms
         self.effects = Effects(partitions)
         self.local: deque[Command] = deque()
-        self.handlers: Mapping[type[Command], Callable[[Turn, Any], None]] = {}
+        self.guard: Guard | None = None  # if set, it makes this turn's calls of handlers
         self.work = 0  # one per command, row of a loop or 4 KiB; the same on every replay
         # For a simulation's summary: subject, workflow, control, bucket, starts and time.
         self.on_wait: Callable[[str, str, str, str | None, int, int], None] | None = None

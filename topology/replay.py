@@ -3,18 +3,18 @@
 import shutil
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal
 
 from tidegate.processors.partition import Partition
 from tidegate.processors.tables import Backing
-from tidegate.schemas.effects import Effects, load_commands
+from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import ConfigError, TidegateError
-from tidegate.topology.engine.quarantine import HandlerCalls
-from tidegate.topology.engine.transaction import BASE_KEY, TURN_KEY, load_base, open_envelope
-from tidegate.topology.engine.turn_log import TurnLog, end_turn, load_turn
+from tidegate.topology.engine.quarantine import CallGuard
+from tidegate.topology.engine.transaction import BASE_KEY, TURN_KEY, load_base
+from tidegate.topology.engine.turn_log import TurnLog, load_turn
+from tidegate.topology.engine.turns import TurnInput, run_turn
 from tidegate.topology.offline import Offline, Progress, open_offline
 from tidegate.topology.ports import Fetched, Store
 from tidegate.topology.settings import Settings
@@ -106,15 +106,13 @@ class Rerun:
         if self._partition is None:
             backing = self._store.backing(self._number)
             self._partition = Partition(self._number, self._partitions, backing)
-        with HandlerCalls(turn.skipped).of(self._partition) if turn.skipped else nullcontext():
-            self._partition.begin(turn.now_ms, Effects(self._partitions))
-            while self._waiting and self._waiting[0].offset < turn.offset:
-                for command in open_envelope(load_commands, self._waiting.popleft().value) or ():
-                    self._partition.apply(command)
-            for command in load_commands(turn.direct) if turn.direct else ():
-                self._partition.apply(command)
-        rows = end_turn(self._partition, turn, recorded=recorded)
-        self._store.write({self._number: rows}, {})
+        records = []
+        while self._waiting and self._waiting[0].offset < turn.offset:
+            records.append(self._waiting.popleft())
+        given = TurnInput(turn.now_ms, records, turn.offset, turn.direct, recorded=recorded)
+        guard = CallGuard(dict.fromkeys(turn.skipped, "")) if turn.skipped else None
+        result = run_turn(self._partition, given, Effects(self._partitions), guard)
+        self._store.write({self._number: result.rows}, {})
 
 
 def _rerun(app: Offline) -> Replayed:

@@ -124,8 +124,7 @@ class Simulator:
 
     def _apply(self, number: int, commands: list[Command]) -> None:
         partition = self._enter(number)
-        for command in commands:
-            partition.apply(command)
+        partition.apply(*commands)
         self._applied += len(commands)
         self._leave(partition)
 

@@ -1,12 +1,14 @@
 """Looking for a command that raises, and starting turns again, breaks no promise under faults."""
 
+from functools import partial
+
 import pytest
 
 from tests.cluster import histories
 from tidegate.processors.handlers import HANDLERS
 from tidegate.schemas.commands import Arrive, Regather
 from tidegate.topology.engine import loop
-from tidegate.topology.engine.careful_work import CarefulWork
+from tidegate.topology.engine.work import Work
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -26,7 +28,7 @@ def test_turns_that_start_again_keep_the_promises_and_replay_alike(seed, monkeyp
 
     monkeypatch.setitem(HANDLERS, Arrive, arrive)
     monkeypatch.setitem(HANDLERS, Regather, wreck)
-    monkeypatch.setattr(loop, "Work", CarefulWork)
+    monkeypatch.setattr(loop, "Work", partial(Work, careful=True))
     summary = histories.run(seed)
 
     assert len(raised) >= summary.starts and summary.results["admitted"] > 0

@@ -13,7 +13,6 @@ from tidegate.schemas.errors import ConfigError, RegistryUnavailable
 from tidegate.schemas.keys import EVERYWHERE
 from tidegate.topology.engine import shortcut
 from tidegate.topology.engine.assigned import RETRY_MS, AssignedPartitions
-from tidegate.topology.engine.careful_work import CarefulWork
 from tidegate.topology.engine.committer import Committer
 from tidegate.topology.engine.deadlines import Deadlines
 from tidegate.topology.engine.observer import Observer, Vitals
@@ -79,7 +78,9 @@ class Engine:
         self.vitals = Vitals()
         self.trouble: str | None = None  # why it last started over, until it works again
         self._work = Work(catalog, codec, self.assigned, clock)
-        self._careful_work = None if strict else CarefulWork(catalog, codec, self.assigned, clock)
+        self._careful_work = (
+            None if strict else Work(catalog, codec, self.assigned, clock, careful=True)
+        )
         self._careful_ticks_ms = clock.ticks_ms()  # until when
         self._deadlines = Deadlines(self.assigned, ports.log, clock)
         self._committer = Committer(
@@ -138,7 +139,7 @@ class Engine:
         careful = self._careful_work if began_ms < self._careful_ticks_ms else None
         work = careful or self._work
         heavy = self._declared and self._pacing.is_heavy()
-        light = work.takes_shortcuts and not heavy and self._committer.idle
+        light = not work.careful and not heavy and self._committer.idle
         if light and (home := self._pacing.next_turn()) is not None:
             self._committer.begin_ahead(home)
         try:

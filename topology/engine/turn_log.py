@@ -5,8 +5,7 @@ its commit. So plain turns gather in the partition's own row, which every turn w
 one record takes them all.
 """
 
-from tidegate.processors.partition import Partition
-from tidegate.processors.tables import Change
+from tidegate.processors.rows import Meta
 from tidegate.schemas.stored import Loader, Stored
 
 TURNS_PER_LOG = 32
@@ -23,16 +22,15 @@ class TurnLog(Stored):
 load_turn: Loader[TurnLog] = Loader(TurnLog)
 
 
-def needs_record(partition: Partition, turn: TurnLog) -> bool:
-    return bool(turn.skipped or turn.direct) or len(partition.meta.unlogged) + 1 >= TURNS_PER_LOG
+def needs_record(meta: Meta, turn: TurnLog) -> bool:
+    """Whether the turn gets a record in `commands`: it is not plain, or the row's list is full."""
+    return bool(turn.skipped or turn.direct) or len(meta.unlogged) + 1 >= TURNS_PER_LOG
 
 
-def end_turn(partition: Partition, turn: TurnLog, *, recorded: bool) -> list[Change]:
-    """If the turn is to be `recorded`, this fills in its `earlier`."""
-    meta = partition.meta
+def note_turn(meta: Meta, turn: TurnLog, *, recorded: bool) -> None:
+    """Add the turn to the row's list or, if it is `recorded`, move that list to `turn.earlier`."""
     if recorded:
         turn.earlier, meta.unlogged = tuple(meta.unlogged), []
         meta.turn_logs += 1
     else:
         meta.unlogged.append((turn.now_ms, turn.offset))
-    return partition.end(turn.offset)

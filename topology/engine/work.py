@@ -2,24 +2,22 @@
 
 import logging
 from collections.abc import Collection
+from functools import partial
 
 from msgspec import Raw, json
 
-from tidegate.schemas.asks import load_asks
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.commands import FireDeadlines, WorkerGone, WorkerUp
 from tidegate.schemas.declarations.catalog import Catalog
-from tidegate.schemas.effects import Effects, load_commands
-from tidegate.schemas.errors import InvalidInput, RegistryUnavailable
+from tidegate.schemas.errors import RegistryUnavailable
 from tidegate.schemas.keys import EVERYWHERE
-from tidegate.schemas.records import LedgerEntry, StartRecord
-from tidegate.schemas.trace_context import adopt_headers
+from tidegate.schemas.records import LedgerEntry
 from tidegate.topology.engine.assigned import AssignedPartitions, InputBuffer, OwnedPartition
-from tidegate.topology.engine.quarantine import damaged
-from tidegate.topology.engine.transaction import Transaction, open_envelope
-from tidegate.topology.engine.turn_log import TurnLog, end_turn, needs_record
-from tidegate.topology.intake.records import InputPosition, Intake
-from tidegate.topology.ports import Clock, Fetched, Shard
+from tidegate.topology.engine.inputs import InputReader
+from tidegate.topology.engine.quarantine import log_bug, log_damaged
+from tidegate.topology.engine.transaction import Transaction
+from tidegate.topology.engine.turns import TurnInput, run_turn, run_turn_carefully
+from tidegate.topology.ports import Clock
 from tidegate.topology.roster import Roster
 
 # Under a backlog these size a transaction: large enough to repay its fixed cost, and short enough
@@ -27,22 +25,25 @@ from tidegate.topology.roster import Roster
 INTAKE_MS = 80
 TURNS_MS = 200
 REGISTRY_RETRY_MS = 2000
-_INPUTS_AT_ONCE = 64
 
 log = logging.getLogger("tidegate.node")
 
 
 class Work:
-    takes_shortcuts = True  # commands straight from intake, and a transaction begun ahead
-
     def __init__(
-        self, catalog: Catalog, codec: Codec, assigned: AssignedPartitions, clock: Clock
+        self,
+        catalog: Catalog,
+        codec: Codec,
+        assigned: AssignedPartitions,
+        clock: Clock,
+        *,
+        careful: bool = False,
     ) -> None:
-        self._intake = Intake(catalog)
-        self._codec, self._assigned, self._clock = codec, assigned, clock
-        self.blocked: list[
-            InputBuffer
-        ] = []  # inputs whose next record needs a registry that is down
+        """With `careful` it is slower, but what meets a bug becomes a dead letter."""
+        self.careful = careful
+        self.blocked: list[InputBuffer] = []  # inputs whose next record needs a registry now down
+        self._reader = InputReader(catalog, codec, clock, careful)
+        self._assigned, self._clock = assigned, clock
 
     def note_gaps(self, transaction: Transaction) -> None:
         for (topic, partition), feed in self._assigned.feeds.items():
@@ -72,7 +73,7 @@ class Work:
                 continue
             passed, before, waiting = 0, feed.position, len(feed.records)
             try:
-                self._take_some(feed, transaction.effects)
+                self._reader.take_some(feed, transaction.effects)
             except RegistryUnavailable as error:
                 log.warning("%s partition %d waits: %s", *feed.shard, error)
                 self.blocked.append(feed)
@@ -81,36 +82,6 @@ class Work:
             most -= waiting - len(feed.records)
             if most <= 0 or self._clock.ticks_ms() >= until_ms:
                 return
-
-    def _take_some(self, feed: InputBuffer, effects: Effects, most: int = _INPUTS_AT_ONCE) -> None:
-        topic, partition = feed.shard
-        if topic == "asks":
-            self._answer(feed.shard, feed.records[0], effects)
-            feed.pop()
-            return
-        read, intake, records = self._codec.read_input, self._intake, feed.records
-        for _ in range(min(most, len(records))):
-            record = records[0]
-            source = InputPosition(
-                topic, partition, record.offset, record.key, record.value, record.at_ms
-            )
-            try:
-                understood = read(topic, record.value, record.headers)
-            except InvalidInput as error:
-                intake.refuse(error, source, effects)
-            else:
-                if record.headers and type(understood) is StartRecord:
-                    adopt_headers(understood, record.headers)
-                intake.take(understood, source, effects)
-            feed.pop()
-
-    def _answer(self, shard: Shard, record: Fetched, effects: Effects) -> None:
-        asks = open_envelope(load_asks, record.value)
-        if asks is None:
-            effects.records.append(damaged(shard, record))
-        now_ms = max(self._clock.now_ms(), record.at_ms)
-        for ask in asks or ():
-            self._intake.answer(ask, now_ms, effects)
 
     def take_turns(self, transaction: Transaction, busy: Collection[int], half: bool) -> None:
         """`busy` homes have a commit under way. With `half`, it leaves work for the next one."""
@@ -131,35 +102,36 @@ class Work:
                     return
 
     def _turn(self, home: OwnedPartition, transaction: Transaction, until_ms: int) -> None:
-        partition, feed, effects = home.partition, home.feed, transaction.effects
-        now_ms = max(self._clock.now_ms(), feed.records[-1].at_ms if feed.records else 0)
-        apply = partition.apply
-        partition.begin(now_ms, effects)
-        while feed.records and not partition.spent:
-            record = feed.pop()
-            commands = open_envelope(load_commands, record.value)
-            if commands is None:
-                effects.records.append(damaged(feed.shard, record))
-                continue
-            for command in commands:
-                apply(command)
-            if home.firing and any(type(command) is FireDeadlines for command in commands):
-                home.firing = False
-            if self._clock.ticks_ms() >= until_ms:
-                break
-        if direct := transaction.direct.get(home.number):
-            for command in load_commands(direct):
-                apply(command)
-        self._end_turn(home, transaction, TurnLog(now_ms, feed.position, direct=direct))
-
-    def _end_turn(self, home: OwnedPartition, transaction: Transaction, turn: TurnLog) -> None:
-        partition, feed = home.partition, home.feed
-        if recorded := needs_record(partition, turn):
-            transaction.turn_logs[home.number] = turn
-        transaction.rows[home.number] = end_turn(partition, turn, recorded=recorded)
-        # Also when only timers fired: a transaction without offsets is fenced by nothing.
+        """Run one partition's turn, and put its result into the transaction."""
+        feed, clock = home.feed, self._clock
+        given = TurnInput(
+            now_ms=max(clock.now_ms(), feed.records[-1].at_ms if feed.records else 0),
+            records=feed.records,
+            end_offset=feed.fetched,
+            direct=transaction.direct.get(home.number),
+            out_of_time=lambda: clock.ticks_ms() >= until_ms,
+        )
+        if self.careful:
+            reopen = partial(self._assigned.open, home.number)
+            careful = run_turn_carefully(home.partition, given, transaction.effects, reopen)
+            result, home.partition = careful.result, careful.partition
+            for bug in careful.bugs:
+                log_bug(feed.shard, bug)
+            home.firing = False  # at worst `FireDeadlines` is sent twice, which does no harm
+        else:
+            result = run_turn(home.partition, given, transaction.effects)
+        for record in result.damaged:
+            log_damaged(feed.shard, record)
+        for _ in range(result.taken):
+            feed.pop()
+        if home.firing and any(FireDeadlines in map(type, each) for each in result.envelopes):
+            home.firing = False
+        if result.log_record is not None:
+            transaction.turn_logs[home.number] = result.log_record
+        transaction.rows[home.number] = result.rows
+        # Also when only timers fired: Kafka fences a transaction only by its offsets.
         transaction.offsets[feed.shard] = feed.position
-        transaction.late_ms += partition.late_ms
+        transaction.late_ms += home.partition.late_ms
         home.note_timers()
 
     def tell_of_workers(self, roster: Roster, transaction: Transaction) -> None:

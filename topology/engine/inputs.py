@@ -1,0 +1,111 @@
+"""Decodes buffered input records and asks, and passes them to intake, which makes commands."""
+
+from contextlib import suppress
+
+from msgspec.structs import asdict, replace
+
+from tidegate.schemas.asks import AnyAsk, load_asks
+from tidegate.schemas.codecs import Codec
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.effects import Effects
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.limits import INPUT_BYTES
+from tidegate.schemas.records import StartRecord
+from tidegate.schemas.stored import dump
+from tidegate.schemas.trace_context import adopt_headers
+from tidegate.topology.engine import quarantine
+from tidegate.topology.engine.assigned import InputBuffer
+from tidegate.topology.engine.transaction import open_envelope
+from tidegate.topology.intake.records import InputPosition, Intake
+from tidegate.topology.ports import Clock, Fetched, Shard
+
+_RECORDS_AT_ONCE = 64
+
+
+class InputReader:
+    def __init__(self, catalog: Catalog, codec: Codec, clock: Clock, careful: bool) -> None:
+        """With `careful`, a record or an ask that meets a bug becomes a dead letter."""
+        self._intake = Intake(catalog)
+        self._codec, self._clock, self._careful = codec, clock, careful
+
+    def take_some(self, buffer: InputBuffer, effects: Effects) -> None:
+        """Process a few records from the front of `buffer`, which must not be empty."""
+        if not self._careful:
+            self._take(buffer, effects, _RECORDS_AT_ONCE)
+            return
+        tried = Effects(effects.partitions)
+        try:
+            self._take(buffer, tried, 1)
+        except Exception as error:
+            if not quarantine.is_bug(error):
+                raise
+            self._set_aside_record(buffer.shard, buffer.pop(), error, effects)
+        else:
+            effects.extend(tried)
+
+    def _take(self, buffer: InputBuffer, effects: Effects, most: int) -> None:
+        """A record leaves the buffer only once it is processed, so one that raises stays."""
+        topic, partition = buffer.shard
+        if topic == "asks":
+            self._answer_asks(buffer.shard, buffer.records[0], effects)
+            buffer.pop()
+            return
+        read, intake, records = self._codec.read_input, self._intake, buffer.records
+        for _ in range(min(most, len(records))):
+            record = records[0]
+            source = InputPosition(
+                topic, partition, record.offset, record.key, record.value, record.at_ms
+            )
+            try:
+                decoded = read(topic, record.value, record.headers)
+            except InvalidInput as error:
+                intake.refuse(error, source, effects)
+            else:
+                if record.headers and type(decoded) is StartRecord:
+                    adopt_headers(decoded, record.headers)
+                intake.take(decoded, source, effects)
+            buffer.pop()
+
+    def _answer_asks(self, shard: Shard, record: Fetched, effects: Effects) -> None:
+        asks = open_envelope(load_asks, record.value)
+        if asks is None:
+            quarantine.log_damaged(shard, record)
+            effects.records.append(quarantine.damaged_letter(shard, record))
+            return
+        now_ms = max(self._clock.now_ms(), record.at_ms)
+        if not self._careful:
+            for ask in asks:
+                self._intake.answer(ask, now_ms, effects)
+            return
+        for index, ask in enumerate(asks):
+            tried = Effects(effects.partitions)
+            try:
+                self._intake.answer(ask, now_ms, tried)
+            except Exception as error:
+                if not quarantine.is_bug(error):
+                    raise
+                _set_aside_ask(shard, record, index, ask, error, effects)
+            else:
+                effects.extend(tried)
+
+    def _set_aside_record(
+        self, shard: Shard, record: Fetched, error: Exception, effects: Effects
+    ) -> None:
+        quarantine.log_bug(shard, error)
+        fields = {}
+        with suppress(Exception):  # reading it may be what raised
+            fields = asdict(self._codec.read_input(shard[0], record.value, record.headers))
+        source = InputPosition(*shard, record.offset, record.key, record.value, record.at_ms)
+        # Only the error's type: intake sees payloads in the clear, and its text may quote one.
+        reason = quarantine.bug_reason("reading this record", type(error).__name__)
+        self._intake.refuse(InvalidInput(reason, fields), source, effects)
+
+
+def _set_aside_ask(
+    shard: Shard, record: Fetched, index: int, ask: AnyAsk, error: Exception, effects: Effects
+) -> None:
+    quarantine.log_bug(shard, error)
+    reason = quarantine.bug_reason(f"{type(ask).__name__} for {ask.about!r}", type(error).__name__)
+    letter = quarantine.dead_letter(shard, record, reason)
+    value = dump(ask)[:INPUT_BYTES]
+    effects.records.append(replace(letter, id=f"{letter.id}-{index}", value=value))
