@@ -76,7 +76,8 @@ class Reader:
         if self.dev:
             assert leaves_nothing(self.dev, signal.SIGINT) == 0
         log = self.folder.parent / "dev.log"
-        dev = self.dev = Process(command.split()[1:], log, self.env, cwd=self.folder)
+        arguments = [*command.split()[1:], "--no-reload"]  # saving send.py would cost seconds
+        dev = self.dev = Process(arguments, log, self.env, cwd=self.folder)
         wait_until(lambda: shows(shown, dev.output) or not dev.running, 120, lambda: dev.output)
         assert dev.running, dev.output
 
