@@ -1,4 +1,15 @@
-"""The newest declarations govern, and apply to what is already waiting."""
+"""Applies new declarations, also to the work that is already waiting.
+
+Every partition receives each `Declare`, and keeps the plan with the latest stamp. Then it compares
+the old rules with the new. For each difference that matters to waiting work, it starts a *sweep*: a
+walk over one table, `CHUNK` rows to a command, that applies today's rules to each row.
+
+Invariants:
+- An older plan never replaces a newer one. It can only add workflows that were unknown.
+- A workflow never leaves the plan. One that is no longer declared is marked with `gone_ms`, so a
+  row can always look up its rules.
+- A sweep holds only a cursor, and reads the plan at each row. So sweeps may overlap or repeat.
+"""
 
 from collections.abc import Callable
 from itertools import zip_longest
@@ -19,7 +30,7 @@ from tidegate.schemas.commands import Declare, ServeBucket, Sweep
 from tidegate.schemas.keys import EVERYWHERE, ControlName
 from tidegate.schemas.plan import Plan, Rules
 
-_MOST_RETIRED = 8  # only a worker that is older than the retirement can still have one
+_MOST_RETIRED = 8  # retired patches to remember; they matter only while old workers remain
 
 
 def on_declare(turn: Turn, command: Declare) -> None:
@@ -42,7 +53,11 @@ def on_declare(turn: Turn, command: Declare) -> None:
 
 
 def _carry_over(turn: Turn, old: Plan, declared: Plan) -> Plan:
-    """Starts that are waiting may need a workflow or a limit that is no longer declared."""
+    """The declared plan, with what waiting starts may still need of the old one.
+
+    That is each workflow that is no longer declared, with its limits, and the successor of each
+    limit whose key has changed.
+    """
     new = replace(
         declared,
         workflows=dict(declared.workflows),
@@ -67,14 +82,17 @@ def _carry_over(turn: Turn, old: Plan, declared: Plan) -> Plan:
 
 
 def _with_retired(old: Rules, new: Rules) -> Rules:
-    """Workers that still have a retired patch would take its old branch in a new run."""
+    """The new rules, with a list of the patches that the workflow no longer has.
+
+    A worker that still has such a patch would take its old branch in a new run.
+    """
     known = dict.fromkeys([*old.retired, *new.retired, *old.patches])
     retired = [each for each in known if each not in new.patches]
     return replace(new, retired=tuple(retired[-_MOST_RETIRED:]))
 
 
 def _heirs(old: Rules, new: Rules) -> dict[str, str]:
-    """A limit that goes while another of its kind comes has had its key changed."""
+    """Map each removed limit to an added one of its kind, taking it for a change of key."""
     heirs: dict[str, str] = {}
     for kind in ("concurrency", "throttle", "rate_limit"):
         gone, come = _only_in(old, new, kind), _only_in(new, old, kind)
@@ -89,6 +107,8 @@ def _only_in(rules: Rules, other: Rules, kind: str) -> list[str]:
 
 
 def _apply(turn: Turn, name: str, plan: Plan, old: Rules, new: Rules) -> None:
+    """Start the sweeps that one workflow's change of rules calls for. `plan` is the old plan."""
+
     def sweep(table: str) -> None:
         turn.later(Sweep(EVERYWHERE, table, [name]))
 
@@ -117,6 +137,7 @@ def _is_lowered(control: str, old: Plan, new: Plan) -> bool:
 
 
 def _of_starts(rules: Rules) -> tuple[object, ...]:
+    """The rules whose change affects each waiting start."""
     return rules.shape, rules.debounce, rules.start_timeout_ms
 
 
@@ -163,7 +184,7 @@ def _visit_job(turn: Turn, _key: str, job: Job) -> None:
 
 
 def _visit_lowered(turn: Turn, _key: str, job: Job) -> None:
-    """The permits that it took before its last one may be more than today's limit allows."""
+    """Make a job ask for its permits again: those it holds may exceed a lowered limit."""
     if job.stage in AT_PERMITS and job.permits:
         jobs.return_permits(turn, job)
         jobs.advance(turn, job)

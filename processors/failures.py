@@ -1,4 +1,4 @@
-"""`on_failure`: one report for a run that failed, or for starts that were given up."""
+"""Starts the `on_failure` workflow, once, for a failed run or for starts that were given up."""
 
 from tidegate.processors.controls import batch
 from tidegate.processors.rows import Run, Waiting
@@ -50,4 +50,5 @@ def report_run(turn: Turn, run: Run, payload: bytes, ending: Ending) -> None:
 
 
 def on_resend(turn: Turn, command: Resend) -> None:
+    """Send a report again that a control of the `on_failure` workflow had refused."""
     turn.ask(load_ask(command.ask))

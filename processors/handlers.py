@@ -9,7 +9,7 @@ from tidegate.processors.events import cancel_on, join
 from tidegate.processors.requests import describe, gather, replies, targets
 from tidegate.processors.runs import dispatch, repairs, reports, step_permits, waits, workers
 from tidegate.processors.starts import jobs, route, stopping
-from tidegate.processors.tickets import step_ticket
+from tidegate.processors.tickets import parse_step_ticket
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas import commands as c
 
@@ -30,7 +30,7 @@ def _on_fire_deadlines(turn: Turn, fire: c.FireDeadlines) -> None:
 
 
 def _on_permit_granted(turn: Turn, grant: c.PermitGranted) -> None:
-    if (ticket := step_ticket(grant.to)) is not None:
+    if (ticket := parse_step_ticket(grant.to)) is not None:
         step_permits.on_granted(turn, ticket)
     else:
         jobs.on_permit_granted(turn, grant)

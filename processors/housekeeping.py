@@ -1,4 +1,4 @@
-"""Deadlines, relays and the expiry of history."""
+"""Takes due deadlines, forwards relayed commands, and deletes history that has expired."""
 
 from tidegate.processors.events import join
 from tidegate.processors.runs import lifecycle
@@ -10,6 +10,7 @@ from tidegate.schemas.effects import load_command
 
 
 def take_deadline(turn: Turn, fire: FireDeadlines) -> Command | None:
+    """Remove and return the earliest deadline's command, if `fire` covers its time."""
     first = turn.deadlines.first(ONLY)
     if first is None or due_of(first[0]) > fire.upto_ms:
         return None
@@ -25,6 +26,7 @@ def on_relay(turn: Turn, relay: Relay) -> None:
 
 
 def on_forget(turn: Turn, command: Forget) -> None:
+    """Expire the rows that `Turn.forget` named. A long list goes on in a later command."""
     most = turn.work + 16 * CHUNK
     for at, key in enumerate(command.keys):
         if turn.work >= most:
@@ -45,7 +47,7 @@ def on_forget(turn: Turn, command: Forget) -> None:
 
 
 def _forget_fate(turn: Turn, ref: str) -> None:
-    """Unless the id has been used again, or is being asked about."""
+    """Delete an expired fate, unless its id was used again or requests wait on it."""
     fate = turn.fates.get(ref)
     if fate and not fate.requests and fate.expires_ms and fate.expires_ms <= turn.now_ms:
         fates.forget(turn, ref, fate)

@@ -1,4 +1,8 @@
-"""Every row and unread command of an app, dealt out to a new number of partitions."""
+"""Moves every row and unread command of a stopped app to a new number of partitions.
+
+No row holds a partition number, so most are copied unchanged to where their table's `Placement`
+says. Each partition's own rows, with its counts, are built anew.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,14 +20,17 @@ from tidegate.schemas.stored import dump
 
 Placed = tuple[int, tuple[bytes, bytes] | c.Command]
 _SCAN_ROWS = 256
-# What was about the old partitions themselves. `_Mover.finish` asks again where that is needed.
+# Commands about the old partitions themselves. `_Mover.finish` sends new ones where needed.
 _OBSOLETE = (c.Gather, c.Gathered, c.Regather, c.FireDeadlines, c.FindStalls, c.HasRoom, c.Dispatch)
 
 
 def rehome(
     backings: list[Backing], unread: list[list[c.Command]], partitions: int
 ) -> Iterator[Placed]:
-    """Rows in any order; commands in the order in which they must be appended."""
+    """Yield each new partition's rows and commands, as pairs of its number and one of them.
+
+    Rows come in any order. Commands come in the order in which they must be appended.
+    """
     turns = [Turn(number, len(backings), each, 0) for number, each in enumerate(backings)]
     mover = _Mover(turns, partitions)
     for turn, backing in zip(turns, backings, strict=True):
@@ -86,7 +93,8 @@ class _Mover:
         return number
 
     def _timer(self, turn: Turn, key: bytes, command: c.Command) -> Iterator[Placed]:
-        # Timers with no address have no handle either, so the old number can keep keys apart.
+        """Place a timer or deadline. One with no address is divided, copied or dropped."""
+        # Nobody holds the handle of a timer with no address, so its key may change to stay unique.
         apart = key + f"{turn.number:x}.".encode()
         if isinstance(command, c.Forget):
             shares = defaultdict(list)
@@ -103,7 +111,7 @@ class _Mover:
             yield self._at(command.to), (key, dump(command))
 
     def finish(self, unread: list[list[c.Command]]) -> Iterator[Placed]:
-        """Each partition's own rows, then the commands.
+        """Yield each new partition's own rows, and then the commands.
 
         The old partitions may differ in how far they had come with a deploy. So the new ones
         begin with the oldest plan, and meet the unread declarations again: as spilled commands,
@@ -138,6 +146,7 @@ class _Mover:
         yield from self._commands(commands)
 
     def _commands(self, commands: list[c.Command]) -> Iterator[Placed]:
+        """Place commands. Each partition gets one copy of a command that has no address."""
         seen = set()
         for command in commands:
             if command.to != EVERYWHERE:

@@ -1,4 +1,4 @@
-"""What a partition stores. Fields named `timer` or `deadline` hold the handle that cancels one."""
+"""What a partition stores. A field named `timer` or `deadline` holds the handle to cancel one."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -22,13 +22,13 @@ RunState = Literal["new", "ready", "running", "waiting", "parked", "external", "
 
 
 class Meta(Stored):
-    """The partition's own bookkeeping."""
+    """The partition's position, clock and running counts."""
 
     offset: int = 0
     clock_ms: int = 0
     serial: int = 0
-    spilled: int = 0
-    counts: dict[str, int] = field(default_factory=dict)
+    spilled: int = 0  # rows in `spill`
+    counts: dict[str, int] = field(default_factory=dict)  # see `tally`
     held: dict[str, int] = field(default_factory=dict)  # jobs by the pause that holds them
     lanes: dict[str, int] = field(default_factory=dict)  # ready runs by workflow and version
     loads: dict[str, int] = field(default_factory=dict)  # running runs by worker
@@ -41,6 +41,8 @@ class Meta(Stored):
 
 
 class Pause(Stored):
+    """When a workflow or tenant was paused, by whom and why."""
+
     at_ms: int
     by: str | None
     reason: str | None
@@ -53,22 +55,23 @@ class Waiting(Stored):
     arrived_ms: int  # by the broker's clock
     first_ms: int  # when its burst began, by the partition's clock
     stage: StartStage = ""
-    collapsed: int = 1
+    collapsed: int = 1  # itself, and the starts that it superseded
     job: str | None = None
     pending: int = 0  # answers that it needs before it may leave its gate
     gate: str | None = None
     delay_timer: str | None = None
     expiry_timer: str | None = None
-    claiming: bool = False
-    rechecking: bool = False
+    claiming: bool = False  # it holds its idempotency key, or has asked for it
+    rechecking: bool = False  # intake is validating its payload again
     waiters: list[Request] | None = None
     inbox: dict[str, int] | None = None
 
 
 class Fate(Stored):
-    """A start that has its receipt, or what else is known of a start id.
+    """What became of a start that has its receipt, or what else is known of a start id.
 
-    `elsewhere` points to the start's home. `expected` has only been asked about.
+    With the status `elsewhere`, the id belongs to the start at `ref`. With `expected`, a request
+    has named the id, but no start has come.
     """
 
     status: ReceiptStatus | Literal["elsewhere", "expected"]
@@ -90,6 +93,8 @@ class Fate(Stored):
 
 
 class Restart(Stored):
+    """Marks a job that is to become the next generation of an ended run."""
+
     from_step: str | None = None
     caller: Caller | None = None
     reason: str = "restart"
@@ -107,15 +112,15 @@ class Job(Stored):
     tenant: str | None
     arrived_ms: int
     first_ms: int
-    ticket: str
+    ticket: str  # for its rate limits and its singleton
     stage: JobStage = ""
-    counted: int = 0
+    counted: int = 0  # what it adds to the tally of its stage
     rank: Rank = UNRANKED
     permit_ticket: str | None = None
     permits: int = 0  # how many of the route's it has
-    rates: int = 0
+    rates: int = 0  # how many of the route's it has passed
     singleton: Literal["no", "asked", "held"] = "no"
-    held: str | None = None
+    held: str | None = None  # the group of the pause that holds it
     collapsed: int = 0  # starts that it replaced, beyond its items' own
     size: int = 0
     opened_ms: int = 0
@@ -125,7 +130,7 @@ class Job(Stored):
 
 
 class Burst(Stored):
-    """`latest` is being debounced. `earlier` won the burst before, and still waits."""
+    """One debounce key. `latest` is being debounced; `earlier` won before, and still waits."""
 
     latest: str | None = None
     first_ms: int = 0
@@ -135,11 +140,15 @@ class Burst(Stored):
 
 
 class Claimant(Stored):
+    """The start that holds an idempotency key."""
+
     ref: str
     start_id: str
 
 
 class RatePage(Stored):
+    """A summary of one row of `rate_pages`, so that most checks need not read it."""
+
     name: str
     first_ms: int
     last_ms: int
@@ -148,13 +157,15 @@ class RatePage(Stored):
 
 
 class Slot(Stored):
-    """A singleton's key."""
+    """One singleton key: the job or run that holds it, and the job that is next."""
 
     holder: Holder
     heir: Holder | None = None
 
 
 class Ticket(Stored):
+    """A job or step that holds a permit, or waits for one."""
+
     id: str
     workflow: str
     tenant: str | None = None
@@ -163,7 +174,7 @@ class Ticket(Stored):
 
 
 class Terms(Stored):
-    """Numbers that steps named for a bucket. They bind while a ticket with them counts there."""
+    """A limit and period that steps asked for. They apply while such a step counts here."""
 
     limit: int
     period_ms: int
@@ -248,6 +259,8 @@ class Run(Stored):
 
 
 class Wait(Stored):
+    """Something that a run waits for. `serial` tells it from earlier waits of the same name."""
+
     kind: EntryKind
     what: WaitFor
     note: bytes | None
@@ -273,13 +286,15 @@ class Child(Stored):
 
 
 class SeenRequest(Stored):
-    """A request id that was seen."""
+    """A request id that was seen: its answer, or how many repeats await that answer."""
 
     repeats: int = 0
     answer: Answer | None = None
 
 
 class Gathering(Stored):
+    """A request that went to every partition, with the answers that have come so far."""
+
     request: Request
     missing: int
     merged: bytes | None = None

@@ -1,11 +1,15 @@
-"""Sets of run ids, in pages. Runs of one age come and go together, so a turn writes few rows."""
+"""Sets of run ids, stored in pages.
+
+Runs of about the same age share a page. They tend to come and go together, so a turn writes few
+rows.
+"""
 
 from tidegate.processors.tables import Queues
 from tidegate.schemas.keys import SERIAL_AT
 
 
 def page_of(run_id: str) -> str:
-    """Its serial number without the last two digits, so a page has at most 256 of a partition."""
+    """A run's page: its serial number without the last two hex digits, so 256 to a page."""
     return run_id[SERIAL_AT:-2]
 
 

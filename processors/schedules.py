@@ -1,4 +1,15 @@
-"""Schedules: each slot becomes one start, subject to the overlap guard and the backfill policy."""
+"""Turns the slots of a cron schedule into starts.
+
+A schedule has one `Calendar` row, at its workflow's address. Every change goes through `_tick`. It
+finds the slots that have come, lets the backfill and overlap policies choose among them, and
+buffers the chosen. If no slot is active, it starts the oldest in the buffer. That slot is then
+active until its start or run ends, `max_runtime` has passed, or `cancel_other` cancels it.
+
+Invariants:
+- At most one slot is active, and a calendar has at most one timer.
+- A slot's start id is made from its time, so a slot cannot start twice.
+- A slot that comes due is buffered, or counted on the ledger as skipped.
+"""
 
 from collections import deque
 
@@ -16,7 +27,7 @@ _ON_TIME_MS = 60_000  # so that a takeover between nodes misses no slot
 
 
 def declare(turn: Turn, workflow: str) -> None:
-    """A new or changed schedule starts with its next slot."""
+    """Apply today's schedule of a workflow. A new or changed one begins with its next slot."""
     address = workflow_address(workflow)
     if not turn.owns(address):
         return
@@ -67,7 +78,7 @@ def _tick(turn: Turn, address: str, calendar: Calendar) -> None:
 
 
 def _due_slots(calendar: Calendar, now_ms: int) -> tuple[list[int], int, int | None]:
-    """The latest of the slots that have come, how many have, and the next."""
+    """The slots that have come (at most the latest `MOST_BUFFERED`), their count, and the next."""
     due: deque[int] = deque(maxlen=MOST_BUFFERED)
     count = 0
     for slot_ms in slots_after(calendar.cron, calendar.timezone, calendar.last_ms):

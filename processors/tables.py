@@ -1,4 +1,14 @@
-"""Typed rows over an ordered store, with changes held back until the transaction ends."""
+"""Typed tables over one partition's ordered key-value store.
+
+A table reads through a cache of decoded rows, and keeps its changes in memory. At the end of a
+turn, `flush` encodes them for the caller to commit. Nothing here writes to the store.
+
+Invariants:
+- Reads and scans see the changes that have not been flushed yet.
+- A row is a shared object. Whoever changes one must `put` it, or the change is lost.
+- Flushed changes must reach the store before the table is read again, or the table is dropped.
+- The size of the cache changes no row that is read or written.
+"""
 
 from bisect import bisect_left, insort
 from collections import defaultdict
@@ -37,7 +47,7 @@ class Backing(Protocol):
 
 
 class Table(Generic[R]):
-    """A row is a shared object: whoever changes it must `put` it. It is encoded once, on flush."""
+    """Rows by key. A changed row is encoded once, on flush, however often it was `put`."""
 
     def __init__(self, code: str, kind: Any, backing: Backing, cache_rows: int) -> None:
         self.code = code
@@ -48,8 +58,8 @@ class Table(Generic[R]):
         self._cache_rows = cache_rows
         self._cache: dict[str, R | None] = {}
         self._dirty: dict[str, bool] = {}  # whether the backing may have the key
-        # Read, and not worth keeping past the turn: large rows, and absent keys such as new ids.
-        self._passing: list[str] = []
+        # Keys to evict on flush: large rows, and absent keys such as new ids.
+        self._short_lived: list[str] = []
         self.scanned_bytes = 0
 
     def get(self, key: str) -> R | None:
@@ -58,7 +68,7 @@ class Table(Generic[R]):
             data = self._backing.get((self.code + key).encode())
             row = self._cache[key] = None if data is None else self._decode(key, data)
             if data is None and self._cache_rows:
-                self._passing.append(key)
+                self._short_lived.append(key)
         return row
 
     def __getitem__(self, key: str) -> R:
@@ -87,13 +97,14 @@ class Table(Generic[R]):
     def scan(
         self, after: str, limit: int, before: str = _LAST, reverse: bool = False
     ) -> list[tuple[str, R]]:
-        """Rows with after < key < before. Costs as much as the turn's changes, so not per row."""
+        """Rows with after < key < before. It looks at all unflushed changes, so call it rarely."""
         changed = [key for key in self._dirty if after < key < before]
         return self._merge(after, before, changed, limit, reverse)
 
     def _merge(
         self, after: str, before: str, changed: list[str], limit: int, reverse: bool
     ) -> list[tuple[str, R]]:
+        """Scan the store, and lay the unflushed changes of the keys in `changed` over it."""
         cache, code = self._cache, self.code
         hidden = sum([cache[key] is None and self._dirty[key] for key in changed])
         low, high = f"{code}{after}\x00".encode(), (code + before).encode()
@@ -115,10 +126,11 @@ class Table(Generic[R]):
 
     def _decode(self, key: str, data: bytes) -> R:
         if len(data) > _CACHED_ROW_BYTES:
-            self._passing.append(key)
+            self._short_lived.append(key)
         return self.load(data)
 
     def flush(self, changes: list[Change]) -> None:
+        """Append the changed rows to `changes`, and trim the cache."""
         cache, code = self._cache, self.code
         if not cache:
             return
@@ -133,11 +145,11 @@ class Table(Generic[R]):
                 del cache[key]
                 if stored:
                     changes.append(((code + key).encode(), None))
-        for key in self._passing:
+        for key in self._short_lived:
             if key not in self._dirty:
                 cache.pop(key, None)
         self._dirty.clear()
-        self._passing.clear()
+        self._short_lived.clear()
         if len(cache) > self._cache_rows:
             keep = self._cache_rows // 2
             self._cache = dict(islice(cache.items(), len(cache) - keep, None))
@@ -153,7 +165,11 @@ class _Front:
 
 
 class Queues(Generic[R]):
-    """Rows in ordered groups. Taking the first costs the same however long a group is, or was."""
+    """Rows in groups, each ordered by name.
+
+    The first names of a group are kept in memory. So taking the first row costs the same however
+    long the group is, and however many rows have left it.
+    """
 
     def __init__(self, code: str, kind: Any, backing: Backing, cache_rows: int) -> None:
         self.table: Table[R] = Table(code, kind, backing, cache_rows)
@@ -165,7 +181,7 @@ class Queues(Generic[R]):
         return self.table.get(f"{group}\x00{name}")
 
     def add(self, group: str, name: str, row: R) -> None:
-        """The name must be new to the group."""
+        """Add a row whose name is new to the group."""
         key = f"{group}\x00{name}"
         self.table.add(key, row)
         self._changed[group].add(key)
@@ -177,7 +193,7 @@ class Queues(Generic[R]):
                 front.bound, front.whole = front.keys[-1], False
 
     def update(self, group: str, name: str, row: R) -> None:
-        """The name must be in the group."""
+        """Replace a row that is in the group."""
         self.table.put(f"{group}\x00{name}", row)
 
     def delete(self, group: str, name: str) -> None:
@@ -213,7 +229,7 @@ class Queues(Generic[R]):
         return [(key[len(group) + 1 :], row) for key, row in rows]
 
     def all(self, group: str) -> list[tuple[str, R]]:
-        """For groups whose size has a limit of its own, such as a journal."""
+        """A whole group. Only for groups whose size has a limit, such as a journal."""
         return self.scan(group, 2**31)
 
     def _scan(self, group: str, after: str, limit: int) -> list[tuple[str, R]]:
@@ -225,7 +241,7 @@ class Queues(Generic[R]):
         self.table.flush(changes)
         self._changed.clear()
         if len(self._fronts) > self._most_fronts:
-            # Long groups keep theirs: finding it again means seeking past all that has left.
+            # Long groups keep their fronts: to find one again is to seek past every deleted row.
             long = {group: front for group, front in self._fronts.items() if not front.whole}
             self._fronts = long if len(long) < self._most_fronts // 2 else {}
 

@@ -21,7 +21,7 @@ def parts(tally: str) -> tuple[str, str, str]:
 
 
 def add(counts: dict[str, int], key: str, change: int) -> None:
-    """Zeros are left out, so an idle partition has no counts."""
+    """Add to a count. Zeros are removed, so an idle partition has no counts."""
     if total := counts.get(key, 0) + change:
         counts[key] = total
     else:

@@ -8,7 +8,8 @@ Rows and commands hold both as text. That text is made and taken apart only here
     step's rank     its age alone
     age             12 hex digits of time, 12 of a serial number
 
-A ticket begins with a run id, so it is also the address to which the control answers.
+A ticket begins with a run id, so it is also the address to which the control answers. Every
+start makes a job's ticket, so that one stays plain text: an object for it slows every run.
 """
 
 import struct
@@ -20,17 +21,6 @@ from msgspec import Struct
 Rank = NewType("Rank", str)  # the lowest is served first
 UNRANKED = Rank("")
 _PRIORITY_DIGITS = 16
-
-
-class JobTicket(Struct, frozen=True, gc=False):
-    """A job's request to a control. A new `serial` sets it apart from those it has withdrawn."""
-
-    run_id: str
-    serial: int
-
-    @property
-    def text(self) -> str:
-        return f"{self.run_id}.{self.serial:x}"
 
 
 class StepTicket(Struct, frozen=True, gc=False):
@@ -45,8 +35,18 @@ class StepTicket(Struct, frozen=True, gc=False):
         return f"{self.run_id}.{self.serial:x}.{self.wait}"
 
 
-def step_ticket(ticket: str) -> StepTicket | None:
-    """Parse a step's ticket. None if it is a job's."""
+def first_ticket(run_id: str) -> str:
+    """The ticket with which a new job asks its rate limits and its singleton."""
+    return run_id + ".0"
+
+
+def job_ticket(run_id: str, serial: int) -> str:
+    """A further ticket for a job. Its serial number sets it apart from any that were withdrawn."""
+    return f"{run_id}.{serial:x}"
+
+
+def parse_step_ticket(ticket: str) -> StepTicket | None:
+    """None if the ticket is a job's."""
     parts = ticket.split(".", 2)
     return StepTicket(parts[0], int(parts[1], 16), parts[2]) if len(parts) == 3 else None
 
@@ -57,12 +57,12 @@ def run_id_of(ticket: str) -> str:
 
 def job_rank(priority: float, first_ms: int, serial: int) -> Rank:
     """Higher priorities first, and within one priority the oldest."""
-    return Rank(f"{_priority_text(priority)}{first_ms:012x}{serial:012x}")
+    return Rank(f"{_priority_text(priority)}{_time_text(first_ms)}{serial:012x}")
 
 
 def step_rank(started_ms: int, serial: int) -> Rank:
     """Oldest first. Steps have no priority."""
-    return Rank(f"{started_ms:012x}{serial:012x}")
+    return Rank(f"{_time_text(started_ms)}{serial:012x}")
 
 
 def age_of(rank: Rank) -> str:
@@ -72,6 +72,11 @@ def age_of(rank: Rank) -> str:
 
 def with_age(rank: Rank, age: str) -> Rank:
     return Rank(rank[:_PRIORITY_DIGITS] + age)
+
+
+@lru_cache(maxsize=256)  # a turn's jobs share one time
+def _time_text(at_ms: int) -> str:
+    return f"{at_ms:012x}"
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,17 @@
-"""All that a processor may touch: the partition's clock, its tables, and ways to act."""
+"""What a processor may use: the partition's clock, its tables, and the ways to cause effects.
+
+Every handler is given the partition's `Turn`, and touches nothing else. So a turn's result depends
+only on the stored rows, the clock and the commands, and a replay gives the same result.
+
+A command to this partition is handled after the one that sent it, never inside it. If a command
+sets off too much work, the rest is stored in `spill`, and later commands to this partition queue
+behind it.
+
+Invariants:
+- The clock never goes back, and stands still during a turn.
+- A serial number is given out once.
+- A timer's handle begins with its due time, so timers are stored in the order that they fire.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -18,16 +31,19 @@ from tidegate.schemas.records import EventRecord, LedgerEntry, Output
 from tidegate.schemas.stored import dump
 from tidegate.schemas.tasks import AnyNotice
 
-CHUNK = 64  # rows that one command may work through; it sends itself on for the rest
+CHUNK = 64  # rows that one command may work through; a further command does the rest
 
 Guard = Callable[["Turn", Command], None]
 
 
 def due_of(handle: str) -> int:
+    """The time in ms with which a timer's handle, or an event's cursor, begins."""
     return int(handle[:12], 16)
 
 
 class Turn(Tables):
+    """One partition's tables and clock, and the effects of the turn that is under way."""
+
     def __init__(self, number: int, partitions: int, backing: Backing, cache_rows: int) -> None:
         super().__init__(backing, cache_rows)
         self.number, self.partitions = number, partitions
@@ -45,6 +61,7 @@ class Turn(Tables):
         self._forgetting: dict[tuple[str, int], Forget] = {}
 
     def open(self, now_ms: int, effects: Effects) -> None:
+        """Begin a turn at `now_ms`, or at the last turn's time if that is later."""
         self.now_ms = self.meta.clock_ms = max(self.now_ms, now_ms)
         self.effects = effects
         self._forgetting.clear()
@@ -54,13 +71,14 @@ class Turn(Tables):
         return self.meta.serial
 
     def charge(self, size: int = 0) -> None:
+        """Count one unit of work against the turn's budget, and one more for each 4 KiB."""
         self.work += 1 + size // (4 * KIB)
 
     def owns(self, address: str) -> bool:
         return partition_of(address, self.partitions) == self.number
 
     def send(self, command: Command) -> None:
-        """Commands from one address to another arrive in the order that they were sent."""
+        """Send a command. Those from one address to another arrive in the order of sending."""
         partition = partition_of(command.to, self.partitions)
         if partition != self.number:
             self.effects.commands[partition].append(command)
@@ -70,16 +88,19 @@ class Turn(Tables):
             self.local.append(command)
 
     def spill_over(self, command: Command) -> None:
+        """Store a command to this partition, for a later turn to handle."""
         self.meta.spilled += 1
         self.spill.add(ONLY, f"{self.serial():012x}", command)
 
     def relayed(self, path: list[str], command: Command) -> Command:
+        """Wrap a command so that it visits each address of `path` on its way."""
         return Relay(path[0], path[1:], dump(command))
 
     def publish(self, record: Output | EventRecord) -> None:
         self.effects.records.append(record)
 
     def note(self, subject: str, kind: str, workflow: str | None, /, **detail: Any) -> None:
+        """Write a ledger entry."""
         self.effects.records.append(
             LedgerEntry(
                 subject=subject, type=kind, workflow=workflow, detail=detail, at=self.now_ms
@@ -87,16 +108,22 @@ class Turn(Tables):
         )
 
     def tell(self, worker: str, notice: AnyNotice) -> None:
+        """Send a notice to a worker."""
         self.effects.notices[worker].append(notice)
 
     def ask(self, ask: AnyAsk) -> None:
+        """Have intake run the app's code. What comes of it returns as a command."""
         self.effects.asks.append(ask)
 
     def count(self, kind: str, owner: str, detail: str, change: int) -> None:
+        """Change one of the running counts that `tally` describes."""
         tally.add(self.meta.counts, tally.name(kind, owner, detail), change)
 
     def set_timer(self, command: Command, at_ms: int, order: str = "") -> str:
-        """Timers of one instant fire by `order`, then as they were set."""
+        """Handle a command at `at_ms`. Returns the handle that cancels it.
+
+        Timers of one instant fire by `order`, and then in the order that they were set.
+        """
         handle = f"{at_ms:012x}{order}{self.serial():012x}{command.to[:PLACE]}"
         self.timers.add(ONLY, handle, command)
         return handle
@@ -106,11 +133,11 @@ class Turn(Tables):
             self.timers.delete(ONLY, handle)
 
     def later(self, command: Command) -> None:
-        """Go on soon, after other work has had its turn."""
+        """Handle a command as soon as the work that is already due has been done."""
         self.set_timer(command, self.now_ms)
 
     def set_deadline(self, command: Command, at_ms: int) -> str:
-        """Like a timer, but it lets all input that was sent in time go first."""
+        """Like `set_timer`, but it fires only after all input sent by `at_ms` has been read."""
         handle = f"{at_ms:012x}{self.serial():012x}{command.to[:PLACE]}"
         self.deadlines.add(ONLY, handle, command)
         return handle
@@ -120,7 +147,7 @@ class Turn(Tables):
             self.deadlines.delete(ONLY, handle)
 
     def forget(self, table: str, key: str, at_ms: int) -> None:
-        """Expire a row, at a time after now. The rows of one turn share their timers."""
+        """Have `housekeeping` expire a row at a future time. A turn's rows share timers."""
         command = self._forgetting.get((table, at_ms))
         if command is None or len(command.keys) >= 4 * CHUNK:
             command = self._forgetting[table, at_ms] = Forget(EVERYWHERE, table, [])

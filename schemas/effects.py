@@ -18,6 +18,8 @@ load_commands: Loader[list[Command]] = Loader(list[ANY_COMMAND])
 
 
 class Effects:
+    """Commands, public records, notices and asks, each in the order that they were made."""
+
     def __init__(self, partitions: int) -> None:
         self.partitions = partitions
         self.commands: defaultdict[int, list[Command]] = defaultdict(list)  # by partition

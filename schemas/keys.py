@@ -63,7 +63,7 @@ class ControlName(msgspec.Struct, frozen=True, gc=False):
 
 
 def key_text(value: object) -> str:
-    """A single part stands as it is. Several are a JSON array, so they never run together."""
+    """A key's value as text. Several parts become a JSON array, so they cannot run together."""
     if type(value) is str:
         parts = [value]
     elif isinstance(value, tuple | list):
@@ -99,6 +99,7 @@ def _part_text(part: object) -> str:
 
 
 def place(text: str | bytes) -> str:
+    """The eight hex digits with which the addresses of a key begin."""
     return crc32(text.encode() if isinstance(text, str) else text).to_bytes(4).hex()
 
 
@@ -107,7 +108,10 @@ def partition_of(address: str, partitions: int) -> int:
 
 
 def bucket(control: str, key: str | None, at: str | None = None) -> str:
-    """Equal keys share a place whatever their control, so that passing both costs no hop."""
+    """The address of a control's state for one key, or at the place `at`.
+
+    Equal keys share a place whatever their control, so passing both costs no hop through Kafka.
+    """
     if key is None:
         return f"{at or place(control)}{control}"
     return f"{at or place(key)}{control}{_KEY_MARK}{key}"
@@ -115,16 +119,18 @@ def bucket(control: str, key: str | None, at: str | None = None) -> str:
 
 @lru_cache(maxsize=1024)
 def control_of(address: str) -> str:
-    """The name of a bucket's control: its kind, a slash, and whose it is."""
+    """The text of the `ControlName` in a bucket's address."""
     return address[PLACE:].partition(_KEY_MARK)[0]
 
 
 @lru_cache(maxsize=1024)
 def kind_of(address: str) -> str:
+    """The `ControlName.kind` in a bucket's address."""
     return address[PLACE : address.index("/")]
 
 
 def key_of(address: str) -> str | None:
+    """The key in a bucket's address. None if its control has no key."""
     _, mark, key = address.partition(_KEY_MARK)
     return key if mark else None
 
@@ -150,7 +156,7 @@ def event_bucket(event: str, key: str | None) -> str:
 
 
 def event_buckets(event: str, key: str | None) -> list[str]:
-    """An event's path: to its name, which sees all of its kind, and then to its key."""
+    """The addresses that an event visits: that of its name, and then that of its key."""
     return [event_bucket(event, each) for each in dict.fromkeys([None, key])]
 
 
@@ -165,14 +171,19 @@ def placed_id(home: str, unique: str) -> str:
 
 
 def identity(workflow: str, start_id: str) -> str:
-    """The one address at which a start id is either held or pointed to."""
+    """The address at which a start id is claimed: its start is there, or a pointer to it."""
     digest = blake2b(f"{workflow}\x00{start_id}".encode(), digest_size=12).hexdigest()
     placed = _PLACED_ID.match(start_id)
     return (placed[1] if placed else digest[:PLACE]) + digest
 
 
 def new_run_id(home: str, now_ms: int, serial: int, sealed: bool) -> str:
-    return f"{home[:PLACE]}{now_ms:0{_TIME_DIGITS}x}{serial:x}{'x' if sealed else ''}"
+    return f"{home[:PLACE]}{_time_text(now_ms)}{serial:x}{'x' if sealed else ''}"
+
+
+@lru_cache(maxsize=16)  # a turn's runs share one time
+def _time_text(now_ms: int) -> str:
+    return f"{now_ms:0{_TIME_DIGITS}x}"
 
 
 def child_id(run_id: str, token: int, name: str) -> str:

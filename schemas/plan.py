@@ -48,7 +48,10 @@ class ScheduleRule(Stored):
 
 
 class Rules(Stored):
-    """One workflow. `shape` changes with its payload type; `limits` names rows of the plan."""
+    """One workflow's declarations. `shape` changes with its payload's type.
+
+    `limits` names its entries in `Plan.limits`.
+    """
 
     shape: str
     external: bool
@@ -81,8 +84,10 @@ class Plan(Stored):
     heirs: dict[str, str] = field(default_factory=dict)  # a limit whose key changed: its successor
 
     def limit(self, control: str) -> LimitRule | None:
+        """The rule of a limit, or of its successor. None if the limit was removed."""
         return self.limits.get(control) or self.limits.get(self.heirs.get(control, ""))
 
     def order_of(self, bucket: str) -> int:
+        """Where a bucket comes in the order in which permits are taken."""
         rule = self.limit(control_of(bucket))
         return rule.order if rule else -1

@@ -1,4 +1,14 @@
-"""A batch is a job that collects items until it is full, timed out, quiet or too large."""
+"""Batching: collects the starts of one key into one job.
+
+The first start opens a job, and later ones become its items. The batch closes when it is full, has
+timed out, has been quiet for long enough, or has no room for the next payload. Then the job goes on
+to the other controls, and the next start opens a new one. `starts.route` drives this.
+
+Invariants:
+- A key has at most one open batch, which `batches` names.
+- An open batch has one timer, and a closed one has none.
+- All starts of a key have their home at that key, so no command is needed to collect them.
+"""
 
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.turn import Turn
@@ -26,6 +36,7 @@ def max_size(turn: Turn, job: Job) -> int:
 
 
 def collecting(turn: Turn, address: str) -> Job | None:
+    """The open batch of a key, if it has one."""
     job_id = turn.batches.get(address)
     return None if job_id is None else turn.jobs.find(job_id)
 
@@ -44,7 +55,7 @@ def due_ms(turn: Turn, job: Job) -> int:
 
 
 def arm(turn: Turn, job: Job) -> None:
-    """Later items leave the timer be: when it fires early, it is set again."""
+    """Set the batch's timer. Later items do not move it: if it fires early, it is set again."""
     turn.cancel_timer(job.timer)
     job.timer = turn.set_timer(BatchDue(job.id), max(turn.now_ms, due_ms(turn, job)))
     turn.jobs.save(job.id, job)

@@ -1,4 +1,13 @@
-"""Debounce: a burst is due at min(last + period, first + timeout), and its latest start wins."""
+"""Debounce: of the starts that come close together at one key, only the latest goes on.
+
+Such starts are a *burst*. Each supersedes the one before it. The burst is due at min(last + period,
+first + timeout), and its latest start is then the winner. A winner may still wait at later
+controls, so it is remembered as `earlier`, for the next winner to replace.
+
+Invariants:
+- A burst has a timer exactly while it has a `latest`.
+- `latest` and `earlier` name starts that are still waiting. With neither, the row is deleted.
+"""
 
 from tidegate.processors.rows import Burst, Waiting
 from tidegate.processors.turn import Turn
@@ -25,7 +34,7 @@ def join(turn: Turn, address: str, row: Waiting) -> Waiting | None:
 
 
 def own_key(route: Route) -> str | None:
-    """As declared. In the burst's address it follows the batch key."""
+    """The debounce key as declared, without the batch key that precedes it in the address."""
     return debounce_key_of(key_of(route.debounce or ""), key_of(route.batch or ""))
 
 
@@ -35,7 +44,7 @@ def due_ms(turn: Turn, burst: Burst, workflow: str) -> int:
 
 
 def arm(turn: Turn, address: str, burst: Burst, workflow: str) -> None:
-    """Later starts leave the timer be: when it fires early, it is set again."""
+    """Set the burst's timer. Later starts do not move it: if it fires early, it is set again."""
     turn.cancel_timer(burst.timer)
     at_ms = max(turn.now_ms, due_ms(turn, burst, workflow))
     burst.timer = turn.set_timer(BurstDue(address, workflow), at_ms)
@@ -43,7 +52,7 @@ def arm(turn: Turn, address: str, burst: Burst, workflow: str) -> None:
 
 
 def winner(turn: Turn, due: BurstDue) -> Waiting | None:
-    """End the burst, if it really is due."""
+    """End the burst and return its latest start. If it is not due yet, set its timer again."""
     burst = turn.bursts[due.to]
     burst.timer = None
     if due_ms(turn, burst, due.workflow) > turn.now_ms:
@@ -63,12 +72,14 @@ def earlier(turn: Turn, address: str) -> Waiting | None:
 
 
 def remember(turn: Turn, address: str, row: Waiting) -> None:
+    """Note that a burst's winner has gone on, so that the next winner can replace it."""
     burst = turn.bursts.get(address) or Burst()
     burst.earlier = row.start.ref
     turn.bursts.put(address, burst)
 
 
 def leave(turn: Turn, address: str, ref: str) -> None:
+    """Take a start that has its receipt out of its burst."""
     burst = turn.bursts.get(address)
     if burst is None:
         return

@@ -1,4 +1,15 @@
-"""Start ids and idempotency keys: each is claimed at one address, and the first claim wins."""
+"""Start ids and idempotency keys: each is claimed at one address, and the first claim wins.
+
+If a start lives at its id's address, its own row is the claim. Otherwise it sends `ClaimId` there,
+which leaves a pointer to its home. An idempotency key is claimed later, after debounce, and its
+holder is a row of `claims`.
+
+Invariants:
+- An id or key has at most one holder, and only that holder can release it.
+- An id is held until its start's fate is forgotten. An id that was only asked about, or whose start
+  intake rejected, is free.
+- A key is held as long, unless its start never runs: then it is released at once.
+"""
 
 from msgspec.structs import replace
 
@@ -45,7 +56,7 @@ def on_release_id(turn: Turn, release: ReleaseId) -> None:
 
 
 def on_rejection(turn: Turn, note: NoteRejection) -> None:
-    """Remembered for whoever asks about it. The id stays free."""
+    """Remember that intake rejected a start, for `describe` and `result`. Its id stays free."""
     fate = turn.fates.get(note.to) or Fate("expected")
     if fate.status in UNCLAIMED and turn.starts.get(note.to) is None:
         fate.status, fate.reason, fate.at_ms = "rejected", note.reason, turn.now_ms
@@ -54,6 +65,7 @@ def on_rejection(turn: Turn, note: NoteRejection) -> None:
 
 
 def keep(turn: Turn, address: str, fate: Fate, for_ms: int | None) -> None:
+    """Store a fate, to expire after `for_ms`, or never if that is None."""
     fate.expires_ms = None if for_ms is None else turn.now_ms + for_ms
     turn.fates.put(address, fate)
     if fate.expires_ms is not None:
@@ -61,6 +73,11 @@ def keep(turn: Turn, address: str, fate: Fate, for_ms: int | None) -> None:
 
 
 def on_claim(turn: Turn, claim: Claim) -> None:
+    """Give a free idempotency key to the claimant, or tell it who holds the key.
+
+    Two claimants may take it from its holder: the debounced start that replaces the holder, which
+    needs no answer, and a child that its parent's same call has started again.
+    """
     holder = turn.claims.get(claim.to)
     if (
         holder is None

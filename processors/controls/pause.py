@@ -1,7 +1,16 @@
-"""Pause: jobs are held at their home, after the rate limit and before they can evict or block.
+"""Pause: holds the jobs of a workflow, or of one tenant of it, at their homes.
 
-A workflow that is no longer declared is held in the same way. A pause's *group* is its workflow
-and its tenant, if it has one.
+Every partition has its own copy of the pauses. A job is held after its rate limits and before its
+singleton, so that a paused job evicts and blocks nobody. Jobs that already wait for permits are
+found by a sweep. A workflow that is no longer declared is held in the same way.
+
+Held jobs queue by *group*: the pause's workflow, and its tenant if it has one. When the pause is
+lifted the group *drains*: its jobs go on one by one, in the order of their ranks.
+
+Invariants:
+- A held job is in one group, and has no permits.
+- `meta.held` counts the rows of each group.
+- A new job does not overtake a group that is draining.
 """
 
 from tidegate.processors import tally
@@ -28,6 +37,7 @@ def _blocks(turn: Turn, group: str) -> bool:
 
 
 def is_abandoned(turn: Turn, workflow: str) -> bool:
+    """Whether a workflow has been undeclared for so long that its starts are given up."""
     gone_ms = turn.plan.workflows[workflow].gone_ms
     return gone_ms is not None and gone_ms + turn.plan.abandon_after_ms <= turn.now_ms
 
@@ -37,7 +47,7 @@ def why_gone(workflow: str) -> str:
 
 
 def holding(turn: Turn, workflow: str, tenant: str | None, *, newcomer: bool) -> str | None:
-    """The group that a job must join. A newcomer also stays behind a group that is draining."""
+    """The group in which a job must wait, if any. A newcomer also joins one that drains."""
     if not (turn.pauses or turn.meta.held or turn.plan.workflows[workflow].gone_ms is not None):
         return None
     groups = [group_of(workflow, None), group_of(workflow, tenant)]
@@ -61,6 +71,7 @@ def let_go(turn: Turn, job: Job) -> None:
 
 
 def next_out(turn: Turn, group: str) -> Job | None:
+    """Take the first job out of a group that is no longer paused, and go on draining it."""
     first = None if _blocks(turn, group) else turn.held.first(group)
     if first is None:
         return None
@@ -72,19 +83,20 @@ def next_out(turn: Turn, group: str) -> Job | None:
 
 
 def _drain(turn: Turn, group: str) -> None:
-    """One job per timer, ordered by rank, so that groups which drain together merge in order."""
+    """Set a timer for a group's next job. Timers fire by rank, so several groups merge in order."""
     if (name := turn.held.first_name(group)) is not None:
         turn.set_timer(DrainHeld(EVERYWHERE, group), turn.now_ms, order=name)
 
 
 def release(turn: Turn, workflow: str) -> None:
+    """Begin to drain each group of a workflow. One that is still paused stays as it is."""
     for group in sorted(turn.meta.held):
         if parts(group)[0] == workflow:
             _drain(turn, group)
 
 
 def apply(turn: Turn, request: Request) -> None:
-    """An unpause with no tenant lifts every pause of the workflow."""
+    """Pause or unpause on this partition. An unpause with no tenant lifts all of a workflow's."""
     workflow = request.workflow or ""
     if workflow not in turn.plan.workflows:
         return

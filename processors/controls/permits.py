@@ -1,7 +1,15 @@
-"""Concurrency and throttle: a key has `limit` permits, and the rest queue by rank.
+"""Concurrency limits and throttles: a key has `limit` permits, and a queue in order of rank.
 
-A concurrency permit comes back when its run ends. A throttle's is spent at admission and comes
-back `period` later, or at once if it was not used.
+A key's state is its `Bucket`. `AskPermit` is granted at once if there is room and no queue.
+`ReturnPermit` gives a permit back, or leaves the queue. A throttle's permit is returned with the
+time of its use, and is then *spent*: it counts against the limit for one more period.
+
+Invariants:
+- A permit is granted only while held + spent < limit. A lowered limit takes none back.
+- Holders are a set of tickets, so a second return of one ticket does nothing.
+- `held` counts the tickets in `Bucket.holders` and in the table `holders`. `waiting` counts the
+  rows in `queue`, and `spent` those in `spent`.
+- A bucket is in `crowded` exactly while it has a queue. An unused bucket has no row.
 """
 
 import math
@@ -12,13 +20,13 @@ from tidegate.processors.turn import CHUNK, Turn, due_of
 from tidegate.schemas.commands import AskPermit, PermitGranted, ReturnPermit, ServeBucket
 from tidegate.schemas.keys import control_of, key_of, kind_of
 
-OWN_HOLDERS = 16  # a bucket is written at every change anyway, so these cost no further row
+OWN_HOLDERS = 16  # holders kept in the bucket's own row, which is written at every change anyway
 
 
 def terms(turn: Turn, address: str, bucket: Bucket) -> tuple[float, int]:
-    """The limit and period of today. A control that was removed has no limit.
+    """The limit and period that apply to a bucket now. A removed control has no limit.
 
-    Steps bring their own numbers, and where those differ, the strictest hold for all.
+    Steps bring their own numbers. Where those differ, the strictest apply to all.
     """
     if bucket.limit is not None:
         if binding := _binding(turn, bucket):
@@ -29,12 +37,14 @@ def terms(turn: Turn, address: str, bucket: Bucket) -> tuple[float, int]:
 
 
 def _binding(turn: Turn, bucket: Bucket) -> list[Terms]:
+    """The numbers of the steps that hold, await or have lately spent a permit here."""
     return [each for each in bucket.asked or () if each.tickets or each.until_ms > turn.now_ms]
 
 
 def _count_terms(
     turn: Turn, bucket: Bucket, ticket: Ticket, change: int, used_ms: int | None = None
 ) -> None:
+    """Count a step's ticket in or out, under the limit and period that it asked for."""
     if ticket.limit is None:
         return
     asked = bucket.asked = _binding(turn, bucket)
@@ -113,7 +123,7 @@ def _grant(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
 
 
 def _take_back(turn: Turn, address: str, bucket: Bucket, ticket: str) -> Ticket | None:
-    """None if the ticket holds no permit."""
+    """Remove a ticket from the holders and return it. None if it holds no permit."""
     if (holder := bucket.holders.pop(ticket, None)) is None:
         if (holder := turn.holders.get(address, ticket)) is None:
             return None
@@ -130,6 +140,7 @@ def _dequeue(turn: Turn, address: str, bucket: Bucket, name: str) -> None:
 
 
 def _serve(turn: Turn, address: str, bucket: Bucket) -> None:
+    """Grant permits to the queue while there is room. Then store the bucket, or delete it."""
     limit, period_ms = terms(turn, address, bucket)
     wake_ms = _expire(turn, address, bucket, period_ms) if bucket.spent else None
     granted = 0
@@ -143,7 +154,7 @@ def _serve(turn: Turn, address: str, bucket: Bucket) -> None:
         _grant(turn, address, bucket, first[1])
         granted += 1
     if wake_ms is not None and not bucket.waiting and wake_ms > turn.now_ms:
-        wake_ms = bucket.last_spent_ms + period_ms  # only to tidy up
+        wake_ms = bucket.last_spent_ms + period_ms  # nobody waits, so wake only to delete the row
     if wake_ms is not None and (bucket.timer is None or wake_ms < due_of(bucket.timer)):
         turn.cancel_timer(bucket.timer)
         bucket.timer = turn.set_timer(ServeBucket(address), wake_ms)
@@ -155,7 +166,7 @@ def _serve(turn: Turn, address: str, bucket: Bucket) -> None:
 
 
 def _expire(turn: Turn, address: str, bucket: Bucket, period_ms: int) -> int | None:
-    """Take back the permits whose period is over, and say when the next one's is."""
+    """Free the spent permits whose period is over. Returns when to do so again, if ever."""
     for _ in range(CHUNK):
         first = turn.spent.first(address)
         assert first is not None

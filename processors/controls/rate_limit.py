@@ -1,7 +1,13 @@
-"""A rate limit: no window of `period` holds more than `limit` accepted arrivals.
+"""Rate limit: drops a job if some window of `period` would hold more than `limit` arrivals.
 
-Arrivals come from several partitions, so they may be out of order. The accepted times are kept
-sorted, in pages, so that neither a check nor a write grows with the limit.
+Each key keeps the times of the arrivals that it accepted. Checks come from several partitions, so
+they may be out of order, and a check looks at the windows on both sides of its time. The times are
+sorted and stored in pages, so that a check reads and writes only a few pages.
+
+Invariants:
+- Only accepted arrivals are kept. One that a later rate limit drops is refunded.
+- `rates` has one summary for each row of `rate_pages`, in order of time.
+- A key with a row in `rates` has one `PruneRate` on its way, which deletes the row in the end.
 """
 
 from bisect import bisect_right, insort
@@ -27,7 +33,7 @@ class Arrivals:
         return self._turn.rate_pages[f"{self._address}\x00{page.name}"]
 
     def up_to(self, at_ms: int) -> int:
-        """How many are no later than `at_ms`."""
+        """How many arrivals were at or before `at_ms`."""
         count = 0
         for page in self.pages:
             if page.last_ms > at_ms:
@@ -64,6 +70,7 @@ class Arrivals:
         self._replace(0, [])
 
     def _replace(self, at: int, parts: list[list[int]]) -> None:
+        """Replace the page at index `at` with one page for each of `parts`."""
         turn = self._turn
         names = [page.name for page in self.pages[at : at + 1]]
         if not parts:
@@ -92,7 +99,7 @@ def on_check(turn: Turn, check: CheckRate) -> None:
 
 
 def _retry_after_ms(arrivals: Arrivals, at_ms: int, limit: int, period_ms: int) -> int | None:
-    """None if every window that holds `at_ms` has room."""
+    """How long after `at_ms` a full window has room again. None if none is full."""
     if arrivals.up_to(at_ms + period_ms - 1) - arrivals.up_to(at_ms - period_ms) < limit:
         return None
     for end_ms in (at_ms, *arrivals.between(at_ms, at_ms + period_ms)):
@@ -107,7 +114,10 @@ def on_refund(turn: Turn, refund: RefundRate) -> None:
 
 
 def on_prune(turn: Turn, command: PruneRate) -> None:
-    """A deadline, so that a backlog is judged against the times from before an outage."""
+    """Drop the pages that no check can still need.
+
+    It runs as a deadline, so after an outage the unread starts are checked before their pages go.
+    """
     rule = turn.plan.limit(control_of(command.to))
     keep_ms = _LATENESS_MS + rule.period_ms + _held_ms(turn, command.to) if rule else 0
     arrivals = Arrivals(turn, command.to)
@@ -121,7 +131,7 @@ def on_prune(turn: Turn, command: PruneRate) -> None:
 
 
 def _held_ms(turn: Turn, address: str) -> int:
-    """How long after its arrival a debounce and a batch may bring a start here."""
+    """The longest that a debounce and a batch can keep a start from reaching this limit."""
     control = ControlName.parse(control_of(address))
     return max(
         (

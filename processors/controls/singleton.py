@@ -1,4 +1,14 @@
-"""A singleton: one job or run per key. A newcomer is refused, or becomes the holder's heir."""
+"""Singleton: at most one job or run at a time for each key.
+
+A job that finds its key free becomes the *holder*. Otherwise, in mode `skip` it is refused. In mode
+`cancel` it becomes the *heir*: the holder and any earlier heir are evicted, and the heir gets the
+key when the holder releases it.
+
+Invariants:
+- A key has one holder and at most one heir. A free key has no row.
+- While the control is declared, an heir goes on only after the holder has released the key.
+- A release by any other ticket does nothing.
+"""
 
 from tidegate.processors.rows import Slot
 from tidegate.processors.turn import Turn
@@ -46,7 +56,7 @@ def on_release(turn: Turn, release: ReleaseSingleton) -> None:
 
 
 def on_rename(turn: Turn, rename: RenameHolder) -> None:
-    """A job has a new first start, which is now the one that stands for those skipped."""
+    """Note a job's new first start, which the receipts of skipped starts will name."""
     slot = turn.slots.get(rename.to)
     if slot is not None and slot.holder.ticket == rename.holder.ticket:
         turn.slots.put(rename.to, Slot(rename.holder, slot.heir))
@@ -55,7 +65,7 @@ def on_rename(turn: Turn, rename: RenameHolder) -> None:
 
 
 def dissolve(turn: Turn, address: str, slot: Slot) -> None:
-    """The control was removed, so nobody waits for it."""
+    """Let a key's heir go on at once, because the singleton is no longer declared."""
     if slot.heir is not None:
         turn.send(SingletonTaken(slot.heir.ticket))
         turn.slots.put(address, Slot(slot.holder))

@@ -1,4 +1,8 @@
-"""`cancel_on` at the start's home: the first entry that an event matches gives the reason."""
+"""Cancels a start, or its run, when the join offers it an event of its `cancel_on`.
+
+The first entry that the event matches gives the reason. An entry with a `match` function needs the
+app's code, so intake decides. A start that is at a gate stays there until the answer comes.
+"""
 
 from tidegate.processors.starts import gate, route, stopping
 from tidegate.processors.turn import Turn

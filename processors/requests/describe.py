@@ -69,7 +69,7 @@ def _job_wait(turn: Turn, job: Job) -> Json:
 
 
 def _answer(turn: Turn, job: Job | None, request: Request, description: Json) -> None:
-    """The bucket that a job waits at knows its holders, so it finishes the answer."""
+    """Send a description. If the job waits at a bucket, that adds its holders and sends it."""
     address = bucket_of(job) if job and job.stage != "batch" else None
     if address:
         turn.send(DescribeBucket(address, request, msgspec.json.encode(description)))
@@ -175,7 +175,7 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
 
 
 def _retrying(steps: list[Json], waits: list[Json]) -> list[Json]:
-    """The steps whose last word is a failed attempt: in their back-off, or in the next attempt."""
+    """The steps whose latest attempt failed, and that are in a back-off or a new attempt."""
     latest = {each["name"]: each for each in steps + waits if each["kind"] != "permit"}
     return [each for each in latest.values() if each["kind"] == "retry" and each["error"]][
         -_MOST_STEPS:

@@ -1,4 +1,9 @@
-"""Requests that need every partition. One coordinator orders them and replies once."""
+"""Serves the requests that need every partition: list, pause, unpause and release_budget.
+
+The partition at the request's address sends `Gather` to all, merges their answers in a `Gathering`
+row, and replies when the last has come. A workflow's pauses and unpauses all begin at one address,
+so every partition applies them in the same order.
+"""
 
 from msgspec.structs import replace
 
@@ -31,6 +36,7 @@ def begin(turn: Turn, request: Request) -> None:
 
 
 def on_regather(turn: Turn, command: Regather) -> None:
+    """Ask all partitions again, because their number has changed."""
     _ask_all(turn, command.to, turn.gatherings[command.to].request)
 
 

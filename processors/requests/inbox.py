@@ -1,4 +1,7 @@
-"""Signals and updates that a start or run has not taken yet, in order under each name."""
+"""Keeps the signals and updates that a start or run has not taken yet, in order under each name.
+
+The owner's row holds `counts`, the number of messages under each name. Callers store that row.
+"""
 
 from tidegate.processors import tally
 from tidegate.processors.requests.replies import answer
@@ -35,13 +38,14 @@ def take_all(turn: Turn, owner: str, counts: dict[str, int]) -> list[Request]:
 def move(
     turn: Turn, owner: str, counts: dict[str, int], heir: str, heir_counts: dict[str, int]
 ) -> dict[str, int]:
+    """Move all of an owner's messages to `heir`, and return the heir's counts."""
     for request in take_all(turn, owner, counts):
         add(turn, heir, heir_counts, request)
     return heir_counts
 
 
 def refuse_all(turn: Turn, owner: str, counts: dict[str, int], reason: str) -> None:
-    """A signal was confirmed when it was kept, so only the ledger can say that it went unread."""
+    """Drop all messages. Updates are rejected; signals, confirmed already, go on the ledger."""
     for request in take_all(turn, owner, counts):
         if request.op == "update":
             answer(turn, request.caller, "rejected", reason=f"update {request.name!r}: {reason}")

@@ -42,10 +42,12 @@ load_page: Loader[Page] = Loader(Page)
 
 
 def page(turn: Turn, request: Request) -> Page:
+    """This partition's part of a list."""
     return merge(_KINDS[request.name or ""](turn, request), Page(), request)
 
 
 def merge(one: Page, other: Page, request: Request) -> Page:
+    """Merge two pages, up to the nearer horizon: beyond that, items may still be missing."""
     newest_first = request.name == "runs"
     horizons = [each.horizon for each in (one, other) if each.horizon is not None]
     horizon = (max if newest_first else min)(horizons, default=None)
@@ -89,6 +91,7 @@ def _walk(
     *,
     reverse: bool = False,
 ) -> Page:
+    """Scan a table from the request's cursor, until the page is full or a bound is reached."""
     found = Page()
     cursor, most_bytes = request.cursor, table.scanned_bytes + _MOST_BYTES
     for _ in range(_MOST_ROWS // CHUNK):

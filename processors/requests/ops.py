@@ -1,4 +1,9 @@
-"""What each op does to a waiting start, to a start that never ran, and to a run."""
+"""What each op does to a waiting start, to a start that never ran, and to a run.
+
+`targets` has found the target, and calls `on_start`, `on_fate` or `on_run`. Each of them answers
+the request, declines it, or passes it to whatever answers later. An op that acts on a live run is a
+row of `_ON_LIVE_RUN`.
+"""
 
 from collections.abc import Callable
 
@@ -79,6 +84,7 @@ def on_run(turn: Turn, run: Run, request: Request) -> None:
 
 
 def _record(turn: Turn, request: Request, subject: str, workflow: str) -> None:
+    """Put a request on the ledger, and confirm it."""
     turn.note(subject, f"{request.op}_requested", workflow, by=request.by, reason=request.reason)
     answer(turn, request.caller, "confirmed")
 
@@ -102,6 +108,7 @@ def _result(turn: Turn, run: Run, request: Request, *, over: bool) -> None:
 
 
 def _with_waiter(turn: Turn, waiters: list[Request] | None, request: Request) -> list[Request]:
+    """Add a `result` request to those that wait. Over the limit, the oldest is rejected."""
     waiters = [*(waiters or ()), request]
     if len(waiters) > _MOST_WAITERS:
         decline(turn, waiters.pop(0), "rejected", "too many wait for this result; ask again")
@@ -109,6 +116,7 @@ def _with_waiter(turn: Turn, waiters: list[Request] | None, request: Request) ->
 
 
 def _is_external(turn: Turn, run: Run, request: Request) -> bool:
+    """Whether the run is external. If not, the request is declined."""
     if run.state != "external":
         reason = f"run {run.id} is run by Tidegate's workers; {request.op} is for external runs"
         decline(turn, request, "rejected", reason)
@@ -150,7 +158,10 @@ def _message(turn: Turn, run: Run, request: Request) -> None:
 def _keep_message(
     turn: Turn, owner: str, workflow: str, counts: dict[str, int], request: Request
 ) -> None:
-    """Only the home knows the workflow, and only intake its types, so a message goes there."""
+    """Put a signal or update into an inbox, once intake has validated it.
+
+    That cannot be done on arrival: only the home knows the workflow, and only intake its types.
+    """
     if not request.checked:
         turn.ask(CheckMessage(owner, workflow, replace(request, workflow=workflow)))
     elif sum(counts.values()) >= INBOX_MESSAGES:

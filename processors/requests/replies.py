@@ -1,4 +1,9 @@
-"""A request with an id acts once, and each time that it is sent it gets the same reply."""
+"""Replies to requests, so that one with an id acts once and always gets the same reply.
+
+A request that changes state goes first to the address of its id, where a `SeenRequest` row notes
+it. Its answer returns there, and is kept for a day. A repeat gets that answer, at once or when it
+comes. Any other request is answered directly.
+"""
 
 from typing import Any
 
@@ -15,6 +20,7 @@ KEEP_IDS_MS = 24 * 3_600_000
 
 
 def is_first(turn: Turn, command: Open) -> bool:
+    """Whether this request id is new. A repeat is answered here, and must not act."""
     seen = turn.seen_requests.get(command.to)
     if seen is None:
         turn.seen_requests.put(command.to, SeenRequest())
@@ -33,6 +39,7 @@ def answer(
     result: Any = None,
     reason: str | None = None,
 ) -> None:
+    """Reply to a caller, if there is one."""
     if caller is None:
         return
     text = None if result is None else msgspec.json.encode(result)
@@ -44,7 +51,7 @@ def answer(
 
 
 def decline(turn: Turn, request: Request, status: ReplyStatus, reason: str) -> None:
-    """A request with no id has nobody to tell, so it goes on the ledger."""
+    """Refuse a request. If it has no caller to tell, the refusal goes on the ledger."""
     if request.caller is not None:
         answer(turn, request.caller, status, reason=reason)
     elif not request.item_only:

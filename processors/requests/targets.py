@@ -1,4 +1,17 @@
-"""Finds a request's target, hop by hop: idempotency key -> start id -> start -> run."""
+"""Finds the target of a control request, and hands the request to `ops`.
+
+  idempotency key -> start id -> start -> run
+
+A request enters at whichever of these it names, and each hop is a lookup that may send it on to
+another partition. `Request.via` says what its address is. A request with no single target goes to
+`gather`. Starts come by another topic, so a request may overtake its start. It then waits until all
+input that was sent before it has been read, and only then is its target "not found".
+
+Invariants:
+- A request that has an id and changes state passes `replies.is_first` before it acts.
+- A request that names a tenant finds nothing of another tenant's.
+- A request that waits is stored: with its target, in a `Fate`, or as a deadline.
+"""
 
 from msgspec.structs import replace
 
@@ -91,7 +104,7 @@ def _settled(turn: Turn, request: Request, fate: Fate) -> None:
 
 
 def _await_start(turn: Turn, request: Request, fate: Fate) -> None:
-    """The request may have overtaken its start, which comes by another topic."""
+    """Keep a request whose start is unknown, since it may have overtaken that start."""
     if request.via != "identity":
         _settled(turn, request, fate)
         return
@@ -106,7 +119,7 @@ def _await_start(turn: Turn, request: Request, fate: Fate) -> None:
 
 
 def on_give_up(turn: Turn, command: GiveUpOnStart) -> None:
-    """All that was sent before the oldest of the requests has been read."""
+    """Answer the oldest request that awaits a start. All input sent before it has been read."""
     fate = turn.fates.get(command.to)
     if fate is None or not fate.requests:
         return

@@ -4,7 +4,7 @@ from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Job, Restart, Run
 from tidegate.processors.runs import children, dispatch, journal, lifecycle
 from tidegate.processors.starts import jobs
-from tidegate.processors.tickets import JobTicket
+from tidegate.processors.tickets import job_ticket
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Ending, Request, RunDeadline
 from tidegate.schemas.durations import duration_text
@@ -39,7 +39,7 @@ def _job_for(turn: Turn, run: Run, restart: Restart) -> Job:
         run.tenant,
         turn.now_ms,
         turn.now_ms,
-        ticket=JobTicket(run.id, turn.serial()).text,
+        ticket=job_ticket(run.id, turn.serial()),
         restart=restart,
     )
     turn.jobs.save(job.id, job)

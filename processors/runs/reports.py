@@ -1,4 +1,9 @@
-"""What workers report. Only the worker that holds a run's newest token is heard."""
+"""Handles what workers report of their runs.
+
+Each time that a run is given to a worker, its token rises. A report counts only if the run is
+running and the report has that token. Any other is answered with `Revoke`. So a worker that has
+lost a run cannot change it.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -18,6 +23,8 @@ R = TypeVar("R", bound=c.Report)
 
 
 def _fenced(handler: Callable[[Turn, Run, R], None]) -> Callable[[Turn, R], None]:
+    """Wrap a handler so that it gets only reports with the current token, and their run."""
+
     def on_report(turn: Turn, report: R) -> None:
         run = turn.runs.find(report.to)
         if run is not None and run.state == "running" and run.token == report.token:
@@ -30,13 +37,14 @@ def _fenced(handler: Callable[[Turn, Run, R], None]) -> Callable[[Turn, R], None
 
 @_fenced
 def on_record(turn: Turn, run: Run, report: c.Record) -> None:
+    """Append a call's result to the journal, with the event or reply that goes with it."""
     entry = report.entry
     waits.end_attempt(turn, run, entry.call)
     if run.begun:
         run.begun.pop(entry.name, None)
     run.crashes, run.alone = 0, False
     if entry.undo and run.stopping is not None:
-        lifecycle.cancel_deadline(turn, run, "grace")  # it crossed the stop, and must be undone
+        lifecycle.cancel_deadline(turn, run, "grace")  # it ended after the stop, and must be undone
     if report.emits is not None:
         event_id = f"{run.id}:{run.entries}"
         turn.publish(EventRecord(report.emits, Raw(entry.value or b"null"), event_id))
@@ -63,7 +71,7 @@ def on_await(turn: Turn, run: Run, report: c.Await) -> None:
 
 @_fenced
 def on_intend(turn: Turn, run: Run, report: c.Intend) -> None:
-    """From here on the step must be finished and undone, even if its worker is lost."""
+    """Note that a step with an undo begins, so that it is undone even if its worker is lost."""
     if run.stopping is None:  # or else the worker is about to hear of the stop
         run.begun = run.begun or {}
         run.begun.setdefault(report.call, run.token)
@@ -72,7 +80,7 @@ def on_intend(turn: Turn, run: Run, report: c.Intend) -> None:
 
 
 def _attempt_over(run: Run, call: str) -> None:
-    """The attempt had no result. If an earlier one was lost, the step stays in doubt."""
+    """Forget an attempt that had no result. If an earlier one was lost, keep the doubt."""
     if run.begun and run.begun.get(call) == run.token:
         del run.begun[call]
 
@@ -98,6 +106,7 @@ def on_forgo(turn: Turn, run: Run, report: c.Forgo) -> None:
 
 @_fenced
 def on_suspend(turn: Turn, run: Run, report: c.Suspend) -> None:
+    """Take a run that only waits off its worker."""
     run.crashes, run.shown, run.skipped = 0, report.shown, report.skipped
     if run.stopping is not None and not run.undoable:
         lifecycle.finish(turn, run, run.stopping.status)
@@ -112,6 +121,7 @@ def on_suspend(turn: Turn, run: Run, report: c.Suspend) -> None:
 
 @_fenced
 def on_release(turn: Turn, run: Run, report: c.Release) -> None:
+    """Take back a run that its worker will not go on with."""
     if report.busy and report.worker not in turn.meta.busy:
         turn.meta.busy.append(report.worker)
     requeue(turn, run)
@@ -119,6 +129,7 @@ def on_release(turn: Turn, run: Run, report: c.Release) -> None:
 
 
 def requeue(turn: Turn, run: Run) -> None:
+    """Make a run ready for another worker, or end it if it is stopping with nothing to undo."""
     if run.stopping is not None and not run.undoable:
         lifecycle.finish(turn, run, run.stopping.status)
     else:
@@ -128,7 +139,7 @@ def requeue(turn: Turn, run: Run) -> None:
 
 @_fenced
 def on_undoing(turn: Turn, run: Run, report: c.Undoing) -> None:
-    """Undo steps may outlast the grace, and go on after a crash."""
+    """Note that a run has begun its undo steps. They outlast the grace, and survive a crash."""
     run.stopping = run.stopping or report.stopping
     run.undoable = True
     run.culprit = report.culprit or run.culprit
@@ -155,7 +166,10 @@ def on_finish(turn: Turn, run: Run, report: c.Finish) -> None:
 def park(
     turn: Turn, run: Run, error: ErrorInfo, traceback: bytes | None = None, *, intact: bool
 ) -> None:
-    """An `intact` run has not failed, so its waits go on, and `resume` does no call again."""
+    """Set a run aside until `resume`.
+
+    An `intact` run has had no failed call. So its waits go on, and `resume` repeats nothing.
+    """
     dispatch.withdraw(turn, run)
     waits.close_for_parking(turn, run, intact)
     run.ending = c.Ending(run.start_id, "failed", "parked", run.id, None, error, traceback)

@@ -1,10 +1,16 @@
 """The only place where a run's state changes.
 
-ready     waits for a worker with room
-running   is on a worker
-waiting   has only durable waits, and no worker
-parked    waits for `resume`
-external  is run by the user's own consumer
+  new       is being admitted, and is not stored
+  ready     waits for a worker with room
+  running   is on a worker
+  waiting   has only durable waits, and no worker
+  parked    waits for `resume`
+  external  is run by the user's own consumer
+  ended     has its outcome; a restart makes it new again, as its next generation
+
+Invariants:
+- A run moves only as `_MOVES` allows.
+- A live run is in `runs`, and counted once in the tallies. An ended run is in `ended`.
 """
 
 from tidegate.processors.rows import Input, Run, RunState
@@ -23,6 +29,7 @@ _UNCOUNTED = ("new", "ended")
 
 
 def move(turn: Turn, run: Run, state: RunState) -> None:
+    """Change a run's state, and store it."""
     was = run.state
     assert state in _MOVES[was], f"run {run.id} cannot go from {was} to {state}"
     run.state = state
@@ -39,4 +46,5 @@ def move(turn: Turn, run: Run, state: RunState) -> None:
 
 
 def input_of(turn: Turn, run: Run) -> Input:
+    """A run's input, from its own row or, if it is large, from `inputs`."""
     return run.input or turn.inputs[run.id]

@@ -1,4 +1,9 @@
-"""Permits for one attempt of a step, from the same kind of bucket that admits runs."""
+"""Takes and returns the permits for one attempt of a step.
+
+They come from the same buckets as those of jobs. A `Wait` row counts how many the attempt has, and
+they are asked for one at a time. With the last, the worker is told to proceed. A throttle's permit
+is spent when the attempt begins, and the others are returned when the wait is closed.
+"""
 
 from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs import journal
@@ -40,6 +45,7 @@ def ask_next(turn: Turn, run: Run, name: str, wait: Wait) -> None:
 
 
 def on_granted(turn: Turn, ticket: StepTicket) -> None:
+    """Count a granted permit. A grant to a wait that has been closed is ignored."""
     run_id, name = ticket.run_id, ticket.wait
     run, wait = turn.runs.find(run_id), turn.waits.get(run_id, name)
     if run is None or wait is None or wait.serial != ticket.serial:
@@ -53,7 +59,7 @@ def on_granted(turn: Turn, ticket: StepTicket) -> None:
 
 
 def begin(turn: Turn, run: Run, name: str, wait: Wait) -> None:
-    """A throttle counts from when the home hears that the attempt began, which is never early."""
+    """Spend an attempt's throttle permits. They count from now, so never from before it began."""
     if wait.begun:
         return
     wait.begun = True
@@ -64,18 +70,19 @@ def begin(turn: Turn, run: Run, name: str, wait: Wait) -> None:
 
 
 def give_back(turn: Turn, run_id: str, name: str, wait: Wait) -> None:
+    """Return an attempt's unspent permits, and leave the queue of the one that it awaits."""
     for limit in _limits(wait)[: wait.permits + 1]:
         if not (wait.begun and limit.period_ms):
             turn.send(ReturnPermit(limit.bucket, _ticket(run_id, name, wait), _rank(wait)))
 
 
 def _thread_row(report: Linger | ThreadEnded) -> tuple[str, str]:
-    """Apart from the run's own waits, since a thread may outlive its run."""
+    """The group and name of a thread's wait. Not the run's group: it may outlive the run."""
     return f"{report.to}\x1fthreads", f"{report.token}.{report.thread}"
 
 
 def linger(turn: Turn, run: Run, report: Linger) -> None:
-    """The attempt's permits pass from the run to the thread, until it ends or its worker does."""
+    """Pass a timed-out attempt's permits to its thread, until that ends or its worker goes."""
     name = report.call + PERMITS
     if (wait := turn.waits.get(run.id, name)) is not None:
         turn.waits.delete(run.id, name)

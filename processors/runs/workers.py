@@ -1,4 +1,14 @@
-"""Workers come and go. A lost worker's runs go to others, unless they keep killing workers."""
+"""Tracks the live workers, recovers the runs of one that has gone, and reports stalled runs.
+
+Every partition hears `WorkerUp` and `WorkerGone`, and keeps its own roster. A lost worker's runs
+become ready again. If it crashed, any of them may be the cause, so each counts a crash. A run that
+is one crash short of `max_crashes` is a *suspect*. Its next worker runs it apart from other
+suspects, and only a crash during that trial parks it.
+
+Invariants:
+- A worker that has left the roster is given no runs.
+- A run's crashes count only while they come in a row: progress resets them.
+"""
 
 from tidegate.processors.rows import Run
 from tidegate.processors.runs import dispatch, reports, waits
@@ -35,16 +45,17 @@ def on_gone(turn: Turn, command: c.WorkerGone) -> None:
 
 
 def _recover(turn: Turn, run: Run, crashed: bool) -> None:
-    """A crash counts against every run on the worker, but only one that ran alone can park.
+    """Make a lost worker's run ready again, or park it if it keeps crashing workers.
 
-    `max_crashes=1` leaves no room for such a trial, so then the first crash parks them all.
+    `max_crashes=1` leaves no room for a trial, so then the first crash parks all of a worker's
+    runs.
     """
     waits.end_attempts(turn, run)
-    guilty = run.alone or turn.plan.max_crashes == 1
-    if crashed and (guilty or not dispatch.is_suspect(turn, run)):
+    is_cause = run.alone or turn.plan.max_crashes == 1
+    if crashed and (is_cause or not dispatch.is_suspect(turn, run)):
         run.crashes += 1
     ends_anyway = run.stopping is not None and not run.undoable
-    if crashed and guilty and run.crashes >= turn.plan.max_crashes and not ends_anyway:
+    if crashed and is_cause and run.crashes >= turn.plan.max_crashes and not ends_anyway:
         times = "" if run.crashes == 1 else f" {run.crashes} times in a row"
         error = ErrorInfo("CrashLoop", f"its worker died{times} while it ran")
         reports.park(turn, run, error, intact=True)
@@ -53,6 +64,7 @@ def _recover(turn: Turn, run: Run, crashed: bool) -> None:
 
 
 def on_room(turn: Turn, command: c.HasRoom) -> None:
+    """Note that a busy worker takes more runs again."""
     if command.worker in turn.meta.busy:
         turn.meta.busy.remove(command.worker)
         dispatch.serve(turn)
@@ -65,7 +77,7 @@ def _run(turn: Turn, run_id: str) -> Run:
 
 
 def on_find_stalls(turn: Turn, command: c.FindStalls) -> None:
-    """One timer per partition looks at the runs that should be moving, and reports each once."""
+    """Report, once each, the ready and running runs that have made no progress for too long."""
     run_ids = [run_id for worker in turn.meta.loads for run_id in turn.assigned.all(worker)]
     for lane in turn.meta.lanes:
         run_ids += [run_id for _, run_id in turn.ready.scan(lane, _MOST_READY_CHECKED)]

@@ -1,4 +1,14 @@
-"""A start's one receipt, and what follows from it."""
+"""Settles a start: writes its receipt, and keeps its fate.
+
+A waiting start ends in `admit` or in `refuse`. Both publish the receipt, delete the `Waiting` row,
+and store a `Fate` under the same key. The fate keeps the start's id taken, and tells later requests
+what became of the start. It is forgotten with its run, or `keep_runs` after a refusal.
+
+Invariants:
+- A start is settled once, and is then at no gate, in no burst, and has no timer.
+- Requests and messages that waited on it pass to its run, or are answered.
+- A refused start gives up its idempotency key and its subscriptions at once.
+"""
 
 from msgspec.structs import replace
 
@@ -74,6 +84,7 @@ def supersede(turn: Turn, row: Waiting, by: Waiting, reason: str) -> None:
 
 
 def admit(turn: Turn, row: Waiting, run: Run, reason: str) -> None:
+    """Settle a start that has become an item of `run`."""
     start = row.start
     if row.stage or row.expiry_timer:
         leave(turn, row)
@@ -99,7 +110,10 @@ def admit(turn: Turn, row: Waiting, run: Run, reason: str) -> None:
 
 
 def _pass_on_waiters(turn: Turn, waiters: list[Request], run: Run) -> None:
-    """A batch gathers those of all its items, and its run's row must fit in a record."""
+    """Move a start's `result` requests to its run, up to a limit.
+
+    A batch gathers those of all its items, and the run's row must fit in a Kafka record.
+    """
     kept = run.waiters = run.waiters or []
     for request in waiters:
         if len(kept) < _MOST_RUN_WAITERS:
@@ -109,7 +123,10 @@ def _pass_on_waiters(turn: Turn, waiters: list[Request], run: Run) -> None:
 
 
 def leave(turn: Turn, row: Waiting) -> None:
-    """Take a start out of every table and timer but its job's."""
+    """Remove a waiting start's row and timers, and take it from its gate and burst.
+
+    The caller takes it out of its job.
+    """
     gate.leave(turn, row)
     move_start(turn, row, "")
     turn.cancel_timer(row.delay_timer)
@@ -119,6 +136,7 @@ def leave(turn: Turn, row: Waiting) -> None:
 
 
 def tell_origin(turn: Turn, start: RoutedStart, ending: Ending) -> None:
+    """Tell the parent or schedule that made a start how it ended."""
     if isinstance(start.origin, ChildOf):
         ending = replace(ending, start_id=start.id)
         turn.send(ChildEnded(start.origin.run_id, start.origin.name, ending))
@@ -127,7 +145,7 @@ def tell_origin(turn: Turn, start: RoutedStart, ending: Ending) -> None:
 
 
 def _resend(turn: Turn, start: RoutedStart, report: ReportOf, after_ms: int) -> None:
-    """Under a new id, since each start has one receipt."""
+    """Submit a refused failure report again later. It needs a new id: the old is settled."""
     again = ReportOf(report.first_id, report.attempt + 1)
     start_id = f"{again.first_id}:{again.attempt}"
     ask = Submit(
@@ -137,7 +155,7 @@ def _resend(turn: Turn, start: RoutedStart, report: ReportOf, after_ms: int) -> 
 
 
 def forget(turn: Turn, ref: str, fate: Fate) -> None:
-    """Frees the start's id and its idempotency key."""
+    """Delete a fate, which frees the start's id and its idempotency key."""
     turn.fates.delete(ref)
     if fate.identity:
         turn.send(ReleaseId(fate.identity, ref))

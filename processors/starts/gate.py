@@ -1,4 +1,14 @@
-"""Gates keep starts of one home in their order of arrival while some of them await answers."""
+"""Keeps starts in their order of arrival while some of them await answers.
+
+A start may need answers from other partitions: to the claim of its id or idempotency key, or to its
+`cancel_on` subscriptions. Later starts must not overtake it meanwhile. So it waits in a queue, a
+*gate*, and they queue behind it. A workflow has two gates at each home: one on arrival, and one
+after debounce. `OpenGate` lets out the first start, and is sent again if more are waiting.
+
+Invariants:
+- A start goes on only when it is first at its gate and has no answers `pending`.
+- A start is at one gate at most, and `Waiting.gate` is then its name in that queue.
+"""
 
 from functools import cache
 
@@ -23,7 +33,8 @@ def _tallies(workflow: str) -> list[str]:
 
 
 def passes(turn: Turn, row: Waiting, stage: StartStage) -> bool:
-    """True if the start may go on at once. Otherwise it queues."""
+    """True if the start may go on at once. Otherwise it queues at the gate of `stage`."""
+    # The tallies show without a read that all of the workflow's gates are empty.
     if not row.pending and turn.meta.counts.keys().isdisjoint(_tallies(row.start.workflow)):
         return True
     address = _address(row, stage)
@@ -36,11 +47,13 @@ def passes(turn: Turn, row: Waiting, stage: StartStage) -> bool:
 
 
 def expect(turn: Turn, row: Waiting) -> None:
+    """Note that a start awaits one more answer."""
     row.pending += 1
     turn.starts.put(row.start.ref, row)
 
 
 def answered(turn: Turn, row: Waiting) -> None:
+    """Count one answer. After a start's last, try to open its gate."""
     row.pending = max(0, row.pending - 1)
     turn.starts.put(row.start.ref, row)
     if row.gate is not None and not row.pending:
@@ -48,6 +61,7 @@ def answered(turn: Turn, row: Waiting) -> None:
 
 
 def leave(turn: Turn, row: Waiting) -> None:
+    """Take a start out of its gate, if it is at one, and let the next try."""
     if row.gate is not None:
         address = _address(row, row.stage)
         turn.gates.delete(address, row.gate)
@@ -57,6 +71,7 @@ def leave(turn: Turn, row: Waiting) -> None:
 
 
 def next_out(turn: Turn, address: str) -> Waiting | None:
+    """Take the first start out of a gate, unless it still awaits an answer."""
     first = turn.gates.first(address)
     if first is None or (row := turn.starts[first[1]]).pending:
         return None

@@ -1,7 +1,17 @@
-"""A job's way through rate limit, pause, singleton and permits, one ticket at a time.
+"""Takes a job through its controls until it is admitted or refused.
 
-The home alone decides a job's fate. When it gives up it withdraws its tickets, which frees them
-whether or not they were granted meanwhile, so a late grant can be ignored.
+  rate limits -> pause -> singleton -> permits -> validation -> admission
+
+A job is one start, a batch or a restart. It stays at its home, and sends a ticket to one control at
+a time. Each answer is noted in the job's row. Then `advance` reads from the row what is still
+missing, and asks for that. Validation is needed only if a deploy has changed the payload's type.
+
+Invariants:
+- The home alone decides a job's fate, so a cancel, an expiry and an admission cannot race.
+- A job that gives up withdraws its tickets, which frees them whether or not they were granted. So
+  an answer to a ticket that no job has can be ignored.
+- All jobs take permits in one order, so no two can each hold what the other waits for.
+- A job's id is that of the run which it becomes.
 """
 
 from msgspec.structs import replace
@@ -12,7 +22,14 @@ from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.runs import admission
 from tidegate.processors.starts import fates
 from tidegate.processors.starts.stages import move_job, move_start
-from tidegate.processors.tickets import JobTicket, age_of, job_rank, run_id_of, with_age
+from tidegate.processors.tickets import (
+    age_of,
+    first_ticket,
+    job_rank,
+    job_ticket,
+    run_id_of,
+    with_age,
+)
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import Revalidate
@@ -34,12 +51,12 @@ def new_job(turn: Turn, row: Waiting) -> Job:
         start.tenant,
         row.arrived_ms,
         row.first_ms,
-        ticket=JobTicket(run_id, 0).text,
+        ticket=first_ticket(run_id),
     )
 
 
 def enter(turn: Turn, row: Waiting) -> None:
-    """Make a job of one start. If nothing is in its way, neither is ever stored."""
+    """Make a job of one start. If no control applies, admit it without storing the job."""
     job, start = new_job(turn, row), row.start
     route = start.route
     if not (
@@ -64,6 +81,7 @@ def add_item(turn: Turn, job: Job, row: Waiting, at: int | None = None) -> None:
 
 
 def take_item(job: Job, row: Waiting) -> int:
+    """Take a start out of its job, and return the position that it had."""
     at = job.items.index(row.start.ref)
     del job.items[at]
     job.size -= batch.size_of(row)
@@ -72,6 +90,7 @@ def take_item(job: Job, row: Waiting) -> int:
 
 
 def items_changed(turn: Turn, job: Job) -> None:
+    """Bring a job up to date after a change of its items. An empty job is dissolved."""
     if not job.items:
         dissolve(turn, job)
         return
@@ -126,7 +145,7 @@ def advance(turn: Turn, job: Job) -> None:
 
 
 def in_order(turn: Turn, permits: tuple[str, ...]) -> tuple[str, ...]:
-    """Today's order of permits, which a redeploy may have changed."""
+    """Sort permits into today's order of taking them, which a deploy may have changed."""
     if len(permits) < 2:
         return permits
     return tuple(sorted(permits, key=turn.plan.order_of))
@@ -134,7 +153,7 @@ def in_order(turn: Turn, permits: tuple[str, ...]) -> tuple[str, ...]:
 
 def _ask_permit(turn: Turn, job: Job) -> None:
     if job.permit_ticket is None:
-        job.permit_ticket = JobTicket(job.id, turn.serial()).text
+        job.permit_ticket = job_ticket(job.id, turn.serial())
         if (permits := in_order(turn, job.route.permits)) != job.route.permits:
             job.route = replace(job.route, permits=permits)
     address = job.route.permits[job.permits]
@@ -143,6 +162,7 @@ def _ask_permit(turn: Turn, job: Job) -> None:
 
 
 def _admit(turn: Turn, job: Job) -> None:
+    """Admit a job that has its permits, unless a deploy calls for a split or a validation."""
     items = items_of(turn, job)
     rules = turn.plan.workflows[job.workflow]
     if len(items) > 1 and len(items) > batch.max_size(turn, job):
@@ -168,7 +188,7 @@ def recheck(turn: Turn, row: Waiting) -> None:
 
 
 def split(turn: Turn, job: Job) -> None:
-    """A redeploy has made batches smaller. The first items keep the job, and so its place."""
+    """Split a batch that a deploy has made too large. The first items keep the job and its rank."""
     most = batch.max_size(turn, job)
     rest = items_of(turn, job)[most:]
     del job.items[most:]
@@ -183,6 +203,7 @@ def split(turn: Turn, job: Job) -> None:
 
 
 def return_permits(turn: Turn, job: Job) -> None:
+    """Give back a job's permits, and leave the queue of the one that it waits for."""
     if job.permit_ticket is not None:
         for address in job.route.permits[: job.permits + 1]:
             turn.send(c.ReturnPermit(address, job.permit_ticket, job.rank))
@@ -190,7 +211,10 @@ def return_permits(turn: Turn, job: Job) -> None:
 
 
 def dissolve(turn: Turn, job: Job, for_heir: int | None = None) -> None:
-    """Give back all that a job holds. With `for_heir`, its singleton's heir takes its place."""
+    """Give back all that a job holds, and delete it.
+
+    With `for_heir`, the heir of its singleton takes over its age, and that many collapsed starts.
+    """
     if job.timer is not None:
         batch.close(turn, job)
     if job.held is not None:
@@ -210,6 +234,7 @@ def refuse(
     instead: tuple[str, str] | None = None,
     retry_after_ms: int | None = None,
 ) -> None:
+    """End a job that will not run, and give each of its starts a receipt."""
     items = items_of(turn, job)
     folded = job.collapsed + sum(row.collapsed for row in items)
     dissolve(turn, job, folded if status == "superseded" else None)
@@ -222,13 +247,14 @@ def refuse(
 
 
 def _confirm_restart(turn: Turn, job: Job) -> None:
-    """No control can refuse it from here on."""
+    """Confirm a restart to its caller. Called once no control can refuse it any more."""
     if job.restart is not None and job.restart.caller is not None:
         answer(turn, job.restart.caller, "confirmed", {"run_id": job.id})
         job.restart.caller = None
 
 
 def by_ticket(turn: Turn, ticket: str) -> Job | None:
+    """The job that has this ticket. None if the job has gone, or has withdrawn the ticket."""
     job = turn.jobs.find(run_id_of(ticket))
     return job if job is not None and ticket in (job.ticket, job.permit_ticket) else None
 

@@ -1,6 +1,16 @@
-"""A start's route from arrival until it is an item of a job.
+"""Takes a start from its arrival until it is an item of a job.
 
-id -> cancel_on -> delay -> debounce -> idempotency key -> batch -> job
+  id -> cancel_on -> delay -> debounce -> idempotency key -> batch -> job
+
+All of this happens at the start's home. Each function below does one part and calls the next,
+unless the start must wait. Then the start is stored with its stage, and a timer or an answer takes
+it up again. It skips what its workflow does not declare. `jobs` has the rest of its way.
+
+Invariants:
+- A start whose id is taken gets no receipt, and changes nothing.
+- Any other start waits, or has exactly one receipt.
+- A start is subscribed to its `cancel_on` events, and has met the requests that came before it,
+  before any control sees it.
 """
 
 from tidegate.processors.controls import batch, debounce, identity, pause
@@ -31,19 +41,19 @@ def on_arrive(turn: Turn, command: c.Arrive) -> None:
             turn.fates.delete(start.ref)
         row.pending = 1
         gate.passes(turn, row, "cancel_on")
-        _own_id(turn, row, identity.early_requests(fate))
+        _begin(turn, row, identity.early_requests(fate))
     elif gate.passes(turn, row, "cancel_on"):
         _delay(turn, row)
 
 
 def _ignore(turn: Turn, start: RoutedStart) -> None:
-    """A repeated id gets no second receipt, but a schedule must not wait for it."""
+    """Drop a start whose id is taken. A parent or schedule that sent it is told not to wait."""
     fates.tell_origin(turn, start, c.Ending(start.id, "duplicate", "its id was used before"))
 
 
 def on_id_claimed(turn: Turn, verdict: c.IdClaimed) -> None:
     row = turn.starts.get(verdict.to)
-    if row is None and verdict.fresh:  # it repeated a start that has been forgotten since
+    if row is None and verdict.fresh:  # it was dropped as a repeat, so free the id again
         turn.send(c.ReleaseId(verdict.identity, verdict.to))
         for request in verdict.requests or ():
             targets.on_request(turn, request)
@@ -55,12 +65,13 @@ def on_id_claimed(turn: Turn, verdict: c.IdClaimed) -> None:
         _ignore(turn, start)
     elif verdict.fresh:
         move_start(turn, row, "cancel_on")
-        _own_id(turn, row, verdict.requests or [])
+        _begin(turn, row, verdict.requests or [])
     else:  # the claim of a start that has just been forgotten, and whose release is on its way
         turn.send(c.ClaimId(start.identity or "", start.ref))
 
 
-def _own_id(turn: Turn, row: Waiting, early: list[c.Request]) -> None:
+def _begin(turn: Turn, row: Waiting, early: list[c.Request]) -> None:
+    """Go on with a start whose id is its own: subscribe it, and apply the early requests."""
     row.pending += join.watch(turn, row.start, row.start.sent_ms)
     for request in early:
         targets.on_request(turn, request)
@@ -69,6 +80,7 @@ def _own_id(turn: Turn, row: Waiting, early: list[c.Request]) -> None:
 
 
 def on_answered(turn: Turn, command: c.Command) -> None:
+    """Count an answer that a start awaits at its gate."""
     if row := turn.starts.get(command.to):
         gate.answered(turn, row)
 
@@ -113,6 +125,7 @@ def on_burst_due(turn: Turn, due: c.BurstDue) -> None:
 
 
 def _claim(turn: Turn, row: Waiting) -> None:
+    """Claim the start's idempotency key, if it has one."""
     start, claim = row.start, row.start.route.claim
     if claim is None:
         _join_job(turn, row)
@@ -120,7 +133,7 @@ def _claim(turn: Turn, row: Waiting) -> None:
     row.claiming = True
     earlier = debounce.earlier(turn, start.route.debounce) if start.route.debounce else None
     if earlier is not None and earlier.start.route.claim == claim:
-        # It is about to replace the holder of its own value, which must not run meanwhile.
+        # It replaces the key's holder. Waiting for an answer would let that holder run first.
         turn.send(c.Claim(claim, start.ref, start.id, heir_of=earlier.start.ref))
         _join_job(turn, row)
         return
@@ -143,6 +156,7 @@ def on_claimed(turn: Turn, verdict: c.Claimed) -> None:
 
 
 def _join_job(turn: Turn, row: Waiting) -> None:
+    """Put a start into a job: that of the debounced start it replaces, a batch, or its own."""
     route = row.start.route
     if route.debounce is not None:
         earlier = debounce.earlier(turn, route.debounce)
@@ -179,6 +193,7 @@ def _replace(turn: Turn, earlier: Waiting, row: Waiting) -> bool:
 
 
 def _collect(turn: Turn, address: str, row: Waiting) -> None:
+    """Add a start to its key's open batch, or to a new one."""
     job = batch.collecting(turn, address)
     if job is not None and not batch.fits(job.size + batch.size_of(row)):
         _close(turn, job)

@@ -1,4 +1,8 @@
-"""The ways that a waiting start is stopped from outside: cancel, eviction, expiry, abandonment."""
+"""Stops a waiting start from outside: by cancel, eviction, expiry or abandonment.
+
+A cancel takes one start, and the rest of its batch goes on. So does a payload that is no longer
+valid. An eviction, an expiry and the abandonment of a workflow take the whole job.
+"""
 
 import msgspec
 
@@ -52,7 +56,7 @@ def cancel_item(turn: Turn, ref: str, reason: str, *, terminate: bool = False) -
 
 
 def on_evict(turn: Turn, evict: c.Evict) -> None:
-    """A singleton's newcomer stops a run, or supersedes a job and takes its place in the queue."""
+    """Make way for a singleton's heir: stop the run that has the ticket, or supersede the job."""
     by = evict.by
     if job := jobs.by_ticket(turn, evict.to):
         heir = jobs.by_ticket(turn, by.ticket) if by.ticket[:PLACE] == job.id[:PLACE] else None
@@ -78,7 +82,7 @@ def _can_swap(job: Job, heir: Job) -> bool:
 
 
 def _swap(turn: Turn, job: Job, heir: Job) -> None:
-    """The heir's items move into the old job, and so keep even the permits that it has."""
+    """Replace a job's items with its heir's, which so get the job's rank and permits."""
     losers, winners = jobs.items_of(turn, job), jobs.items_of(turn, heir)
     job.collapsed += heir.collapsed + sum(row.collapsed for row in losers)
     jobs.dissolve(turn, heir)
@@ -91,6 +95,7 @@ def _swap(turn: Turn, job: Job, heir: Job) -> None:
 
 
 def arm_expiry(turn: Turn, row: Waiting) -> None:
+    """Set a start's `start_timeout` timer by today's rules, in place of any that it had."""
     turn.cancel_timer(row.expiry_timer)
     row.expiry_timer = None
     timeout_ms = turn.plan.workflows[row.start.workflow].start_timeout_ms
@@ -113,6 +118,7 @@ def abandon_gone(turn: Turn, row: Waiting) -> None:
 
 
 def on_revalidated(turn: Turn, verdict: c.Revalidated) -> None:
+    """Act on intake's verdict on a payload whose type has changed."""
     if (row := turn.starts.get(verdict.to)) is None:
         return
     row.rechecking = False
@@ -137,7 +143,7 @@ def on_revalidated(turn: Turn, verdict: c.Revalidated) -> None:
 def _give_up(
     turn: Turn, row: Waiting, status: ReceiptStatus, reason: str, error: ErrorInfo
 ) -> None:
-    """A batch is given up whole, with one report."""
+    """Refuse a start with the rest of its job, and send one failure report for them all."""
     job = turn.jobs.find(row.job) if row.job else None
     rows = jobs.items_of(turn, job) if job else [row]
     failures.report_starts(turn, rows, status, error)
@@ -151,7 +157,7 @@ def _give_up(
 
 
 def _dead_letter(turn: Turn, row: Waiting, reason: str) -> None:
-    """Its value is a start that can be sent again. That needs a new id: this one is settled."""
+    """Publish a start as a dead letter that can be sent again. It gets a new id for that."""
     start = row.start
     record = StartRecord(
         start.workflow, msgspec.Raw(start.payload), f"{start.id[:900]}:retry", tenant=start.tenant
