@@ -11,7 +11,7 @@ from tidegate.processors.tables import Change
 class MemoryBacking:
     def __init__(self) -> None:
         self.rows: dict[bytes, bytes] = {}
-        self._keys: dict[bytes, SortedList[bytes]] = {}  # by table, once it has been scanned
+        self._keys: dict[bytes, SortedList[bytes]] = {}  # by table; built at its first scan
 
     def get(self, key: bytes) -> bytes | None:
         return self.rows.get(key)

@@ -1,4 +1,4 @@
-"""All that the engine knows of the world. Kafka and RocksDB stand behind these, or a simulation."""
+"""The engine's interfaces to the world. Kafka and RocksDB implement them, and so do the tests."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -10,7 +10,7 @@ from tidegate.processors.tables import Backing, Change
 Shard = tuple[str, int]  # one partition of a topic; the engine knows topics by their short names
 # A topic's short name, partition, key and value.
 Outgoing = tuple[str, int, bytes | None, bytes | None]
-BY_KEY = -1  # as a partition: the log chooses
+BY_KEY = -1  # in place of a partition number: the producer chooses one by the record's key
 
 
 class Interrupted(Exception):
@@ -30,7 +30,7 @@ class Fetched(Struct, gc=False):
 
 
 class RecordBatch(Struct):
-    """Committed records. No other lies before `position`, which can be past markers and gaps."""
+    """Committed records of one shard, and the next offset to read, past any markers and gaps."""
 
     records: list[Fetched] = field(default_factory=list)
     position: int = 0
@@ -38,11 +38,11 @@ class RecordBatch(Struct):
 
 class Assignment(NamedTuple):
     shards: frozenset[Shard]
-    membership: object  # of the generation that made it, and so what fences its transactions
+    membership: object  # the group's generation, by which Kafka fences a former owner's commits
 
 
 class Checkpoint(NamedTuple):
-    """The store holds a changelog up to `offset`, and had missed no delete by `at_ms`."""
+    """How far a store has got: it has the changelog up to `offset`, and all deletes to `at_ms`."""
 
     offset: int
     at_ms: int
@@ -52,46 +52,46 @@ class Clock(Protocol):
     def now_ms(self) -> int: ...
 
     def ticks_ms(self) -> int:
-        """From any origin, but it never steps."""
+        """Monotonic time, for measuring durations. Unlike `now_ms`, it never jumps."""
 
 
 class Group(Protocol):
     def join(self, topics: Sequence[str]) -> None:
-        """Ask for a share of these topics, instead of those asked for before."""
+        """Subscribe to these topics, in place of any earlier subscription."""
 
     def assignment(self) -> Assignment | None:
-        """The same object until the next rebalance, and None during one."""
+        """This node's shards: the same object until the next rebalance, and None during one."""
 
 
 class Log(Protocol):
-    """Any call may raise `Interrupted`."""
+    """An app's topics, with one transaction at a time. Any call may raise `Interrupted`."""
 
     delete_retention_ms: int  # for how long the changelog keeps a delete
 
     def reset(self) -> None:
-        """End this node's last transaction, one way or the other, and get ready for the next."""
+        """Have this node's last transaction completed or aborted, and get ready for the next."""
 
     def shards(self, topics: Iterable[str]) -> list[Shard]: ...
 
     def committed(self, shards: Collection[Shard]) -> dict[Shard, int]:
-        """The group's offsets, 0 where it has none, without those in an open transaction."""
+        """The group's offsets, or 0. Leaves out a shard whose offset is in an open transaction."""
 
     def starts(self, shards: Collection[Shard]) -> dict[Shard, int]: ...
 
     def ends(self, shards: Collection[Shard], stable: bool) -> dict[Shard, int]:
-        """Stable ends stop at the first open transaction, and the others pass it."""
+        """The end offsets. With `stable`, a shard ends where its first open transaction begins."""
 
     def offset_at(self, shard: Shard, at_ms: int) -> int: ...
 
     def read(self, positions: Mapping[Shard, int]) -> None: ...
 
     def stop_reading(self, shards: Collection[Shard]) -> None:
-        """Whatever was fetched of them and not yet polled is dropped."""
+        """Stop fetching these shards, and drop what was fetched of them and not yet polled."""
 
     def poll(self, timeout_ms: int) -> dict[Shard, RecordBatch]: ...
 
     def last_seen_end(self, shard: Shard) -> int:
-        """Of a shard that is being read. Costs no request."""
+        """The end offset that the last fetch of this shard reported. It costs no request."""
 
     def announce(self, value: bytes) -> None:
         """Append to `members`, outside any transaction. It may be lost."""
@@ -108,10 +108,12 @@ class Log(Protocol):
         """Begin the commit, and return. `commit` must still follow, and waits for the result."""
 
     def commit(self) -> dict[int, int]:
-        """For each changelog partition that was written, the offset after its last row."""
+        """Commit, and return the offset after the last row of each changelog partition written."""
 
 
 class Store(Protocol):
+    """A node's local copy of its partitions' rows. The changelog can always rebuild it."""
+
     def backing(self, partition: int) -> Backing: ...
 
     def checkpoint(self, partition: int) -> Checkpoint | None: ...
@@ -119,9 +121,9 @@ class Store(Protocol):
     def write(
         self, rows: Mapping[int, Sequence[Change]], checkpoints: Mapping[int, Checkpoint]
     ) -> None:
-        """All or nothing. A crash may lose the latest writes."""
+        """Write rows and checkpoints atomically. A crash may lose the latest writes."""
 
     def wipe(self, partition: int) -> None: ...
 
     def destroy(self) -> None:
-        """Go on with an empty store."""
+        """Delete everything, and go on as an empty store."""

@@ -57,6 +57,7 @@ def replay(
 
 
 def rows_of(backing: Backing) -> Iterator[tuple[bytes, bytes]]:
+    """Every row of one partition, in the order of their keys."""
     low = b""
     while rows := backing.scan(low, b"\xff", _PAGE_ROWS):
         yield from rows
@@ -73,16 +74,21 @@ def summarise(store: Store, partitions: int) -> Replayed:
 
 
 class Rerun:
-    """Repeats one partition's turns, each with the clock and the commands that it had."""
+    """Repeats one partition's turns by `run_turn`, each with the time and the commands that it had.
+
+    Commands wait until a `TurnLog` says which turn took them. `goal` is the partition as the
+    changelog has it, and tells where to stop.
+    """
 
     def __init__(self, number: int, partitions: int, store: Store, goal: Partition) -> None:
         self._number, self._partitions, self._store = number, partitions, store
         # A running node may have gone on since the goal was read from the changelog.
         self._logs_left, self._last_turns = goal.meta.turn_logs, goal.meta.unlogged
-        self._partition: Partition | None = None  # not before the base rows are there
+        self._partition: Partition | None = None  # opened late, after a repartition's base rows
         self._waiting: deque[Fetched] = deque()
 
     def take(self, record: Fetched) -> None:
+        """Take the next record of the partition's `commands`."""
         if record.key == BASE_KEY:
             rows = [(row.key, row.value) for row in load_base(record.value or b"")]
             self._store.write({self._number: rows}, {})
@@ -95,7 +101,7 @@ class Rerun:
             self._repeat(turn, recorded=True)
 
     def finish(self) -> None:
-        """After the last record."""
+        """Repeat the last turns, which only the goal's row lists. Call it after the last record."""
         self._repeat_plain(self._last_turns)
 
     def _repeat_plain(self, turns: Iterable[tuple[int, int]]) -> None:
@@ -116,6 +122,7 @@ class Rerun:
 
 
 def _rerun(app: Offline) -> Replayed:
+    """Repeat every turn in a scratch store, and summarise the rows that this gives."""
     count, path = app.layout.partitions, app.folder.path / "rerun"
     shutil.rmtree(path, ignore_errors=True)
     scratch = RocksStore(path, "rerun")

@@ -1,4 +1,10 @@
-"""The processors in virtual time: no broker, real serialisation, and hops that take no time."""
+"""Runs intake and the processors in virtual time, with real serialisation and no broker.
+
+Commands go through `Partition.apply`, as on a node, but not through `run_turn`. A node's turn fires
+all of one partition's due timers, and then encodes its changed rows. The simulator instead fires
+one timer at a time across all partitions, so that results do not depend on the partition count. And
+it encodes rows only once in thousands of commands, which makes it fast. It keeps no turn log.
+"""
 
 from collections.abc import Callable
 
@@ -21,11 +27,11 @@ from tidegate.topology.intake.records import InputPosition, Intake
 from tidegate.topology.memory import MemoryBacking
 
 _COMMANDS_PER_FLUSH = 20_000
-_NEVER = "~"
+_NEVER = "~"  # sorts after every timer's handle
 
 
 class Simulator:
-    """Whoever drives it moves the clock, and is told of public records and workers' notices."""
+    """The caller moves `now_ms`, and gets public records and workers' notices by callback."""
 
     def __init__(
         self,
@@ -43,7 +49,7 @@ class Simulator:
         self.load([MemoryBacking() for _ in range(partitions)])
 
     def load(self, backings: list[MemoryBacking]) -> None:
-        """Go on from these rows, as a node does that has restored them."""
+        """Continue from these rows, as a node does after a restore."""
         count = len(backings)
         self.backings = backings
         self.partitions = [
@@ -51,7 +57,7 @@ class Simulator:
         ]
         self.effects = Effects(count)
         self._open: dict[int, Partition] = {}
-        self._stale = set(range(count))
+        self._stale = set(range(count))  # those whose first timer or deadline may have changed
         self._timers, self._deadlines = [_NEVER] * count, [_NEVER] * count
         self._due_ms: int | None = None
 
@@ -64,7 +70,7 @@ class Simulator:
         self.effects.broadcast(Declare(EVERYWHERE, plan))
 
     def feed(self, topic: str, key: bytes | None, value: bytes | None) -> InputPosition:
-        """Read one input record. Its commands wait for `settle`."""
+        """Pass one input record to intake. Its commands are delivered by the next `settle`."""
         assert self._intake is not None
         self._offset += 1
         source = InputPosition(topic, 0, self._offset, key, value, self.now_ms)
@@ -90,6 +96,7 @@ class Simulator:
             self.flush()
 
     def _emit(self) -> None:
+        """Pass on records, asks and notices, as their topics would."""
         effects = self.effects
         assert self._intake is not None
         records, effects.records = effects.records, []
@@ -107,16 +114,18 @@ class Simulator:
                 self._on_notices(worker, load_notices(envelope))
 
     def _enter(self, number: int) -> Partition:
+        """Get a partition ready to handle commands at the current time."""
         partition = self._open[number] = self.partitions[number]
         turn = partition.turn
         if turn.effects is not self.effects or turn.now_ms != self.now_ms:
             partition.open(self.now_ms, self.effects)
-        # One series of serial numbers, so that ties fall the same with any number of partitions.
+        # One series of serial numbers, so that ties break alike with any number of partitions.
         turn.meta.serial = max(turn.meta.serial, self._serial)
         self._stale.add(number)
         return partition
 
     def _leave(self, partition: Partition) -> None:
+        """Handle all that the partition has spilled, and take over its serial number."""
         while partition.turn.meta.spilled:
             partition.turn.work = 0
             partition.work_off_spill()
@@ -129,6 +138,7 @@ class Simulator:
         self._leave(partition)
 
     def flush(self) -> None:
+        """Write all changed rows to `backings`."""
         for number, partition in self._open.items():
             self.backings[number].write(partition.end(0))
             partition.open(self.now_ms, self.effects)
@@ -136,6 +146,7 @@ class Simulator:
         self._applied = 0
 
     def due_ms(self) -> int | None:
+        """When the first timer or deadline of any partition is due."""
         while self._stale:
             number = self._stale.pop()
             turn = self.partitions[number].turn
@@ -162,7 +173,7 @@ class Simulator:
         return True
 
     def has_work(self) -> bool:
-        """Whether anything waits or runs that time alone can move on."""
+        """Whether any start or run can still progress, that is, is neither paused nor parked."""
         for partition in self.partitions:
             for kind, _, detail in map(tally.parts, partition.counts):
                 if kind != "permits" and detail not in ("pause", "parked"):

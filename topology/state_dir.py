@@ -1,7 +1,7 @@
-"""A node's folder: its store and its identity, under a lock.
+"""A node's state directory, which holds its store and its identity, and is locked while in use.
 
-With its old id, a restarted node ends its own open transaction and gets its partitions back at
-once, instead of waiting for both to time out.
+The identity is kept so that a restarted node has the same id. It can then end its own open
+transaction and get its partitions back at once, instead of waiting for both to time out.
 """
 
 import fcntl
@@ -41,6 +41,7 @@ class StateDir:
         self._lock.close()
 
     def identity(self) -> Identity:
+        """The saved identity, or a new one if none can be read."""
         with suppress(OSError, msgspec.DecodeError, UnicodeError):
             return msgspec.json.decode(self._identity_path.read_bytes(), type=Identity)
         identity = Identity(f"node-{secrets.token_hex(6)}")

@@ -1,7 +1,7 @@
-"""One RocksDB for all of a node's partitions.
+"""Keeps the rows of all of a node's partitions in one RocksDB, each partition under a key prefix.
 
-It has no write-ahead log, because the changelog is one: a crash loses whole batches, checkpoints
-included, and the next restore fetches them again.
+RocksDB's write-ahead log is off, because the changelog does that job. A crash loses whole batches
+together with their checkpoints, and the next restore fetches them again.
 """
 
 import logging
@@ -31,7 +31,7 @@ from tidegate.topology.ports import Checkpoint, StoreDamaged
 _ORIGIN = b"origin"
 _CHECKPOINT = Struct(">qq")
 _KEY = itemgetter(0)
-_FENCE = b""  # no row is empty
+_SENTINEL = b""  # the value of a temporary key that ends a scan; no real row is empty
 _DISK_FAULTS = ("No space left", "quota", "File too large", "Read-only", "Permission", "Too many")
 
 log = logging.getLogger("tidegate.node")
@@ -39,10 +39,10 @@ log = logging.getLogger("tidegate.node")
 
 class RocksStore:
     def __init__(self, path: Path, origin: str) -> None:
-        """`origin` names the changelog. A store that was filled from another is emptied."""
+        """`origin` identifies the changelog. A store filled from a different one is emptied."""
         self._path, self._origin = path, origin.encode()
-        self._unlogged = WriteOptions()
-        self._unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+        self._without_wal = WriteOptions()
+        self._without_wal.disable_wal = True  # type: ignore[method-assign, assignment]
         try:
             self._open()
         except StoreDamaged as error:
@@ -66,7 +66,7 @@ class RocksStore:
         put, delete = batch.put, batch.delete
         for partition, changes in rows.items():
             prefix = _prefix(partition)
-            for key, value in sorted(changes, key=_KEY):  # a memtable takes neighbours faster
+            for key, value in sorted(changes, key=_KEY):  # RocksDB inserts sorted keys faster
                 if value is None:
                     delete(prefix + key)
                 else:
@@ -74,14 +74,14 @@ class RocksStore:
         for partition, checkpoint in checkpoints.items():
             put(b"checkpoint%d" % partition, _CHECKPOINT.pack(*checkpoint))
         with self.guarded():
-            self.db.write(batch, self._unlogged)
+            self.db.write(batch, self._without_wal)
 
     def wipe(self, partition: int) -> None:
         batch = WriteBatch(raw_mode=True)
         batch.delete_range(_prefix(partition), _prefix(partition + 1))
         batch.delete(b"checkpoint%d" % partition)
         with self.guarded():
-            self.db.write(batch, self._unlogged)
+            self.db.write(batch, self._without_wal)
 
     def destroy(self) -> None:
         with suppress(Exception):  # it may never have opened, and is about to go
@@ -104,6 +104,7 @@ class RocksStore:
             raise self.fault(error) from None
 
     def fault(self, error: Exception) -> Exception:
+        """What to raise for an error of RocksDB's: a rebuild mends damage, but not a full disk."""
         if any(cause in str(error) for cause in _DISK_FAULTS):
             return self._unusable(error)
         return StoreDamaged(str(error))
@@ -117,7 +118,7 @@ class RocksStore:
     def _open(self) -> None:
         with self.guarded():
             self.db = Rdict(str(self._path), _options())
-            self.db.set_write_options(self._unlogged)
+            self.db.set_write_options(self._without_wal)
             origin = self.db.get(_ORIGIN)
             if origin is None and next(self.db.keys(), None) is None:
                 self.db[_ORIGIN] = origin = self._origin
@@ -129,8 +130,8 @@ class RocksStore:
 class RocksBacking:
     def __init__(self, store: RocksStore, prefix: bytes) -> None:
         self._store, self._prefix = store, prefix
-        self._impatient = ReadOptions()
-        self._impatient.set_max_skippable_internal_keys(128)
+        self._bounded_skips = ReadOptions()
+        self._bounded_skips.set_max_skippable_internal_keys(128)
 
     def get(self, key: bytes) -> bytes | None:
         try:
@@ -141,25 +142,26 @@ class RocksBacking:
     def scan(
         self, low: bytes, high: bytes, limit: int, reverse: bool = False
     ) -> list[tuple[bytes, bytes]]:
-        """An iterator stops only at a live key, so it could wade through deletes past the range.
+        """Up to `limit` rows with keys from `low` to before `high`.
 
+        An iterator stops only at a live key, so it may skip many deleted keys beyond the range.
         rocksdict's iterator bounds would prevent that, but in raw mode they give wrong rows. So a
-        scan that meets many deletes gives up, and runs again with a key planted at its end.
+        scan that meets many deletes gives up, and runs again with a temporary key at its end.
         """
         low, high = self._prefix + low, self._prefix + high
         if low >= high or limit < 1:
             return []
         try:
-            return self._walk(low, high, limit, reverse, self._impatient)
+            return self._walk(low, high, limit, reverse, self._bounded_skips)
         except Exception:  # a real fault shows again below
-            with self._store.guarded(), self._fence(low if reverse else high):
+            with self._store.guarded(), self._sentinel(low if reverse else high):
                 return self._walk(low, high, limit, reverse, ReadOptions())
 
     @contextmanager
-    def _fence(self, key: bytes) -> Iterator[None]:
+    def _sentinel(self, key: bytes) -> Iterator[None]:
         db = self._store.db
         if planted := db.get(key) is None:
-            db[key] = _FENCE
+            db[key] = _SENTINEL
         yield
         if planted:
             del db[key]
@@ -174,7 +176,7 @@ class RocksBacking:
             move()
         rows = []
         while (key := cursor.key()) is not None and low <= key < high:
-            if (value := cursor.value()) != _FENCE:
+            if (value := cursor.value()) != _SENTINEL:
                 rows.append((key[skip:], value))
             if len(rows) == limit or (reverse and key == low):
                 break
@@ -189,10 +191,10 @@ def _prefix(partition: int) -> bytes:
 
 def _options() -> Options:
     table = BlockBasedOptions()
-    # Blocks of deleted files stay until they are pushed out, so any size fills up. The rows in use
-    # are cached above the store, and its files by the operating system.
+    # Small, because a cache of any size fills up with blocks of deleted files. The tables cache
+    # the rows in use, and the operating system caches the files.
     table.set_block_cache(Cache(3 * MIB))
-    table.set_bloom_filter(10, False)  # most reads ask for a start that is new
+    table.set_bloom_filter(10, False)  # most reads are for a new start, and find nothing
     options = Options(raw_mode=True)
     options.set_block_based_table_factory(table)
     options.set_write_buffer_size(24 * MIB)

@@ -69,13 +69,13 @@ class Checks:
 
     def stores(self, node):
         under_way = node.log.open.rows if node.log.open else ()
-        for home in node.engine.assigned.homes if node.is_owner else ():
-            if home.number in under_way:
+        for owned in node.engine.assigned.partitions if node.is_owner else ():
+            if owned.number in under_way:
                 continue
-            stored, logged = node.disk.backing(home.number).rows, self.state[home.number].rows
+            stored, logged = node.disk.backing(owned.number).rows, self.state[owned.number].rows
             if stored != logged:
                 what = f"the store of {node.id} differs from the changelog"
-                raise Broken(f"{what} of partition {home.number}: {_difference(stored, logged)}")
+                raise Broken(f"{what} of partition {owned.number}: {_difference(stored, logged)}")
 
     def step_begins(self, ctx, name):
         if ctx.generation < self._generations[ctx.run_id]:

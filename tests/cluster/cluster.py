@@ -80,10 +80,10 @@ class Cluster:
         if any(node.has_timers_due() for node in self.nodes):
             return False
         positions = {
-            shard: feed.position
+            shard: buffer.position
             for node in self.nodes
             if node.is_owner
-            for shard, feed in node.engine.assigned.feeds.items()
+            for shard, buffer in node.engine.assigned.buffers.items()
         }
         read = [(shard, log) for shard, log in kafka.logs.items() if shard[0] in _READ]
         caught_up = all(positions.get(shard) == len(log.slots) for shard, log in read)

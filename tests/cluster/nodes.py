@@ -85,7 +85,9 @@ class Node:
 
     def has_timers_due(self):
         """Or a commit under way, which may hold the last of them."""
-        due = [home.due_ms for home in self.engine.assigned.homes if home.due_ms is not None]
+        due = [
+            owned.due_ms for owned in self.engine.assigned.partitions if owned.due_ms is not None
+        ]
         return bool(self.log.open) or any(at_ms <= self.clock.now_ms() for at_ms in due)
 
     def _step(self):
@@ -111,8 +113,8 @@ class Node:
             self.cluster.checks.stores(self)
             self.wake()
         elif self.log.patience_ms >= IDLE_MS:
-            timers = [home.due_ms for home in self.engine.assigned.homes]
-            timers += [home.deadline_ms for home in self.engine.assigned.homes]
+            timers = [owned.due_ms for owned in self.engine.assigned.partitions]
+            timers += [owned.deadline_ms for owned in self.engine.assigned.partitions]
             now_ms = self.clock.now_ms()
             waits = [max(at - now_ms, IDLE_MS) for at in timers if at is not None]
             self._alarm.set(min([_IDLE_STEP_MS, *waits]))

@@ -31,7 +31,7 @@ def test_a_deposed_node_outlives_commands_that_do_not_fit_its_state(cluster, mon
         node.freeze(9000)
         fail_next_turns(monkeypatch)
 
-    node = next(node for node in cluster.nodes if node.engine.assigned.homes)
+    node = next(node for node in cluster.nodes if node.engine.assigned.partitions)
     node.traps["poll"] = freeze
     cluster.world.run_for(15_000)
 

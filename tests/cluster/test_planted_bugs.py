@@ -36,7 +36,7 @@ def test_turns_that_send_no_offsets_to_fence_them_are_caught(monkeypatch):
         # A partition keeps its position in its rows, so nothing but the fencing is lost.
         offsets = transaction.offsets
         for shard in [shard for shard in offsets if shard[0] == "commands"]:
-            self._assigned.feeds[shard].committed = offsets.pop(shard)
+            self._assigned.buffers[shard].committed = offsets.pop(shard)
         commit(self, transaction, assignment, **options)
 
     monkeypatch.setattr(Committer, "commit", unfenced)
@@ -55,19 +55,19 @@ def test_a_store_that_is_written_before_the_commit_is_caught(monkeypatch):
 
 
 def test_a_cache_that_is_kept_after_an_abort_is_caught(monkeypatch):
-    start_over, open_homes, kept = Engine._start_over, AssignedPartitions._open_homes, {}
+    start_over, open_partitions, kept = Engine._start_over, AssignedPartitions._open_partitions, {}
 
     def keeping(self, reason):
-        kept.update({(self.assigned, it.number): it.partition for it in self.assigned.homes})
+        kept.update({(self.assigned, it.number): it.partition for it in self.assigned.partitions})
         start_over(self, reason)
 
     def reusing(self, numbers):
-        open_homes(self, numbers)
-        for home in self.homes:
-            home.partition = kept.pop((self, home.number), home.partition)
+        open_partitions(self, numbers)
+        for owned in self.partitions:
+            owned.partition = kept.pop((self, owned.number), owned.partition)
 
     monkeypatch.setattr(Engine, "_start_over", keeping)
-    monkeypatch.setattr(AssignedPartitions, "_open_homes", reusing)
+    monkeypatch.setattr(AssignedPartitions, "_open_partitions", reusing)
     assert_caught(monkeypatch, ["a replay of"])
 
 

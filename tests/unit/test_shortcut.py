@@ -13,12 +13,12 @@ SHARD = ("commands", 0)
 
 @pytest.fixture
 def assigned():
-    feed = InputBuffer(SHARD, committed=0, fetched=0)
-    return SimpleNamespace(homes=[OwnedPartition(0, None, feed)], feeds={SHARD: feed})
+    buffer = InputBuffer(SHARD, committed=0, fetched=0)
+    return SimpleNamespace(partitions=[OwnedPartition(0, None, buffer)], buffers={SHARD: buffer})
 
 
 def look(assigned, end):
-    shortcut.find_clear(assigned, SimpleNamespace(ends=lambda shards, stable: {SHARD: end}))
+    shortcut.find_clear_offsets(assigned, SimpleNamespace(ends=lambda shards, stable: {SHARD: end}))
 
 
 def goes_straight(assigned, count=1, allowed=True):
@@ -33,10 +33,10 @@ def goes_straight(assigned, count=1, allowed=True):
 def test_a_new_owner_first_reads_what_was_on_the_log(assigned):
     assert not goes_straight(assigned)
     look(assigned, end=7)
-    assigned.feeds[SHARD].fetched = 6
+    assigned.buffers[SHARD].fetched = 6
     assert not goes_straight(assigned)
     look(assigned, end=9)
-    assigned.feeds[SHARD].fetched = 9
+    assigned.buffers[SHARD].fetched = 9
     assert goes_straight(assigned)
 
 

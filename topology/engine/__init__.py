@@ -1,1 +1,4 @@
-"""The transactional loop of a node. It reaches Kafka, RocksDB and the clock only by `ports`."""
+"""A node's transactional loop. It reaches Kafka, RocksDB and the clock only through `ports`.
+
+Start with `loop`, then `work` and `turns`.
+"""

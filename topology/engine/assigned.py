@@ -1,7 +1,18 @@
-"""The partitions that a node holds, and the one way in which it comes to hold them.
+"""The topic partitions (shards) that the group has assigned to this node, and their buffers.
 
-After every assignment and every failed or doubtful transaction, all that is in memory is dropped.
-Each shard then waits until no earlier owner can still commit, catches up, and starts by itself.
+Theory of operation. After each new assignment, and each transaction that failed or is in doubt,
+`start_over` drops everything in memory. Each shard then moves through these states by itself:
+
+    waiting    until no open transaction holds its offset, so no earlier owner can still commit
+    restoring  (`commands` only) until the store has reached the end of the partition's changelog
+    working    its records are fetched into an `InputBuffer`
+
+An input that needs a schema registry which is down goes back from working to waiting.
+
+Invariants:
+- A shard is in one state: it is in `waiting`, in `restores` or in `buffers`.
+- A partition takes no turn before its store holds all that any earlier owner committed.
+- Records that Kafka deleted unread stop the node, unless the operator has accepted the loss.
 """
 
 import logging
@@ -18,8 +29,8 @@ from tidegate.topology.engine.transaction import NOT_COMMANDS
 from tidegate.topology.ports import Clock, Fetched, Log, RecordBatch, Shard, Store
 
 RETRY_MS = 100
-BUFFER_BYTES = 8 * MIB  # shared by the feeds that have a backlog
-CACHED_ROWS = 48 * 1024  # of each table, shared by the partitions held
+BUFFER_BYTES = 8 * MIB  # shared by the buffers that hold records
+CACHED_ROWS = 48 * 1024  # of each table, shared by the node's partitions
 _RECORD_OVERHEAD = 128
 
 log = logging.getLogger("tidegate.node")
@@ -31,18 +42,19 @@ class LostInput(TidegateError):
 
 @dataclass(slots=True, eq=False)
 class InputBuffer:
-    """The records of one shard that are fetched and not yet worked off."""
+    """The records of one shard that are fetched and not yet processed."""
 
     shard: Shard
-    committed: int
-    fetched: int
+    committed: int  # the group's offset
+    fetched: int  # the offset at which fetching goes on
     records: deque[Fetched] = field(default_factory=deque)
-    size: int = 0
-    gap: tuple[int, int] | None = None  # accepted as lost, and not yet on the ledger
-    full: bool = False  # so it is not being fetched
+    size: int = 0  # in bytes
+    gap: tuple[int, int] | None = None  # offsets accepted as lost, and not yet on the ledger
+    full: bool = False  # it holds its share, so fetching has stopped
 
     @property
     def position(self) -> int:
+        """The offset to commit: all records before it are processed."""
         return self.records[0].offset if self.records else self.fetched
 
     def add(self, batch: RecordBatch) -> None:
@@ -61,16 +73,17 @@ class InputBuffer:
 
 @dataclass(slots=True)
 class OwnedPartition:
-    """A restored partition at work."""
+    """A restored partition, with its unread commands and what the node tracks about it."""
 
     number: int
     partition: Partition
-    feed: InputBuffer
-    due_ms: int | None = None
-    deadline_ms: int | None = None
+    buffer: InputBuffer
+    due_ms: int | None = None  # of its first timer
+    deadline_ms: int | None = None  # of its first deadline
     clear_from: int | None = None  # none of intake's commands lies at or after this offset
     firing: bool = False  # a `FireDeadlines` is on its way to it
-    told: dict[str, WorkerInfo | None] = field(default_factory=dict)  # likewise, news of workers
+    # The `WorkerUp` and `WorkerGone` (None) commands that are on their way to it.
+    workers_sent: dict[str, WorkerInfo | None] = field(default_factory=dict)
 
     def note_timers(self) -> None:
         self.due_ms, self.deadline_ms = self.partition.due_ms(), self.partition.deadline_ms()
@@ -78,77 +91,86 @@ class OwnedPartition:
 
 class AssignedPartitions:
     def __init__(
-        self, app_name: str, partitions: int, log: Log, store: Store, clock: Clock, lenient: bool
+        self,
+        app_name: str,
+        partitions: int,
+        log: Log,
+        store: Store,
+        clock: Clock,
+        accept_lost_input: bool,
     ) -> None:
-        self._app_name, self._partitions, self._lenient = app_name, partitions, lenient
+        self._app_name, self._partition_count = app_name, partitions
+        self._accept_lost_input = accept_lost_input
         self._log, self._store, self._clock = log, store, clock
-        self.feeds: dict[Shard, InputBuffer] = {}
-        self.inputs: deque[InputBuffer] = deque()
-        self.homes: deque[OwnedPartition] = deque()
+        self.buffers: dict[Shard, InputBuffer] = {}
+        self.inputs: deque[InputBuffer] = deque()  # the buffers that intake reads
+        self.partitions: deque[OwnedPartition] = deque()
         self.restores: dict[int, Restore] = {}
-        self.unsettled: dict[Shard, int] = {}  # when to ask again, in ticks
+        self.waiting: dict[Shard, int] = {}  # when to ask for its offset again, in ticks
         self.to_restore = 0  # offsets, since it last started over
         self._committed: dict[int, int] = {}
         self._cache_rows = CACHED_ROWS
 
     @property
-    def whole(self) -> bool:
-        return not self.unsettled and not self.restores
+    def caught_up(self) -> bool:
+        return not self.waiting and not self.restores
 
-    def take(self, shards: Iterable[Shard]) -> None:
-        """Start over with these. Stores stay on disk, so one that comes back restores little."""
-        reading = [*self.feeds, *(("changelog", number) for number in self.restores)]
-        for held in (self.feeds, self.inputs, self.homes, self.restores):
+    def start_over(self, shards: Iterable[Shard]) -> None:
+        """Drop all state in memory, and wait for these shards. Rows on disk stay, for reuse."""
+        reading = [*self.buffers, *(("changelog", number) for number in self.restores)]
+        for held in (self.buffers, self.inputs, self.partitions, self.restores):
             held.clear()
         self.to_restore = 0
-        self.unsettled = dict.fromkeys(sorted(shards), self._clock.ticks_ms())
-        held_homes = sum(topic == "commands" for topic, _ in self.unsettled)
-        self._cache_rows = CACHED_ROWS // max(1, held_homes)
+        self.waiting = dict.fromkeys(sorted(shards), self._clock.ticks_ms())
+        owned_count = sum(topic == "commands" for topic, _ in self.waiting)
+        self._cache_rows = CACHED_ROWS // max(1, owned_count)
         self._log.stop_reading(reading)
 
     def open(self, number: int) -> Partition:
-        """As the store has it."""
-        return Partition(number, self._partitions, self._store.backing(number), self._cache_rows)
+        """The partition as the store has it, without any uncommitted changes."""
+        backing = self._store.backing(number)
+        return Partition(number, self._partition_count, backing, self._cache_rows)
 
-    def put_off(self, feed: InputBuffer, for_ms: int) -> None:
-        """Leave an input, all of whose progress is committed, and come back to it later."""
-        self.inputs.remove(self.feeds.pop(feed.shard))
-        self.unsettled[feed.shard] = self._clock.ticks_ms() + for_ms
-        self._log.stop_reading([feed.shard])
+    def postpone(self, buffer: InputBuffer, for_ms: int) -> None:
+        """Stop reading an input for a while. All of its progress must be committed."""
+        self.inputs.remove(self.buffers.pop(buffer.shard))
+        self.waiting[buffer.shard] = self._clock.ticks_ms() + for_ms
+        self._log.stop_reading([buffer.shard])
 
     def receive(self, shard: Shard, batch: RecordBatch) -> None:
-        if feed := self.feeds.get(shard):
-            feed.add(batch)
+        if buffer := self.buffers.get(shard):
+            buffer.add(batch)
         elif shard[0] == "changelog" and (restore := self.restores.get(shard[1])):
             restore.take(batch, self._clock.now_ms())
 
-    def regulate(self) -> None:
-        """Fetch no feed beyond its share, so that a flood stands in front of no other feed."""
-        feeds = self.feeds.values()
-        share = BUFFER_BYTES // max(1, sum([feed.size > 0 for feed in feeds]))
-        filled = [feed for feed in feeds if feed.size > share and not feed.full]
-        drained = [feed for feed in feeds if feed.full and feed.size <= share // 2]
-        for feed in (*filled, *drained):
-            feed.full = not feed.full
+    def limit_fetching(self) -> None:
+        """Stop fetching a shard whose buffer holds its share, so that a flood delays no other."""
+        buffers = self.buffers.values()
+        share = BUFFER_BYTES // max(1, sum([buffer.size > 0 for buffer in buffers]))
+        filled = [buffer for buffer in buffers if buffer.size > share and not buffer.full]
+        drained = [buffer for buffer in buffers if buffer.full and buffer.size <= share // 2]
+        for buffer in (*filled, *drained):
+            buffer.full = not buffer.full
         if filled:
-            self._log.stop_reading([feed.shard for feed in filled])
+            self._log.stop_reading([buffer.shard for buffer in filled])
         if drained:
-            self._log.read({feed.shard: feed.fetched for feed in drained})
+            self._log.read({buffer.shard: buffer.fetched for buffer in drained})
 
     def advance(self) -> None:
+        """Move each waiting or restoring shard on to its next state, if it is ready for that."""
         ticks_ms = self._clock.ticks_ms()
-        if asked := [shard for shard, due_ms in self.unsettled.items() if due_ms <= ticks_ms]:
-            self.unsettled.update(dict.fromkeys(asked, ticks_ms + RETRY_MS))
-            self._settle(self._log.committed(asked))
+        if asked := [shard for shard, due_ms in self.waiting.items() if due_ms <= ticks_ms]:
+            self.waiting.update(dict.fromkeys(asked, ticks_ms + RETRY_MS))
+            self._start_reading(self._log.committed(asked))
         if done := [number for number, restore in self.restores.items() if restore.done]:
-            self._open_homes(done)
+            self._open_partitions(done)
 
-    def _settle(self, committed: dict[Shard, int]) -> None:
-        """An earlier owner whose offsets are in no open transaction is fenced for good."""
+    def _start_reading(self, committed: dict[Shard, int]) -> None:
+        """Start to read or restore these shards, for which no earlier owner can still commit."""
         for shard in committed:
-            del self.unsettled[shard]
+            del self.waiting[shard]
         inputs = {shard: at for shard, at in committed.items() if shard[0] != "commands"}
-        self.inputs.extend(self._open_feeds({shard: (at, at) for shard, at in inputs.items()}))
+        self.inputs.extend(self._open_buffers({shard: (at, at) for shard, at in inputs.items()}))
         numbers = {shard[1]: at for shard, at in committed.items() if shard not in inputs}
         self._committed.update(numbers)
         changelogs = [("changelog", number) for number in numbers]
@@ -162,36 +184,39 @@ class AssignedPartitions:
         behind = [shard for shard in changelogs if not self.restores[shard[1]].done]
         self._log.read({shard: self.restores[shard[1]].position for shard in behind})
 
-    def _open_homes(self, numbers: list[int]) -> None:
+    def _open_partitions(self, numbers: list[int]) -> None:
         self._log.stop_reading([("changelog", number) for number in numbers])
-        partitions = {}
+        opened = {}
         for number in numbers:
             del self.restores[number]
-            partitions[number] = self.open(number)
-        offsets = {("commands", n): (partitions[n].offset, self._committed[n]) for n in numbers}
-        for feed in self._open_feeds(offsets):
-            home = OwnedPartition(feed.shard[1], partitions[feed.shard[1]], feed)
-            home.note_timers()
-            self.homes.append(home)
+            opened[number] = self.open(number)
+        offsets = {("commands", n): (opened[n].offset, self._committed[n]) for n in numbers}
+        for buffer in self._open_buffers(offsets):
+            owned = OwnedPartition(buffer.shard[1], opened[buffer.shard[1]], buffer)
+            owned.note_timers()
+            self.partitions.append(owned)
 
-    def _open_feeds(self, offsets: dict[Shard, tuple[int, int]]) -> list[InputBuffer]:
-        """Takes the offset that the state has reached, and the group's, which may be further."""
+    def _open_buffers(self, offsets: dict[Shard, tuple[int, int]]) -> list[InputBuffer]:
+        """Start to fetch these shards, each given with two offsets: its state's and the group's.
+
+        The group's may be further, past markers. It counts only if Kafka has deleted the state's.
+        """
         starts, ends = self._log.starts(offsets), self._log.ends(offsets, stable=False)
-        feeds = []
+        buffers = []
         for shard, (reached, committed) in offsets.items():
             position = reached if reached >= starts[shard] else max(reached, committed)
-            feed = InputBuffer(shard, committed, position)
+            buffer = InputBuffer(shard, committed, position)
             if not starts[shard] <= position <= ends[shard]:
-                feed.gap, feed.fetched = (position, starts[shard]), starts[shard]
-            feeds.append(feed)
-        self._check_gaps(feeds)
-        self.feeds.update({feed.shard: feed for feed in feeds})
-        self._log.read({feed.shard: feed.fetched for feed in feeds})
-        return feeds
+                buffer.gap, buffer.fetched = (position, starts[shard]), starts[shard]
+            buffers.append(buffer)
+        self._check_gaps(buffers)
+        self.buffers.update({buffer.shard: buffer for buffer in buffers})
+        self._log.read({buffer.shard: buffer.fetched for buffer in buffers})
+        return buffers
 
-    def _check_gaps(self, feeds: list[InputBuffer]) -> None:
-        losses = [self._loss(feed.shard, *feed.gap) for feed in feeds if feed.gap]
-        if losses and not self._lenient:
+    def _check_gaps(self, buffers: list[InputBuffer]) -> None:
+        losses = [self._loss(buffer.shard, *buffer.gap) for buffer in buffers if buffer.gap]
+        if losses and not self._accept_lost_input:
             raise LostInput(
                 f"input was lost: {'; '.join(losses)}. Send it again if you can, then start one "
                 "node with --accept-lost-input, and consider a longer --retention"

@@ -1,7 +1,14 @@
-"""Commits transactions in order: Kafka first and the store after, so a disk never leads the log.
+"""Commits transactions: to Kafka first, and then to the local store.
 
-One may be under way while the next is filled from other homes, which need none of its rows. If it
-fails, the engine drops both.
+Theory of operation. `commit` sends a transaction to Kafka, and normally waits for the result. Under
+heavy load it returns while the commit is under way, and the engine fills the next transaction from
+other partitions. The next `commit` or `wait_for_commit` then takes the result and writes the store.
+
+Invariants:
+- The store is written only after Kafka has committed, so it can lag the changelog but not lead it.
+- At most one commit is under way, and transactions commit in the order in which they were filled.
+- A partition in `committing` takes no turn, because the store lacks its latest rows.
+- If a commit fails, the engine drops the transaction that was filled meanwhile as well.
 """
 
 from collections.abc import Callable, Collection
@@ -36,17 +43,18 @@ class Committer:
         return self._under_way is None
 
     @property
-    def busy_homes(self) -> Collection[int]:
+    def committing(self) -> Collection[int]:
+        """The partitions that have rows in the commit that is under way."""
         return () if self._under_way is None else self._under_way.rows
 
-    def begin_ahead(self, home: int) -> None:
+    def begin_ahead(self, partition: int) -> None:
         """Begin the next transaction while it is still being filled. `commit` must follow.
 
-        Kafka's client waits 1 ms after a transaction's first record. A delete of nothing, where
-        the home's rows are about to go, starts that wait.
+        Kafka's client sends nothing for 1 ms after a transaction's first record. Deleting a row
+        that does not exist, where `partition` will write anyway, lets that time pass meanwhile.
         """
         self._begin()
-        self._log.write([("changelog", home, _NO_ROW, None)])
+        self._log.write([("changelog", partition, _NO_ROW, None)])
 
     def commit(self, transaction: Transaction, assignment: Assignment, wait: bool = True) -> None:
         records = transaction.outgoing(self._codec, self._layout)
@@ -61,14 +69,14 @@ class Committer:
         if previous:
             self._apply(*previous)
         if wait:
-            self.settle()
+            self.wait_for_commit()
 
-    def settle(self) -> None:
+    def wait_for_commit(self) -> None:
         if committed := self._await_kafka():
             self._apply(*committed)
 
     def forget(self) -> None:
-        """Whether or not it committed, the log will tell."""
+        """Give up on the open transaction. A restore will show whether it committed."""
         self._under_way, self._begun = None, False
 
     def _begin(self) -> None:
@@ -77,6 +85,7 @@ class Committer:
             self._log.begin()
 
     def _await_kafka(self) -> tuple[Transaction, dict[int, int]] | None:
+        """Wait for the commit under way, if any. Returns it with its changelog end offsets."""
         transaction, self._under_way = self._under_way, None
         return None if transaction is None else (transaction, self._log.commit())
 
@@ -84,5 +93,5 @@ class Committer:
         now_ms = self._clock.now_ms()
         self._store.write(transaction.rows, {n: Checkpoint(end, now_ms) for n, end in ends.items()})
         for shard, offset in transaction.offsets.items():
-            self._assigned.feeds[shard].committed = offset
+            self._assigned.buffers[shard].committed = offset
         self._on_committed(transaction)

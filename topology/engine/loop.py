@@ -1,4 +1,17 @@
-"""A node's loop, one step at a time. It has no thread, and reaches the world through ports."""
+"""A node's main loop, one step at a time. It has no thread of its own, and no I/O but `Ports`.
+
+Theory of operation. Each `step` follows the consumer group's assignment, restores partitions that
+are new to this node, sends a heartbeat if one is due, and polls. Then it fills one transaction, in
+which intake makes commands of input records and partitions take their turns, and commits it.
+
+There is one way to recover. When a call to Kafka fails or its result is in doubt, the engine starts
+over: it drops all state in memory and restores from the changelog, as it does after a rebalance.
+
+Invariants:
+- Outputs, commands, changed rows and consumed offsets commit together or not at all.
+- A transaction is filled only under a current assignment, and with a clock that has been checked.
+- Nothing computed for a transaction that failed is used again.
+"""
 
 import logging
 from collections import Counter
@@ -32,12 +45,12 @@ from tidegate.topology.ports import (
 )
 from tidegate.topology.topics import INTAKE, Layout
 
-IDLE_MS = 200
-_COMMANDS_MARKERS_MS = 3000
-_CAREFUL_MS = 60_000
-_PROGRESS_MS = 3000
-_REBUILD_MS = 600_000
-_LAST_POLLS = 3  # for a last turn's record, and then the end that follows its marker
+IDLE_MS = 200  # the longest that a step waits for work
+_COMMANDS_MARKERS_MS = 3000  # how often offsets of `commands` are committed past markers
+_CAREFUL_MS = 60_000  # how long careful mode lasts
+_PROGRESS_MS = 3000  # how often a long restore logs its progress
+_REBUILD_MS = 600_000  # a store that is damaged twice within this stops the node
+_LAST_POLLS = 3  # enough to read the last turn's log record, and then past its marker
 
 log = logging.getLogger("tidegate.node")
 
@@ -48,7 +61,7 @@ class Ports:
     group: Group
     store: Store
     clock: Clock
-    remember: Callable[[Identity], None]
+    remember: Callable[[Identity], None]  # saves the node's identity for its next start
 
 
 class Engine:
@@ -81,7 +94,7 @@ class Engine:
         self._careful_work = (
             None if strict else Work(catalog, codec, self.assigned, clock, careful=True)
         )
-        self._careful_ticks_ms = clock.ticks_ms()  # until when
+        self._careful_until_ticks_ms = clock.ticks_ms()
         self._deadlines = Deadlines(self.assigned, ports.log, clock)
         self._committer = Committer(
             codec, layout, self.assigned, ports.log, ports.store, clock, self._committed
@@ -89,14 +102,15 @@ class Engine:
         self._pacing = Pacing(self.assigned, layout.partitions, clock)
         self._assignment: Assignment | None = None
         self._topics: tuple[str, ...] = ()
-        self._connected = self._declared = self._has_news = self._was_ready = False
+        self._connected = self._declared = self._heard_members = self._was_ready = False
         self._failures = 0
         self._resume_ticks_ms = clock.ticks_ms()
         self._last_ticks_ms: dict[str, int] = {}
 
     @property
     def ready(self) -> bool:
-        return self._declared and self._assignment is not None and self.assigned.whole
+        """Whether it has committed its declarations, and works on all that it is assigned."""
+        return self._declared and self._assignment is not None and self.assigned.caught_up
 
     def step(self) -> None:
         """Wait for work, at most `IDLE_MS`, and do one transaction of it."""
@@ -104,14 +118,14 @@ class Engine:
             self._connect()
             self._follow_group()
             self.assigned.advance()
-            self._report()
+            self._send_heartbeat()
             if self.ready and self._committer.idle and self._every("shortcut", IDLE_MS):
-                shortcut.find_clear(self.assigned, self._log)
-            self._gather()
+                shortcut.find_clear_offsets(self.assigned, self._log)
+            self._wait_for_work()
             if self._assignment is not None and self.presence.clock_is_checked:
                 self._transact(self._assignment)
             else:
-                self._committer.settle()
+                self._committer.wait_for_commit()
         except (Interrupted, RegistryUnavailable) as error:
             self._start_over(str(error))
         except StoreDamaged as error:
@@ -124,24 +138,25 @@ class Engine:
             self._store.destroy()
 
     def finish(self) -> None:
-        """Before a clean stop: leave no offset behind markers that retention will delete."""
-        self._committer.settle()
+        """Commit offsets past the last markers before a clean stop, so none looks lost later."""
+        self._committer.wait_for_commit()
         if self._assignment is not None:
             for _ in range(_LAST_POLLS):
                 self._poll(IDLE_MS // 2)
             transaction = Transaction(self._layout.partitions)
-            self._work.pass_markers(transaction, commands_too=True)
+            self._work.commit_past_markers(transaction, commands_too=True)
             if transaction:
                 self._committer.commit(transaction, self._assignment)
 
     def _transact(self, assignment: Assignment) -> None:
+        """Fill one transaction and commit it. If filling meets a bug, switch to careful mode."""
         began_ms = self._clock.ticks_ms()
-        careful = self._careful_work if began_ms < self._careful_ticks_ms else None
+        careful = self._careful_work if began_ms < self._careful_until_ticks_ms else None
         work = careful or self._work
         heavy = self._declared and self._pacing.is_heavy()
         light = not work.careful and not heavy and self._committer.idle
-        if light and (home := self._pacing.next_turn()) is not None:
-            self._committer.begin_ahead(home)
+        if light and (number := self._pacing.likely_next_partition()) is not None:
+            self._committer.begin_ahead(number)
         try:
             transaction = self._fill(work, light, heavy)
         except (Interrupted, RegistryUnavailable, StoreDamaged):
@@ -150,15 +165,15 @@ class Engine:
             self._require_ownership(assignment)
             if careful or self._careful_work is None or not is_bug(error):
                 raise
-            self._careful_ticks_ms = self._clock.ticks_ms() + _CAREFUL_MS
+            self._careful_until_ticks_ms = self._clock.ticks_ms() + _CAREFUL_MS
             raise Interrupted(f"looking for what raised {type(error).__name__}") from error
         if transaction:
             transaction.began_ticks_ms = began_ms
             self._committer.commit(transaction, assignment, wait=not heavy or bool(work.blocked))
         else:
-            self._committer.settle()
-        for feed in work.blocked:
-            self.assigned.put_off(feed, REGISTRY_RETRY_MS)
+            self._committer.wait_for_commit()
+        for buffer in work.blocked:
+            self.assigned.postpone(buffer, REGISTRY_RETRY_MS)
 
     def _committed(self, transaction: Transaction) -> None:
         if transaction.began_ticks_ms is None:
@@ -170,10 +185,14 @@ class Engine:
             self._observer.committed(transaction.effects, seconds, transaction.late_ms)
 
     def _require_ownership(self, assignment: Assignment) -> None:
-        """A deposed node can read answers to its successor, which do not fit its own rows."""
-        self._committer.settle()
+        """Raise `Interrupted` if this node has lost its partitions, by a commit that Kafka fences.
+
+        Such a node may read commands that answer the new owner and do not fit its own stale rows.
+        An error that follows from that is no bug.
+        """
+        self._committer.wait_for_commit()
         probe = Transaction(self._layout.partitions)
-        probe.offsets = {shard: feed.committed for shard, feed in self.assigned.feeds.items()}
+        probe.offsets = {shard: buffer.committed for shard, buffer in self.assigned.buffers.items()}
         self._committer.commit(probe, assignment)
 
     def _fill(self, work: Work, light: bool, heavy: bool) -> Transaction:
@@ -181,20 +200,20 @@ class Engine:
         if not self._declared:
             plan = self._catalog.plan(self.presence.stamp_ms)
             transaction.effects.broadcast(Declare(EVERYWHERE, plan))
-        work.note_gaps(transaction)
+        work.record_gaps(transaction)
         work.take_inputs(transaction, self._pacing.most_inputs())
         shortcut.divert(self.assigned, transaction, allowed=light)
-        if self._has_news:
-            self._has_news = False
-            work.tell_of_workers(self.presence.roster, transaction)
-        work.take_turns(transaction, self._committer.busy_homes, half=heavy)
+        if self._heard_members:
+            self._heard_members = False
+            work.send_worker_changes(self.presence.roster, transaction)
+        work.take_turns(transaction, self._committer.committing, half=heavy)
         self._deadlines.advance(transaction)
         if self._every("markers", IDLE_MS):
-            work.pass_markers(transaction, self._every("commands", _COMMANDS_MARKERS_MS))
+            work.commit_past_markers(transaction, self._every("commands", _COMMANDS_MARKERS_MS))
         return transaction
 
     def _start_over(self, reason: str) -> None:
-        """Whether or not the last transaction committed, the log will tell."""
+        """Drop all state in memory. The restore will show whether the last commit happened."""
         if reason != self.trouble:
             log.warning("starting over from what is committed: %s", reason)
         if self._observer is not None:
@@ -203,7 +222,7 @@ class Engine:
         self._resume_ticks_ms = self._clock.ticks_ms() + min(RETRY_MS * self._failures, 1000)
         self._failures += 1
         self._committer.forget()
-        self.assigned.take(())
+        self.assigned.start_over(())
 
     def _connect(self) -> None:
         if not self._connected and self._clock.ticks_ms() >= self._resume_ticks_ms:
@@ -212,6 +231,7 @@ class Engine:
             self._connected = True
 
     def _follow_group(self) -> None:
+        """Subscribe to the right topics, and start over whenever the assignment changes."""
         topics = ("commands",) if self.presence.outdated else (*INTAKE, "commands")
         if self.presence.stamp_ms and topics != self._topics:
             if self.presence.outdated:
@@ -222,24 +242,26 @@ class Engine:
         if not (self._connected and self.presence.clock_is_checked):
             assignment = None
         if assignment is not self._assignment:
-            self._committer.settle()
+            self._committer.wait_for_commit()
             shards = assignment.shards if assignment else frozenset()
             if any(t == "commands" and n >= self._layout.partitions for t, n in shards):
                 raise Interrupted("the partition count of the commands topic has changed")
             self._assignment, self._was_ready = assignment, False
-            self.assigned.take(shards)
+            self.assigned.start_over(shards)
 
-    def _gather(self) -> None:
+    def _wait_for_work(self) -> None:
+        """Poll until it is time to fill a transaction. Only a heavy load overlaps a commit."""
         if not self._committer.idle:
             self._poll(0)
             self._poll_for(partial(self._pacing.overlap_wait_ms, self._clock.ticks_ms()))
             if self._pacing.is_heavy():
                 return
-            self._committer.settle()
-        self._poll(self._patience_ms())
+            self._committer.wait_for_commit()
+        self._poll(self._poll_timeout_ms())
         self._poll_for(self._pacing.reports_wait_ms)
 
     def _poll_for(self, wait_ms: Callable[[], int]) -> None:
+        """Poll again for as long as records come and `wait_ms` is above zero."""
         while (left_ms := wait_ms()) > 0 and self._poll(left_ms):
             pass
 
@@ -248,20 +270,21 @@ class Engine:
         for shard, batch in batches.items():
             if shard == MEMBERS:
                 self.presence.hear(batch)
-                self._has_news = True
+                self._heard_members = True
             else:
                 self.assigned.receive(shard, batch)
-        self.assigned.regulate()
+        self.assigned.limit_fetching()
         return bool(batches)
 
-    def _patience_ms(self) -> int:
-        if any(feed.records for feed in self.assigned.feeds.values()):
+    def _poll_timeout_ms(self) -> int:
+        if any(buffer.records for buffer in self.assigned.buffers.values()):
             return 0
         most_ms = self._pacing.until_timer_ms(IDLE_MS if self.ready else IDLE_MS // 4)
         deadline_ms = self._deadlines.wait_ms()
         return most_ms if deadline_ms is None else min(most_ms, deadline_ms)
 
-    def _report(self) -> None:
+    def _send_heartbeat(self) -> None:
+        """Send a heartbeat if one is due, and log when restores progress or end."""
         became_ready = self.ready and not self._was_ready
         if self._connected and (self.presence.beat_is_due or became_ready):
             self.vitals = vitals = self._measure()
@@ -270,7 +293,9 @@ class Engine:
                 self._observer.measured(vitals)
         if became_ready:
             self._was_ready, self.trouble = True, None
-            log.info("working on %d partitions: %s", len(self.vitals.partitions), self._held())
+            log.info(
+                "working on %d partitions: %s", len(self.vitals.partitions), self._partitions_text()
+            )
         restores = self.assigned.restores.values()
         left = sum(restore.end - restore.position for restore in restores)
         if left > 1000 and self._every("progress", _PROGRESS_MS):
@@ -279,21 +304,21 @@ class Engine:
                 "restoring %d partitions: %d%%, %d offsets left", len(restores), share * 100, left
             )
 
-    def _held(self) -> str:
+    def _partitions_text(self) -> str:
         return ", ".join(map(str, self.vitals.partitions)) or "standing by"
 
     def _measure(self) -> Vitals:
         assigned = self.assigned
         lag: Counter[str] = Counter()
-        for shard, feed in assigned.feeds.items():
-            lag[shard[0]] += max(0, self._log.last_seen_end(shard) - feed.position)
+        for shard, buffer in assigned.buffers.items():
+            lag[shard[0]] += max(0, self._log.last_seen_end(shard) - buffer.position)
         for restore in assigned.restores.values():
             lag["changelog"] += max(0, restore.end - restore.position)
         tallies: Counter[str] = Counter()
-        for home in assigned.homes:
-            tallies.update(home.partition.counts)
+        for owned in assigned.partitions:
+            tallies.update(owned.partition.counts)
         return Vitals(
-            sorted(home.number for home in assigned.homes),
+            sorted(owned.number for owned in assigned.partitions),
             sorted(assigned.restores),
             dict(lag),
             dict(tallies),
@@ -301,6 +326,7 @@ class Engine:
         )
 
     def _every(self, chore: str, period_ms: int) -> bool:
+        """True at most once in `period_ms` for each `chore`."""
         ticks_ms = self._clock.ticks_ms()
         if chore in self._last_ticks_ms and ticks_ms - self._last_ticks_ms[chore] < period_ms:
             return False

@@ -1,4 +1,4 @@
-"""What a node tells whoever watches it, on the node's own thread."""
+"""How a node reports to monitoring. An observer is called on the node's own thread."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,9 +18,9 @@ class Vitals:
 
 class Observer(Protocol):
     def committed(self, effects: Effects, seconds: float, late_ms: Sequence[int]) -> None:
-        """`late_ms` has the lateness of each timer that fired."""
+        """Called after each commit. `late_ms` says how late each of its timers fired."""
 
     def aborted(self, reason: str) -> None: ...
 
     def measured(self, vitals: Vitals) -> None:
-        """With every heartbeat."""
+        """Called with every heartbeat."""

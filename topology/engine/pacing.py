@@ -1,18 +1,28 @@
-"""When to start a transaction, and of how many homes. Each costs the broker by its partitions."""
+"""Decides when to start a transaction, and how much goes into it.
+
+Theory of operation. A transaction has a fixed cost, and a further one for each partition that it
+writes. Under light load the node commits at once, except that it waits briefly for workers' reports
+after it has sent out tasks. Under heavy load, half of its partitions take their turns while the
+other half's commit is under way. While most partitions lag, it reads fewer inputs.
+
+Invariants:
+- Pacing affects only latency and throughput. No guarantee depends on any number here.
+- Every wait is bounded, and the wait for reports ends when a timer is due.
+"""
 
 from tidegate.schemas.limits import KIB
 from tidegate.topology.engine.assigned import AssignedPartitions
 from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.ports import Clock
 
-HEAVY_BYTES = 12 * KIB  # of commands, which then take longer to work off than a commit does
-_BACKLOG_FACTOR = 32
-_OVERLAP_MS = 10
-_INPUTS, _INPUTS_PER_PARTITION = 1100, 40
-_BEHIND_BYTES = 32 * KIB  # of a home's commands
-_REPORTS_MS, _MOST_REPORTS_MS = 10, 60
-_REPORT_BYTES = 64  # about the least that one takes
-_WORTH_BYTES = 128 * KIB  # of work that repays a transaction of its own
+HEAVY_BYTES = 12 * KIB  # of unread commands, which then take longer to handle than a commit does
+_BACKLOG_FACTOR = 32  # how many times that it takes while a timer is due
+_OVERLAP_MS = 10  # how long to poll during a commit
+_INPUTS, _INPUTS_PER_PARTITION = 1100, 40  # input records in one transaction
+_BEHIND_BYTES = 32 * KIB  # of unread commands, above which a partition lags
+_REPORTS_MS, _MOST_REPORTS_MS = 10, 60  # how long to wait for workers' reports
+_REPORT_BYTES = 64  # about the size of the smallest report
+_ENOUGH_BYTES = 128 * KIB  # of unread records, which are worth a transaction without waiting
 
 
 class Pacing:
@@ -22,46 +32,56 @@ class Pacing:
         self._reports_ticks_ms, self._reports_bytes = clock.ticks_ms(), 0
 
     def is_heavy(self) -> bool:
-        """Then half of the homes take their turns while the other half's commit is under way.
+        """Whether so many commands are unread that turns should overlap the previous commit.
 
-        That makes timers wait for two transactions, so while some are due it takes a real backlog.
+        Overlapping makes a timer wait for two transactions, so the bar is higher while one is due.
         """
-        waiting = sum([home.feed.size for home in self._assigned.homes])
+        waiting = sum([owned.buffer.size for owned in self._assigned.partitions])
         return waiting >= HEAVY_BYTES * (1 if self.until_timer_ms(1) else _BACKLOG_FACTOR)
 
     def most_inputs(self) -> int:
-        """While most homes are behind, a flood had better wait in its topic than before reports."""
-        behind = sum([home.feed.size > _BEHIND_BYTES for home in self._assigned.homes])
-        return self._most_inputs // (4 if 2 * behind > len(self._assigned.homes) else 1)
+        """How many input records to read now.
 
-    def next_turn(self) -> int | None:
-        """A home that has commands, unless intake and so users' code would run before its turn."""
-        if any(feed.records for feed in self._assigned.inputs):
+        Fewer while most partitions lag, so that new starts do not delay workers' reports.
+        """
+        behind = sum([owned.buffer.size > _BEHIND_BYTES for owned in self._assigned.partitions])
+        return self._most_inputs // (4 if 2 * behind > len(self._assigned.partitions) else 1)
+
+    def likely_next_partition(self) -> int | None:
+        """A partition that is about to take a turn, so that its transaction can begin early.
+
+        None if there are inputs to read first: intake runs users' code, which may take long.
+        """
+        if any(buffer.records for buffer in self._assigned.inputs):
             return None
-        return next((home.number for home in self._assigned.homes if home.feed.records), None)
+        return next(
+            (owned.number for owned in self._assigned.partitions if owned.buffer.records), None
+        )
 
     def until_timer_ms(self, most_ms: int) -> int:
-        due = [home.due_ms for home in self._assigned.homes if home.due_ms is not None]
+        """How long until the first timer is due, but no more than `most_ms`."""
+        due = [owned.due_ms for owned in self._assigned.partitions if owned.due_ms is not None]
         return max(0, min(most_ms, min(due) - self._clock.now_ms())) if due else most_ms
 
     def overlap_wait_ms(self, since_ticks_ms: int) -> int:
-        """While a commit is under way, enough may yet come to fill the next one meanwhile."""
+        """How much longer to poll during a commit, in case the load turns out to be heavy."""
         return 0 if self.is_heavy() else since_ticks_ms + _OVERLAP_MS - self._clock.ticks_ms()
 
     def committed(self, transaction: Transaction) -> None:
+        """Note how many reports to expect for what was sent to workers, and until when."""
         notices = sum(map(len, transaction.effects.notices.values()))
-        patience_ms = min(_REPORTS_MS + notices // 4, _MOST_REPORTS_MS) if notices else 0
-        self._reports_ticks_ms = self._clock.ticks_ms() + patience_ms
-        # Those of the transaction before may have come in meanwhile, and must not pass for these.
-        running = sum([sum(home.partition.loads.values()) for home in self._assigned.homes])
+        wait_ms = min(_REPORTS_MS + notices // 4, _MOST_REPORTS_MS) if notices else 0
+        self._reports_ticks_ms = self._clock.ticks_ms() + wait_ms
+        # Twice as many, because reports on the previous transaction's tasks may be unread too.
+        running = sum([sum(owned.partition.loads.values()) for owned in self._assigned.partitions])
         self._reports_bytes = min(running, 2 * notices) * _REPORT_BYTES
 
     def reports_wait_ms(self) -> int:
-        """Workers often answer at once, and their reports may as well share a transaction."""
+        """How much longer to wait for workers' reports, so that they share one transaction."""
         left_ms = self._reports_ticks_ms - self._clock.ticks_ms()
         if left_ms <= 0:
             return 0
-        buffered = sum([feed.size for feed in self._assigned.feeds.values()])
-        reported = sum([home.feed.size for home in self._assigned.homes])
-        enough = buffered > _WORTH_BYTES or reported >= min(self._reports_bytes, HEAVY_BYTES)
+        buffered = sum([buffer.size for buffer in self._assigned.buffers.values()])
+        reported = sum([owned.buffer.size for owned in self._assigned.partitions])
+        enough = buffered > _ENOUGH_BYTES or reported >= min(self._reports_bytes, HEAVY_BYTES)
         return self.until_timer_ms(left_ms) if buffered and not enough else 0

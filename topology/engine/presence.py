@@ -1,4 +1,15 @@
-"""A node among its peers: its heartbeat, the check of its clock, and whose declarations govern."""
+"""Sends this node's heartbeats and reads everyone's, on the `members` topic.
+
+Theory of operation. The node reads its own heartbeats back, which tells it two things. First, the
+broker's append time shows whether this machine's clock is right. Second, it has by then read every
+earlier heartbeat, so it can choose the stamp of its declarations. The highest stamp governs the
+app, and a node with older, different declarations leaves intake to the newer nodes.
+
+Invariants:
+- No turn runs until the clock has been checked, nor after it has jumped until it is checked again.
+- A process chooses its stamp once. Changed declarations get a stamp above all that it has heard.
+- A node that restarts with unchanged declarations does not overtake a live node with newer ones.
+"""
 
 from collections.abc import Callable
 
@@ -16,7 +27,7 @@ _CLOCK_STEP_MS = 5000
 
 
 class Identity(Struct, frozen=True):
-    """What a node remembers of itself: its id, and the declarations that it last brought."""
+    """What a node keeps across restarts: its id, and which declarations it last started with."""
 
     id: str
     fingerprint: str = ""
@@ -35,17 +46,18 @@ class Presence:
     ) -> None:
         self.roster = Roster()
         self.id = identity.id
-        self.stamp_ms = 0  # chosen once it has heard itself, and so everyone before it
+        self.stamp_ms = 0  # 0 until it has read its own heartbeat, and so all earlier ones
         self.heard_ticks_ms = clock.ticks_ms()
         self._identity, self._remember = identity, remember
         self._host, self._fingerprint = host, fingerprint
         self._log, self._clock = log, clock
         self._position: int | None = None
-        self._in_flight: dict[int, int] = {}  # the ticks of each heartbeat's time
+        self._in_flight: dict[int, int] = {}  # heartbeats not yet read back: ticks by time sent
         self._beat_ticks_ms: int | None = None
-        self._checked_origin_ms: int | None = None
+        self._checked_origin_ms: int | None = None  # time minus ticks, at the last check
 
     def listen(self) -> None:
+        """Read `members` from where it left off or, at first, from the recent past."""
         self._log.stop_reading([MEMBERS])
         if self._position is None:
             self._position = self._log.offset_at(MEMBERS, self._clock.now_ms() - MEMORY_MS)
@@ -71,18 +83,24 @@ class Presence:
         for record in batch.records:
             beat = self.roster.read(record.value, record.at_ms)
             if isinstance(beat, NodeBeat) and beat.id == self.id:
-                self._hear_itself(beat.sent_ms, record.at_ms)
+                self._hear_own_beat(beat.sent_ms, record.at_ms)
 
     @property
     def clock_is_checked(self) -> bool:
-        """A partition's clock never goes back, so one turn at a far-off time would spoil it."""
+        """Whether the clock agreed with the broker's, and has not jumped since.
+
+        A partition's clock never goes back, so one turn at a wrong time would do lasting harm.
+        """
         origin_ms = self._clock.now_ms() - self._clock.ticks_ms()
         checked_ms = self._checked_origin_ms
         return checked_ms is not None and abs(origin_ms - checked_ms) < _CLOCK_STEP_MS
 
     @property
     def outdated(self) -> bool:
-        """Its intake would reject the starts of workflows that only the newer code knows."""
+        """Whether a live node has newer declarations that differ from this node's.
+
+        This node must then leave intake, or it would reject starts of workflows that are new.
+        """
         newest = self.roster.newest_node()
         return (
             newest is not None
@@ -90,10 +108,10 @@ class Presence:
             and newest.fingerprint != self._fingerprint
         )
 
-    def _hear_itself(self, sent_ms: int, appended_ms: int) -> None:
+    def _hear_own_beat(self, sent_ms: int, appended_ms: int) -> None:
         sent_ticks_ms = self._in_flight.pop(sent_ms, None)
         if sent_ticks_ms is None:
-            return  # an earlier life sent it
+            return  # an earlier process with this id sent it
         self.heard_ticks_ms = self._clock.ticks_ms()
         ahead_ms = sent_ms - appended_ms
         behind_ms = -ahead_ms - (self.heard_ticks_ms - sent_ticks_ms)
@@ -108,7 +126,7 @@ class Presence:
             self._choose_stamp(sent_ms)
 
     def _choose_stamp(self, now_ms: int) -> None:
-        """A restart of old code in the middle of a deploy must not undo the deploy."""
+        """Take a new highest stamp, unless that would let restarted old code undo a deploy."""
         before, newest = self._identity, self.roster.newest_node()
         unchanged = before.fingerprint == self._fingerprint
         if unchanged and newest is not None and newest.stamp_ms > before.stamp_ms:

@@ -1,7 +1,9 @@
-"""Spares a light load one transaction: intake's commands go straight to this node's own homes.
+"""Passes intake's commands straight to this node's own partitions, which saves a transaction.
 
-They are logged with their turn, for replay. They must not overtake what intake has already put on
-the log, here or on an earlier owner, so a home takes them only once it has read past all of that.
+It is for light loads only. The commands are logged with their turn, so a replay has them too.
+
+Invariant: they never overtake commands that intake, on this node or an earlier owner, has already
+written to `commands`. So a partition takes them only once it has read up to its `clear_from`.
 """
 
 from tidegate.schemas.limits import KIB
@@ -15,25 +17,28 @@ _MOST_BYTES = 64 * KIB
 
 
 def divert(assigned: AssignedPartitions, transaction: Transaction, *, allowed: bool) -> None:
-    """Call it when the transaction has no commands but intake's."""
+    """Move what commands it can to `transaction.direct`. Call it right after intake has run."""
     commands = transaction.effects.commands
     allowed = allowed and sum(map(len, commands.values())) <= _MOST_COMMANDS
-    for home in assigned.homes if commands else ():
-        if home.number not in commands:
+    for owned in assigned.partitions if commands else ():
+        if owned.number not in commands:
             continue
-        if allowed and home.clear_from is not None and home.feed.position >= home.clear_from:
-            packed = envelopes(commands[home.number])
+        if allowed and owned.clear_from is not None and owned.buffer.position >= owned.clear_from:
+            packed = envelopes(commands[owned.number])
             if len(packed) == 1 and len(packed[0]) <= _MOST_BYTES:
-                transaction.direct[home.number] = packed[0]
-                del commands[home.number]
+                transaction.direct[owned.number] = packed[0]
+                del commands[owned.number]
                 continue
-        home.clear_from = None
+        owned.clear_from = None  # these go through Kafka, and later ones must not overtake them
 
 
-def find_clear(assigned: AssignedPartitions, log: Log) -> None:
-    """Between transactions, once no earlier owner of an input can still commit."""
-    homes = [home for home in assigned.homes if home.clear_from is None]
-    if homes and not any(feed.records for feed in assigned.feeds.values()):
-        ends = log.ends([home.feed.shard for home in homes], stable=False)
-        for home in homes:
-            home.clear_from = ends[home.feed.shard]
+def find_clear_offsets(assigned: AssignedPartitions, log: Log) -> None:
+    """Set each missing `clear_from` to the end of that partition's `commands`, if all is quiet.
+
+    Call it between transactions, and only once no earlier owner of an input can still commit.
+    """
+    partitions = [owned for owned in assigned.partitions if owned.clear_from is None]
+    if partitions and not any(buffer.records for buffer in assigned.buffers.values()):
+        ends = log.ends([owned.buffer.shard for owned in partitions], stable=False)
+        for owned in partitions:
+            owned.clear_from = ends[owned.buffer.shard]

@@ -1,8 +1,8 @@
-"""What a replay needs to know of each turn, and where that is kept.
+"""Logs what a replay needs to repeat each turn: its time, its offset and the calls it skipped.
 
-A record in `commands` costs a transaction one more partition, and holds back workers' reports until
-its commit. So plain turns gather in the partition's own row, which every turn writes anyway, and
-one record takes them all.
+A record in `commands` adds a partition to the transaction, and holds back workers' reports until
+the commit. So plain turns, which have only a time and an offset, are listed in the partition's own
+row, which every turn writes anyway. Now and then one record takes over the whole list.
 """
 
 from tidegate.processors.rows import Meta

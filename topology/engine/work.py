@@ -1,4 +1,4 @@
-"""Fills a transaction from what a node holds. Nothing here reaches Kafka or changes the store."""
+"""Fills a transaction from the node's buffers. Nothing here reaches Kafka or writes the store."""
 
 import logging
 from collections.abc import Collection
@@ -20,8 +20,8 @@ from tidegate.topology.engine.turns import TurnInput, run_turn, run_turn_careful
 from tidegate.topology.ports import Clock
 from tidegate.topology.roster import Roster
 
-# Under a backlog these size a transaction: large enough to repay its fixed cost, and short enough
-# for timers. Whoever was served last time goes to the back.
+# How long intake and the turns may take in one transaction: long enough to repay its fixed cost,
+# and short enough that timers are not late. Whatever was served last goes to the back of the queue.
 INTAKE_MS = 80
 TURNS_MS = 200
 REGISTRY_RETRY_MS = 2000
@@ -45,10 +45,11 @@ class Work:
         self._reader = InputReader(catalog, codec, clock, careful)
         self._assigned, self._clock = assigned, clock
 
-    def note_gaps(self, transaction: Transaction) -> None:
-        for (topic, partition), feed in self._assigned.feeds.items():
-            if feed.gap:
-                first, start = feed.gap
+    def record_gaps(self, transaction: Transaction) -> None:
+        """Write a ledger entry for each loss of input that the operator has accepted."""
+        for (topic, partition), buffer in self._assigned.buffers.items():
+            if buffer.gap:
+                first, start = buffer.gap
                 detail = {"topic": topic, "partition": partition, "from": first, "to": start - 1}
                 entry = LedgerEntry(
                     subject=f"{topic}-{partition}",
@@ -57,103 +58,114 @@ class Work:
                     at=self._clock.now_ms(),
                 )
                 transaction.effects.records.append(entry)
-                transaction.offsets[feed.shard] = feed.position
-                feed.gap = None
+                transaction.offsets[buffer.shard] = buffer.position
+                buffer.gap = None
 
     def take_inputs(self, transaction: Transaction, most: int) -> None:
-        """A little of each in turn. An input that waited long would end its keys' bursts early."""
+        """Pass about `most` input records to intake, a few from each buffer in rotation.
+
+        If one buffer waited long, its debounced keys would seem quiet and fire too early.
+        """
         inputs, until_ms = self._assigned.inputs, self._clock.ticks_ms() + INTAKE_MS
         self.blocked = []
         passed = 0  # inputs in a row that had nothing to take
         while passed < len(inputs):
-            feed = inputs[0]
+            buffer = inputs[0]
             inputs.rotate(-1)
-            if not feed.records or feed in self.blocked:
+            if not buffer.records or buffer in self.blocked:
                 passed += 1
                 continue
-            passed, before, waiting = 0, feed.position, len(feed.records)
+            passed, before, waiting = 0, buffer.position, len(buffer.records)
             try:
-                self._reader.take_some(feed, transaction.effects)
+                self._reader.take_some(buffer, transaction.effects)
             except RegistryUnavailable as error:
-                log.warning("%s partition %d waits: %s", *feed.shard, error)
-                self.blocked.append(feed)
-            if feed.position != before:
-                transaction.offsets[feed.shard] = feed.position
-            most -= waiting - len(feed.records)
+                log.warning("%s partition %d waits: %s", *buffer.shard, error)
+                self.blocked.append(buffer)
+            if buffer.position != before:
+                transaction.offsets[buffer.shard] = buffer.position
+            most -= waiting - len(buffer.records)
             if most <= 0 or self._clock.ticks_ms() >= until_ms:
                 return
 
     def take_turns(self, transaction: Transaction, busy: Collection[int], half: bool) -> None:
-        """`busy` homes have a commit under way. With `half`, it leaves work for the next one."""
-        homes, clock = self._assigned.homes, self._clock
+        """Give a turn to each partition that has commands or due timers, until time is up.
+
+        Those in `busy` have a commit under way, and are left out. With `half`, it stops at half of
+        the partitions, so that the others can take their turns during this transaction's commit.
+        """
+        partitions, clock = self._assigned.partitions, self._clock
         now_ms, until_ms = clock.now_ms(), clock.ticks_ms() + TURNS_MS
-        for home in homes if transaction.direct else ():
-            if home.number in transaction.direct:
-                self._turn(home, transaction, until_ms)
-        most = (len(homes) + 1) // 2 if half else len(homes)
-        for _ in range(len(homes)):
-            home = homes[0]
-            homes.rotate(-1)
-            if home.number in transaction.direct or home.number in busy:
+        for owned in partitions if transaction.direct else ():
+            if owned.number in transaction.direct:
+                self._take_turn(owned, transaction, until_ms)
+        most = (len(partitions) + 1) // 2 if half else len(partitions)
+        for _ in range(len(partitions)):
+            owned = partitions[0]
+            partitions.rotate(-1)
+            if owned.number in transaction.direct or owned.number in busy:
                 continue
-            if home.feed.records or (home.due_ms is not None and home.due_ms <= now_ms):
-                self._turn(home, transaction, until_ms)
+            if owned.buffer.records or (owned.due_ms is not None and owned.due_ms <= now_ms):
+                self._take_turn(owned, transaction, until_ms)
                 if len(transaction.rows) >= most or clock.ticks_ms() >= until_ms:
                     return
 
-    def _turn(self, home: OwnedPartition, transaction: Transaction, until_ms: int) -> None:
+    def _take_turn(self, owned: OwnedPartition, transaction: Transaction, until_ms: int) -> None:
         """Run one partition's turn, and put its result into the transaction."""
-        feed, clock = home.feed, self._clock
+        buffer, clock = owned.buffer, self._clock
         given = TurnInput(
-            now_ms=max(clock.now_ms(), feed.records[-1].at_ms if feed.records else 0),
-            records=feed.records,
-            end_offset=feed.fetched,
-            direct=transaction.direct.get(home.number),
+            now_ms=max(clock.now_ms(), buffer.records[-1].at_ms if buffer.records else 0),
+            records=buffer.records,
+            end_offset=buffer.fetched,
+            direct=transaction.direct.get(owned.number),
             out_of_time=lambda: clock.ticks_ms() >= until_ms,
         )
         if self.careful:
-            reopen = partial(self._assigned.open, home.number)
-            careful = run_turn_carefully(home.partition, given, transaction.effects, reopen)
-            result, home.partition = careful.result, careful.partition
+            reopen = partial(self._assigned.open, owned.number)
+            careful = run_turn_carefully(owned.partition, given, transaction.effects, reopen)
+            result, owned.partition = careful.result, careful.partition
             for bug in careful.bugs:
-                log_bug(feed.shard, bug)
-            home.firing = False  # at worst `FireDeadlines` is sent twice, which does no harm
+                log_bug(buffer.shard, bug)
+            owned.firing = False  # at worst `FireDeadlines` is sent twice, which does no harm
         else:
-            result = run_turn(home.partition, given, transaction.effects)
+            result = run_turn(owned.partition, given, transaction.effects)
         for record in result.damaged:
-            log_damaged(feed.shard, record)
+            log_damaged(buffer.shard, record)
         for _ in range(result.taken):
-            feed.pop()
-        if home.firing and any(FireDeadlines in map(type, each) for each in result.envelopes):
-            home.firing = False
+            buffer.pop()
+        if owned.firing and any(FireDeadlines in map(type, each) for each in result.envelopes):
+            owned.firing = False
         if result.log_record is not None:
-            transaction.turn_logs[home.number] = result.log_record
-        transaction.rows[home.number] = result.rows
+            transaction.turn_logs[owned.number] = result.log_record
+        transaction.rows[owned.number] = result.rows
         # Also when only timers fired: Kafka fences a transaction only by its offsets.
-        transaction.offsets[feed.shard] = feed.position
-        transaction.late_ms += home.partition.late_ms
-        home.note_timers()
+        transaction.offsets[buffer.shard] = buffer.position
+        transaction.late_ms += owned.partition.late_ms
+        owned.note_timers()
 
-    def tell_of_workers(self, roster: Roster, transaction: Transaction) -> None:
-        """Append a command wherever a partition's view differs, and none is on its way."""
+    def send_worker_changes(self, roster: Roster, transaction: Transaction) -> None:
+        """Send `WorkerUp` or `WorkerGone`, once, to each partition whose list is out of date."""
         live = {worker: beat.info for worker, beat in roster.workers.items()}
-        for home in self._assigned.homes:
-            known = home.partition.workers()
+        for owned in self._assigned.partitions:
+            known = owned.partition.workers()
             differing = {
                 worker: live.get(worker)
                 for worker in sorted({*live, *known})
                 if live.get(worker) != known.get(worker)
             }
             for worker, info in differing.items():
-                if worker not in home.told or home.told[worker] != info:
+                if worker not in owned.workers_sent or owned.workers_sent[worker] != info:
                     gone = WorkerGone(EVERYWHERE, worker, roster.crashed(worker))
-                    news = WorkerUp(EVERYWHERE, info) if info else gone
-                    transaction.effects.commands[home.number].append(news)
-                    transaction.offsets[home.feed.shard] = home.feed.position
-            home.told = differing
+                    command = WorkerUp(EVERYWHERE, info) if info else gone
+                    transaction.effects.commands[owned.number].append(command)
+                    transaction.offsets[owned.buffer.shard] = owned.buffer.position
+            owned.workers_sent = differing
 
-    def pass_markers(self, transaction: Transaction, commands_too: bool) -> None:
-        """Else deadlines would wait on markers for ever, and their expiry would look like loss."""
-        for shard, feed in self._assigned.feeds.items():
-            if feed.position > feed.committed and (commands_too or shard[0] != "commands"):
-                transaction.offsets[shard] = feed.position
+    def commit_past_markers(self, transaction: Transaction, commands_too: bool) -> None:
+        """Commit offsets past transaction markers.
+
+        Deadlines wait for these offsets, and an uncommitted marker that expires looks like lost
+        input.
+        """
+        for shard, buffer in self._assigned.buffers.items():
+            if buffer.position > buffer.committed and (commands_too or shard[0] != "commands"):
+                transaction.offsets[shard] = buffer.position
