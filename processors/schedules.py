@@ -7,7 +7,7 @@ active until its start or run ends, `max_runtime` has passed, or `cancel_other` 
 
 Invariants:
 - At most one slot is active, and a calendar has at most one timer.
-- A slot's start id is made from its time, so a slot cannot start twice.
+- A slot's start id is made from its time, so a repeat is ignored like any repeated id.
 - A slot that comes due is buffered, or counted on the ledger as skipped.
 """
 

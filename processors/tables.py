@@ -7,7 +7,7 @@ Invariants:
 - Reads and scans see the changes that have not been flushed yet.
 - A row is a shared object. Whoever changes one must `put` it, or the change is lost.
 - Flushed changes must reach the store before the table is read again, or the table is dropped.
-- The size of the cache changes no row that is read or written.
+- The result of a read does not depend on the size of the cache.
 """
 
 from bisect import bisect_left, insort

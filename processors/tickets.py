@@ -57,7 +57,7 @@ def run_id_of(ticket: str) -> str:
 
 def job_rank(priority: float, first_ms: int, serial: int) -> Rank:
     """Higher priorities first, and within one priority the oldest."""
-    return Rank(f"{_priority_text(priority)}{_time_text(first_ms)}{serial:012x}")
+    return Rank(f"{_priority_text(priority)}{_time_text(first_ms)}{serial.to_bytes(6).hex()}")
 
 
 def step_rank(started_ms: int, serial: int) -> Rank:

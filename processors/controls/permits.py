@@ -140,7 +140,10 @@ def _dequeue(turn: Turn, address: str, bucket: Bucket, name: str) -> None:
 
 
 def _serve(turn: Turn, address: str, bucket: Bucket) -> None:
-    """Grant permits to the queue while there is room. Then store the bucket, or delete it."""
+    """Grant permits to the queue while there is room, and set a timer for when there is more."""
+    if not (bucket.waiting or bucket.spent):
+        _save(turn, address, bucket)
+        return
     limit, period_ms = terms(turn, address, bucket)
     wake_ms = _expire(turn, address, bucket, period_ms) if bucket.spent else None
     granted = 0
@@ -158,6 +161,10 @@ def _serve(turn: Turn, address: str, bucket: Bucket) -> None:
     if wake_ms is not None and (bucket.timer is None or wake_ms < due_of(bucket.timer)):
         turn.cancel_timer(bucket.timer)
         bucket.timer = turn.set_timer(ServeBucket(address), wake_ms)
+    _save(turn, address, bucket)
+
+
+def _save(turn: Turn, address: str, bucket: Bucket) -> None:
     if bucket.held or bucket.waiting or bucket.spent:
         turn.buckets.put(address, bucket)
     else:
