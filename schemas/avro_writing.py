@@ -1,7 +1,8 @@
 """Writes Tidegate's own Avro schemas, which are flat and use few types.
 
-A node writes three records per run, and fastavro spends most of its time on each in validating
-the branches of unions. Tests compare these bytes with those of Apache's `avro` package.
+This is not left to fastavro, which takes three to nine times as long for a record, mostly to
+validate the branches of unions. A node writes three records per run, so that would add over 5% to
+a plain run. Tests compare these bytes with those of Apache's `avro` package.
 """
 
 from collections.abc import Callable

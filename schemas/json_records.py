@@ -1,11 +1,12 @@
 """Public records as JSON."""
 
-import re
+from bisect import bisect_left
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import msgspec
+from pydantic_core import from_json
 
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import DEPTH, KIB, cut
@@ -28,12 +29,7 @@ _DECODERS = {
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 encode = msgspec.json.Encoder().encode
 
-_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
-_TOKEN = re.compile(
-    rb"(%b)(?:\s*+:\s*+(%b|[-\w.+]++(?=\s*+[,}])))?|([\[{]++)|([\]}]++)" % (_STRING, _STRING),
-    re.DOTALL,
-)
-_MOST_TOKENS = 200_000
+_HEAD_BYTES = 64 * KIB
 _MOST_FIELDS = 256
 _FIELD_BYTES = 8 * KIB
 
@@ -76,7 +72,7 @@ def salvage(text: bytes) -> dict[str, Any]:
             name: bytes(value) for name, value in islice(_members(text).items(), _MOST_FIELDS)
         }
     except UNREADABLE:
-        members = _scan(text.removeprefix(BOM))
+        return _leading_fields(text.removeprefix(BOM)[:_HEAD_BYTES])
     fields = {}
     for name, value in members.items():
         if len(value) <= _FIELD_BYTES and value[:1] not in b"[{":
@@ -85,17 +81,23 @@ def salvage(text: bytes) -> dict[str, Any]:
     return fields
 
 
-def _scan(text: bytes) -> dict[str, bytes]:
-    """Finds members in an object that no parser takes: cut short, malformed or too deep."""
-    members: dict[str, bytes] = {}
-    if not text.lstrip().startswith(b"{"):
-        return members
-    depth = 0
-    for token in islice(_TOKEN.finditer(text), _MOST_TOKENS):
-        name, value, opened, closed = token.groups(b"")
-        depth += len(opened) - len(closed)
-        if depth < 1 or len(members) == _MOST_FIELDS:
-            break
-        if depth == 1 and value:
-            members[name[1:-1].decode(errors="replace")] = value
-    return members
+def _leading_fields(text: bytes) -> dict[str, Any]:
+    """The short strings that come before the place where a record stops being JSON."""
+    if (found := _partly(text)) is None:
+        too_long = bisect_left(range(len(text)), True, 1, key=lambda n: _partly(text[:n]) is None)
+        found = _partly(text[: too_long - 1])
+    if not isinstance(found, dict):
+        return {}
+    return {
+        name: value
+        for name, value in islice(found.items(), _MOST_FIELDS)
+        if isinstance(value, str) and len(value) <= _FIELD_BYTES
+    }
+
+
+def _partly(text: bytes) -> object:
+    """What JSON that may be cut short holds so far, or None if it is malformed."""
+    try:
+        return from_json(text.lstrip() or b"{", allow_partial=True)
+    except ValueError:
+        return None

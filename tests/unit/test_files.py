@@ -2,14 +2,17 @@ import io
 import json
 import os
 import sys
+import tracemalloc
 
 import pytest
 
-from tidegate.files.reading import UnreadableFile, read_json_lines, read_properties
+from tidegate.files.json_lines import read_json_lines
+from tidegate.files.properties import read_properties
+from tidegate.files.text import UnreadableFile
 
 VALUES = [{"doc": "é \u2028 }{ 😀", "tags": [{"n": 1}]}, {"doc": 'a "[" b', "tags": []}]
 A, B = (json.dumps(value, ensure_ascii=False) for value in VALUES)
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+ENCODINGS = [("", "utf-8"), *(("\ufeff", each) for each in ("utf-8", "utf-16-le", "utf-16-be"))]
 
 
 @pytest.fixture
@@ -22,12 +25,12 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize(("mark", "encoding"), ENCODINGS)
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_encodings_and_line_ends_change_nothing(saved, encoding, newline):
-    lines = saved(newline.join([A, "", " \t", B]).encode(encoding))
+def test_encodings_and_line_ends_change_nothing(saved, mark, encoding, newline):
+    lines = saved(newline.join([mark + A, "", " \t", B]).encode(encoding))
     assert list(read_json_lines(lines)) == [(1, VALUES[0]), (4, VALUES[1])]
-    settings = saved(newline.join(["acks = all ", "", "sasl.password=é"]).encode(encoding))
+    settings = saved(newline.join([mark + "acks = all ", "", "sasl.password=é"]).encode(encoding))
     assert read_properties(settings) == {"acks": "all", "sasl.password": "é"}
 
 
@@ -35,7 +38,8 @@ def test_encodings_and_line_ends_change_nothing(saved, encoding, newline):
     ("text", "lines"),
     [
         (f"[{A},{B}]", [1, 1]),
-        (f"\n[\n{A},\n\n{B},\n]\n", [3, 5]),
+        (f"\n[\n{A},\n\n{B}\n]\n", [3, 5]),
+        (f"[ {A}\n, {B}\n]", [1, 2]),
         (json.dumps(VALUES, indent=2), [2, 10]),
         ("\n".join(json.dumps(value, indent=2) for value in VALUES), [1, 9]),
         ("\n".join(json.dumps(value, indent=0) for value in VALUES), [1, 9]),
@@ -53,6 +57,21 @@ def test_an_empty_file_has_no_values(saved, text):
     assert list(read_json_lines(saved(text))) == []
 
 
+def test_an_array_of_numbers_gives_each(saved):
+    assert list(read_json_lines(saved("[1, 2,\n3]"))) == [(1, 1), (1, 2), (2, 3)]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_large_file_is_not_held_in_memory(saved, indent):
+    path = saved((json.dumps({"doc": "x" * 1000}, indent=indent) + "\n") * 3000)
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in read_json_lines(path)) == 3000
+        assert tracemalloc.get_traced_memory()[1] < 300_000
+    finally:
+        tracemalloc.stop()
+
+
 def test_an_array_among_other_lines_is_one_value(saved):
     assert list(read_json_lines(saved("[1]\n[2]\n3\n"))) == [(1, [1]), (2, [2]), (3, 3)]
 
@@ -62,7 +81,13 @@ def test_an_array_among_other_lines_is_one_value(saved):
     [
         (f'{A}\n{{"doc": 1\n{B}\n', "line 2: .*cut short"),
         (f"[{A},\n{B}", "line 2: .*cut short"),
-        (f"[{A}\n{B}]", "line 2: .*expecting ',' or ']'"),
+        (f"[{A}\n{B}]", "line 2: .*expecting ','"),
+        (f"[{A},\n{B},]", "line 2: .*comma"),
+        ("1,5", "line 1: .*extra data"),
+        ('{}\n{"n": 1e999}', "line 2: .*not a finite number"),
+        ('{}\n["\\ud800"]', "line 2: .*half characters"),
+        ("{}".encode("utf-16-le"), "line 1: .*UTF-16 with no byte-order mark"),
+        ("{}".encode("utf-32"), "line 1: .*UTF-32"),
         ('{\n"a": 1,\n"b": oops\n}', "line 3: not JSON at column 6"),
         (f"{A}\n# note\n", "line 2: .*no comments"),
         ("{'doc': 1}", "line 1: .*double quotes"),
@@ -122,6 +147,10 @@ def test_properties_take_comments_separators_quotes_and_continuations(saved):
 @pytest.mark.parametrize("secret", ["a=b:c", "a # b", 'a"b"', r"a\nb\\c"])
 def test_a_secret_is_taken_as_it_stands(saved, secret):
     assert read_properties(saved(f"sasl.password={secret}\n")) == {"sasl.password": secret}
+
+
+def test_a_token_is_a_secret(saved):
+    assert read_properties(saved("bearer.auth.token=a # b")) == {"bearer.auth.token": "a # b"}
 
 
 def test_doubled_quotes_belong_to_a_secret(saved):

@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.formats.sample import Sample
-from tidegate.files.reading import UnreadableFile, read_json_lines, read_properties
+from tidegate.files.json_lines import read_json_lines
+from tidegate.files.properties import read_properties
+from tidegate.files.text import UnreadableFile
 from tidegate.schemas import keys, limits
 from tidegate.schemas.asks import load_asks
 from tidegate.schemas.durations import duration_ms, duration_text, instant_ms, to_datetime

@@ -17,7 +17,7 @@ import click
 from tidegate.cli.loading import load_app
 from tidegate.cli.logs import LEVELS, start_logging
 from tidegate.cli.terminal import now_ms
-from tidegate.files.reading import read_properties
+from tidegate.files.properties import read_properties
 from tidegate.schemas.durations import duration_ms, instant_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.topology.settings import DEFAULT_BROKERS, Settings

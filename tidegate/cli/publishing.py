@@ -11,7 +11,8 @@ from tidegate.cli.options import INSTANT_MS, SECONDS, app_argument, common_optio
 from tidegate.cli.requests import connect, parse_json
 from tidegate.cli.terminal import counted, print_json, say
 from tidegate.client.session import Session
-from tidegate.files.reading import UnreadableFile, read_json_lines
+from tidegate.files.json_lines import read_json_lines
+from tidegate.files.text import UnreadableFile
 from tidegate.interface.publishing import Composer
 from tidegate.schemas import json_records
 from tidegate.schemas.errors import InvalidInput

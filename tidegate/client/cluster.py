@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from tidegate.files.reading import FilePath, read_properties
+from tidegate.files.properties import read_properties
+from tidegate.files.text import FilePath
 from tidegate.interface.outcomes import Since
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.durations import instant_ms

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tidegate.files.reading import FilePath, UnreadableFile, read_json_lines
+from tidegate.files.json_lines import read_json_lines
+from tidegate.files.text import FilePath, UnreadableFile
 from tidegate.schemas.durations import duration_ms, instant_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import LATEST_MS

@@ -16,6 +16,7 @@ from confluent_kafka.admin import AdminClient
 from tidegate.schemas.codecs import Codec, SchemaSource
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
 from tidegate.schemas.limits import RECORD_BYTES
+from tidegate.topology.kafka.secret_settings import is_secret
 from tidegate.topology.settings import Settings
 
 CONNECT_SECONDS = 10.0
@@ -27,7 +28,6 @@ Made = TypeVar("Made")
 log = logging.getLogger("tidegate.kafka")
 
 _FOR_REGISTRY = ("schema.registry.", "basic.auth.", "bearer.auth.")
-_SECRET = re.compile(r"password|secret|passphrase|jaas|pem$|\.key$|\.config$|user\.info|token$")
 # A file written for other programs may hold these. Here they would break a promise.
 _NOT_THE_USERS = frozenset(
     """acks request.required.acks enable.idempotence enable.gapless.guarantee retries
@@ -178,7 +178,7 @@ def users_properties(settings: Settings) -> dict[str, Any]:
 
 def redacted(text: str, settings: Settings) -> str:
     for name, value in settings.kafka_config.items():
-        if value and isinstance(value, str) and _SECRET.search(name):
+        if value and isinstance(value, str) and is_secret(name):
             text = text.replace(value, "[hidden]")
     return text
 
