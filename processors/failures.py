@@ -25,6 +25,7 @@ def report_starts(turn: Turn, rows: list[Waiting], reason: str, error: ErrorInfo
             turn.now_ms,
             first.tenant,
             first.context,
+            batched=first.route.batch is not None,
         )
     )
 
@@ -45,6 +46,7 @@ def report_run(turn: Turn, run: Run, payload: bytes, ending: Ending) -> None:
             turn.now_ms,
             run.tenant,
             run.context,
+            batched=run.route.batch is not None if run.batched is None else run.batched,
         )
     )
 

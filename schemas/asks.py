@@ -36,6 +36,7 @@ class ReportFailure(Ask):
     failed_ms: int
     tenant: str | None
     context: bytes | None
+    batched: bool = False  # `payload` is `{"items": [...]}`, and each item may be sealed
 
 
 class Match(Ask):

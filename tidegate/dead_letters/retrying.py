@@ -1,4 +1,4 @@
-"""Turns a dead letter back into inputs. They have the same ids each time, so none runs twice."""
+"""Turns a dead letter back into inputs. Their ids are the same at each retry, so they run once."""
 
 import asyncio
 from contextlib import closing
@@ -31,23 +31,28 @@ def value_of(letter: DeadLetter, sealer: Sealer) -> bytes | None:
     return letter.value and sealer.open(letter.value)
 
 
+def _is_from_source(letter: DeadLetter) -> bool:
+    """Decided by the id, since a source may read a topic that is itself called `starts`."""
+    return letter.id.rpartition(":")[0] == f"{letter.topic}:{letter.partition}:{letter.offset}"
+
+
 class Retrier:
     def __init__(self, catalog: Catalog, cluster: Cluster) -> None:
         self._catalog, self._cluster = catalog, cluster
         self._intake = Intake(catalog)
 
     def records_for(self, letter: DeadLetter) -> list[tuple[str, Input]]:
-        """With their Kafka keys. Raises `InvalidInput` if a node would refuse them again."""
-        if letter.topic in ("commands", "asks") and not letter.reason.startswith("source "):
-            raise InvalidInput("it is from an internal topic, and would be out of order now")
-        if letter.topic not in INPUTS or letter.reason.startswith("source "):
+        """The inputs to send, with their Kafka keys. Raises `InvalidInput` if they would fail."""
+        if _is_from_source(letter):
             return self._from_source(letter)
+        if letter.topic not in INPUTS:
+            raise InvalidInput("it is from an internal topic, and would be out of order now")
         value = value_of(letter, self._catalog.sealer)
         record = patiently(lambda: self._cluster.codec.read_input(letter.topic, value))
         if record.id is None:
             digest = blake2b(f"{letter.id} {letter.at}".encode(), digest_size=10).hexdigest()
             record.id = f"retry-{digest}"
-        self._judge(letter.topic, record, letter.at)
+        self._check_accepted(letter.topic, record, letter.at)
         key = self._key(record) or record.id
         was_sealed = is_sealed(letter.value or b"")
         if was_sealed and not isinstance(record, ControlRecord):
@@ -55,7 +60,7 @@ class Retrier:
             record.payload = msgspec.Raw(self._catalog.sealer.seal(plain))
         return [(key, record)]
 
-    def _judge(self, topic: str, record: Input, at_ms: int) -> None:
+    def _check_accepted(self, topic: str, record: Input, at_ms: int) -> None:
         effects = Effects(1)
         self._intake.take(record, InputPosition(topic, 0, 0, None, None, at_ms), effects)
         for refusal in effects.records:
@@ -75,14 +80,12 @@ class Retrier:
         return None
 
     def _from_source(self, letter: DeadLetter) -> list[tuple[str, Input]]:
-        """The source's function is given the original record, with its key and headers."""
+        """Read the original record, with its key and headers, and give it to its source again."""
         from tidegate.edge.reader import Message  # Faust is slow to import
         from tidegate.sources.converting import Converter
 
-        for source in self._catalog.sources:
-            if source.topic == letter.topic and letter.reason.startswith(f"source {source.name!r}"):
-                break
-        else:
+        sources = [each for each in self._catalog.sources if each.topic == letter.topic]
+        if not sources:
             raise InvalidInput(f"its source on {letter.topic} is no longer declared")
         where = TopicPartition(letter.topic, letter.partition, letter.offset)
         group = reader_group(self._catalog.name)
@@ -98,8 +101,14 @@ class Retrier:
             *(letter.topic, letter.partition, letter.offset),
             *(found.key(), found.value(), found.headers() or [], found.timestamp()[1]),  # type: ignore[arg-type]
         )
+        converters = (Converter(self._catalog, each) for each in sources)
+        converter = next((it for it in converters if it.name_of(message) == letter.id), None)
+        if converter is None:
+            raise InvalidInput(
+                f"its source on {letter.topic} is no longer declared, or the topic was made anew"
+            )
         records: list[tuple[str, Input]] = []
-        for each in asyncio.run(Converter(self._catalog, source).convert(message)):
+        for each in asyncio.run(converter.convert(message)):
             if isinstance(each.record, DeadLetter):
                 raise InvalidInput(each.record.reason)
             records.append((each.key, each.record))

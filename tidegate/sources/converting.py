@@ -42,7 +42,7 @@ class Converter:
 
     async def convert(self, message: Message) -> list[Outgoing]:
         """All that the record yields, or else one dead letter. `Unavailable` waits instead."""
-        name = self._name_of(message)
+        name = self.name_of(message)
         wait_seconds = 0.5
         while True:
             try:
@@ -56,7 +56,7 @@ class Converter:
                     raise
                 return [self._dead_letter(message, name, error)]
 
-    def _name_of(self, message: Message) -> str:
+    def name_of(self, message: Message) -> str:
         """The hash tells apart two sources of a topic, and a topic from its deleted namesake."""
         whose = f"{self._source.name}\x00{message.timestamp_ms}".encode()
         digest = blake2b(whose, digest_size=4).hexdigest()

@@ -1,4 +1,4 @@
-"""Answers to the processors' asks: all the rest that needs the user's code."""
+"""Answers the processors' asks: the questions that need the app's code, which they never call."""
 
 import asyncio
 import inspect
@@ -18,12 +18,19 @@ from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import control_of, key_of, workflow_address
 from tidegate.schemas.limits import cut
 from tidegate.schemas.records import DeadLetter, LedgerEntry, StartRecord
+from tidegate.schemas.sealing import is_sealed
 from tidegate.schemas.starts import ChildOf, ReportOf, RoutedStart, SlotOf
 from tidegate.topology.intake.routing import matches
 from tidegate.topology.intake.starts import Starter, reject, send
 
 log = logging.getLogger("tidegate.intake")
-_SEALED = b'{"$sealed":"'
+
+
+class _Batch(msgspec.Struct):
+    items: list[Raw]
+
+
+_batch = msgspec.json.Decoder(_Batch).decode
 
 
 class Answerer:
@@ -90,14 +97,17 @@ class Answerer:
             effects.send(c.SlotEnded(workflow_address(ask.workflow), origin.slot_ms))
 
     def _report(self, ask: asks.ReportFailure) -> asks.Submit:
-        """The report of an encrypted workflow is encrypted too, whatever its handler says."""
+        """The start of an `on_failure` workflow. It is encrypted if the failed payload was."""
         payload = ask.payload
-        sealed = _SEALED in payload[:32] and bool(self._catalog.sealer)
+        items = [bytes(each) for each in _batch(payload).items] if ask.batched else [payload]
+        sealed = bool(self._catalog.sealer) and any(map(is_sealed, items))
         if sealed:
             try:
-                payload = self._open_items(payload)
+                opened = [Raw(self._starter.open(each)) for each in items]
             except InvalidInput as error:
                 log.warning("the report of %s keeps its payload encrypted: %s", ask.about, error)
+            else:
+                payload = msgspec.json.encode(_Batch(opened) if ask.batched else opened[0])
         report = {
             "workflow": ask.workflow,
             "payload": Raw(payload),
@@ -114,14 +124,8 @@ class Answerer:
             ask.about, ask.handler, ask.start_id, text, origin, ask.tenant, ask.context
         )
 
-    def _open_items(self, payload: bytes) -> bytes:
-        if payload.startswith(_SEALED) or not payload.startswith(b'{"items":[' + _SEALED):
-            return self._starter.open(payload)
-        items = msgspec.json.decode(payload, type=dict[str, list[Raw]])["items"]
-        return msgspec.json.encode({"items": [Raw(self._starter.open(bytes(it))) for it in items]})
-
     def _match(self, ask: asks.Match, now_ms: int, effects: Effects) -> str | None:
-        """The reason of the first entry that matches. One that cannot be judged does not."""
+        """The reason of the first `cancel_on` entry that matches. One that raises is skipped."""
         for watch in ask.watches:
             if watch.match is None:
                 return watch.reason
@@ -175,7 +179,7 @@ class Answerer:
         return None
 
     def _stalled(self, ask: asks.Stalled) -> None:
-        """At least once: a transaction that aborts cannot take the call back."""
+        """Call `on_stalled`. If the transaction aborts, it is called again for the same stall."""
         if self._catalog.on_stalled is None:
             return
         stall = Stall(ask.workflow, ask.about, ask.state, to_datetime(ask.since_ms))

@@ -13,7 +13,7 @@ from tidegate.topology.intake.starts import one_line
 _TARGETED = ("cancel", "terminate", "describe", "result", "signal", "update", "resume", "restart")
 _EXTERNAL = ("finish", "heartbeat")
 OPS = (*_EXTERNAL, *_TARGETED, "pause", "unpause", "list", "release_budget")
-_READS = ("describe", "result", "list")  # nothing to do twice, so their ids are not kept
+_READS = ("describe", "result", "list")  # safe to repeat, so their ids are not remembered
 _MOST_LISTED = 1000
 
 
@@ -65,7 +65,7 @@ def _request(catalog: Catalog, record: ControlRecord) -> Request:
 def _target(record: ControlRecord, request: Request) -> None:
     if record.run_id is not None:
         known = keys.is_run_id(record.run_id)
-        request.to = record.run_id if known else keys.place(record.run_id)  # where there is none
+        request.to = record.run_id if known else keys.place(record.run_id)  # to answer: not found
         request.via, request.subject = "run", record.run_id
     elif record.op in _EXTERNAL:
         raise InvalidInput("it needs a run_id")

@@ -1,4 +1,4 @@
-"""The one place that calls users' key, priority and match functions, and survives them."""
+"""Calls users' key, priority and match functions. Whatever they raise becomes `InvalidInput`."""
 
 import math
 from collections.abc import Iterable
@@ -68,13 +68,13 @@ class Router:
         self._home_key = next(((kind, key) for kind, key in keys if key), None)
 
     def kafka_key(self, payload: object) -> str | None:
-        """The key under which starts keep their order, if that matters to any control."""
+        """The Kafka key that keeps related starts in order. None if no control needs an order."""
         if self._home_key:
             return read_key(f"{self._home_key[0]} key", self._home_key[1], payload)
         return self.workflow.name if self._serial else None
 
     def route(self, payload: object) -> tuple[Route, str | None]:
-        """The route, and the home if a control decides it."""
+        """The controls that a start must pass, and its home partition if a control decides that."""
         if self._plain:
             return _NO_ROUTE, None
         workflow, name = self.workflow, self.workflow.name
@@ -126,7 +126,7 @@ class Router:
 
 
 def _buckets(limits: Iterable[Limit], payload: object, keys: list[str | None]) -> tuple[str, ...]:
-    """Also appends each limit's key to `keys`."""
+    """The address of each limit's bucket for this payload. Appends their keys to `keys`."""
     buckets = []
     for limit in limits:
         keys.append(optional_key(f"{limit.kind} key", limit.key, payload))

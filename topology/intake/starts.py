@@ -1,4 +1,4 @@
-"""Makes a valid, routed start out of a payload, from whichever origin."""
+"""Validates a start's payload and works out its route, for input and for starts made inside."""
 
 from typing import Any
 
@@ -36,7 +36,7 @@ class Starter:
     def validate(
         self, kind: ValueType[Any], text: bytes, most: int = limits.PAYLOAD_BYTES
     ) -> tuple[Any, bytes]:
-        """A new payload as a value, and as the text to store, which holds its made defaults."""
+        """Check a new payload. Gives its value, and the text to store, with factories' defaults."""
         text = self._opened_within(kind, text, most)
         try:
             value, fixed = kind.accept(text)
@@ -47,7 +47,7 @@ class Starter:
         return value, one_line(fixed)
 
     def load(self, kind: ValueType[Any], text: bytes) -> Any:
-        """A payload that is stored already."""
+        """Read a payload that was validated and stored before."""
         text = self._opened_within(kind, text, 2 * limits.BATCH_BYTES)
         try:
             return kind.load(text)
@@ -70,7 +70,7 @@ class Starter:
         kafka_key: bytes | None = None,
         origin: Origin | None = None,
     ) -> RoutedStart:
-        """A start with no id is given one from `unique`."""
+        """Validate and route a start. If it has no id, one is made from `unique`."""
         workflow = self._catalog.workflow(name)
         router = self._routers[name]
         is_report = isinstance(origin, ReportOf)
@@ -99,7 +99,10 @@ class Starter:
 
 
 def send(start: RoutedStart, effects: Effects) -> None:
-    """The claim is answered only after this transaction, so the answer finds the start at home."""
+    """Send a start to its home partition, and claim its id if another partition owns that.
+
+    The claim is answered only after this transaction, so the start is home before the answer.
+    """
     effects.send(Arrive(start.ref, start))
     if start.identity is not None:
         effects.send(ClaimId(start.identity, start.ref))
