@@ -142,8 +142,6 @@ class Comparison:
                 self.check(ours, theirs, (*path, name), is_input=True)
 
     def _collection(self, given: Any, back: Any, path: Path, is_input: bool) -> None:
-        if isinstance(back, Iterator):  # as pydantic reads an Iterable
-            back = type(given)(back) if type(given) in COLLECTIONS else list(back)
         if type(given) is list and attributes(back) is not None:
             self._stand_in(given, back, path, is_input)
             return

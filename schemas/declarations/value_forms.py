@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from pydantic_core import PydanticSerializationError, SchemaSerializer, from_json, to_json
 
+from tidegate.schemas.declarations.value_defaults import without_unset
 from tidegate.schemas.declarations.value_layout import (
     COLLECTIONS,
     JSON_SCALARS,
@@ -23,12 +24,14 @@ from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import DEPTH, cut
 
 T = TypeVar("T")
+Write = Callable[[Any], bytes]
 _MOST_REMEMBERED = 256
 
 
 class Forms:
-    def __init__(self, serializer: SchemaSerializer, layout: TypeLayout) -> None:
-        self._serializer, self._layout = serializer, layout
+    def __init__(self, serializer: SchemaSerializer, layout: TypeLayout, every_field: bool) -> None:
+        self._serializer, self._layout, self._every_field = serializer, layout, every_field
+        self._omits = bool(layout.omissible) and not every_field
         simple = {layout.root_class} if layout.classes else {*JSON_SCALARS, list}
         self._proven = frozenset(simple if layout.simple else ())
         self._fitting: set[tuple[type, ...]] = set()  # fields' types that have drawn no warning
@@ -40,8 +43,12 @@ class Forms:
         # Pydantic warns of a value of the wrong type, but asking it to triples the time.
         types = (*map(type, vars(value).values()),) if self._layout.classes else (type(value),)
         fits = types in self._fitting
+        unset = None
+        if self._omits and len(value.__pydantic_fields_set__) < len(types):  # type: ignore[attr-defined]
+            unset = {each.name for each in self._layout.unset_in(value)}
         try:
-            text = self._serializer.to_json(value, warnings=False if fits else "error")
+            warnings: Any = False if fits else "error"
+            text = self._serializer.to_json(value, exclude=unset, warnings=warnings)
         except Exception:
             return None
         if not fits and JSON_SCALARS.issuperset(types) and len(self._fitting) < _MOST_REMEMBERED:
@@ -50,8 +57,21 @@ class Forms:
             return None
         return text
 
-    def candidates(self, value: object) -> Iterator[Callable[[Any], bytes]]:
-        """Ways to write a typed value, the plainest first."""
+    def candidates(self, value: object) -> Iterator[Iterator[Write]]:
+        """Groups of ways to write a typed value. A group is for when all before it have failed."""
+        if self._omits:
+            yield (partial(self._omitting, each, False) for each in self._whole(value))
+        yield self._whole(value)
+        if self._every_field and self._layout.omissible:
+            # A default need not be valid, as in `text: str = None`. Then it cannot be written.
+            yield (partial(self._omitting, each, True) for each in self._whole(value))
+            yield (partial(self._omitting, each, False) for each in self._whole(value))
+
+    def _omitting(self, write: Write, only_none: bool, value: object) -> bytes:
+        return without_unset(valid_json(write(value)), value, self._layout, only_none=only_none)
+
+    def _whole(self, value: object) -> Iterator[Write]:
+        """Ways to write every field, the plainest first."""
         yield self._plain
         with suppress(RecursionError):  # every form refuses such a value
             if any(isinstance(each, SECRETS) for _, each in parts(value)):

@@ -1,23 +1,23 @@
 """What pydantic's core schema says about a type, as far as writing its values depends on it."""
 
 import dataclasses
+import operator
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from enum import Enum
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import SchemaValidator, core_schema
 
+from tidegate.schemas.declarations.value_validators import children, validator_for
+
 Path = tuple[str | int, ...]
 JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 SECRETS = (Secret, SecretStr, SecretBytes)
 COLLECTIONS = (list, tuple, set, frozenset, deque)
+NO_DEFAULT = object()
 
-_CHILDREN = (
-    *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "choices"),
-    *("steps", "lax_schema", "strict_schema", "json_schema", "python_schema", "arguments_schema"),
-)
 _EMPTY_FACTORIES = (list, dict, set, frozenset, tuple, str, int)
 # Nodes that read back what they write, provided that they have only these options.
 _SIMPLE_NODES = {"none", "bool", "int", "float", "str", "nullable", "list", "default"}
@@ -35,6 +35,8 @@ class Field(NamedTuple):
     excluded: bool
     has_factory: bool
     validated_factory: Callable[[], Any] | None  # if what it makes goes through the validators
+    default: object  # what every reading gives it if the JSON lacks it, or else `NO_DEFAULT`
+    is_tag: bool  # a `Literal`, by which a union may tell its members apart
 
 
 class TypeLayout:
@@ -51,15 +53,17 @@ class TypeLayout:
         # Whether a value that pydantic writes with no warning is sure to be read back equal.
         # The exception is a float that is not finite, which is written as null.
         self.simple = True
-        self.has_floats = self.has_unions = False
+        self.has_floats = self.has_unions = self.has_iterables = self.reads_clock = False
         self._definitions = {each["ref"]: each for each in schema.get("definitions", ())}
         self._seen: set[tuple[int, bool]] = set()
-        self._validators: dict[type, SchemaValidator] = {}
+        self._validators: dict[tuple[type, bool], SchemaValidator] = {}
         self._root = schema = dict(schema)
         self.root_class: type | None = schema.get("cls")
         self._scan(schema, {}, in_union=False)
         # Whether `==` sees every change that matters. Between models it compares types too.
         self.equality_tells = not self.members and all(map(_compares_fully, self.classes))
+        # The fields that JSON may leave out while they are unset, by model.
+        self.omissible = {cls: found for cls in self.classes if (found := self._omissible(cls))}
         configs = (getattr(each, "model_config", {}) for each in self.classes)
         self.uses_enum_values = any(each.get("use_enum_values") for each in configs)
 
@@ -74,16 +78,38 @@ class TypeLayout:
         clash = sum(each.__name__ == member.__name__ for each in self.members) > 1
         return full_name(member) if clash else member.__name__
 
-    def validator_of(self, name: str) -> SchemaValidator | None:
+    def validator_of(self, name: str, is_new: bool) -> SchemaValidator | None:
         """That of the one union member with this name."""
         found = [each for each in self.members if name in (each.__name__, full_name(each))]
         if len(found) != 1:
             return None
-        if (member := found[0]) not in self._validators:
+        if (member := found[0], is_new) not in self._validators:
             node = {key: each for key, each in self.members[member].items() if key != "ref"}
             schema = core_schema.definitions_schema(node, list(self._definitions.values()))
-            self._validators[member] = SchemaValidator(schema)
-        return self._validators[member]
+            self._validators[member, is_new] = validator_for(schema, is_new=is_new)
+        return self._validators[member, is_new]
+
+    def unset_in(self, value: object) -> list[Field]:
+        """The fields of a model that were never set, and that still hold their defaults."""
+        fields = self.omissible.get(type(value)) or self.omissible.get(origin_of(type(value)))
+        if not fields or not isinstance(value, BaseModel):
+            return []
+        given, state = value.__pydantic_fields_set__, vars(value)
+        return [
+            each
+            for each in fields
+            if each.name not in given and _is_default(state.get(each.name), each.default)
+        ]
+
+    def _omissible(self, cls: type) -> list[Field]:
+        if not (isinstance(cls, type) and issubclass(cls, BaseModel)):
+            return []  # only a model knows which of its fields were set
+        in_union = cls in map(origin_of, self.members)
+        return [
+            each
+            for each in self.classes[cls]
+            if each.default is not NO_DEFAULT and not (in_union and each.is_tag)
+        ]
 
     def _scan(self, node: Any, config: Mapping[str, Any], in_union: bool) -> None:
         if isinstance(node, list | tuple):
@@ -96,6 +122,8 @@ class TypeLayout:
         kind, config = node.get("type"), node.get("config", config)
         self.simple &= self._is_simple(node)
         self.has_floats |= kind == "float"
+        self.has_iterables |= kind == "generator"
+        self.reads_clock |= "now_op" in node
         self.varies |= _may_vary(node)
         if kind == "definition-ref":
             self._scan(self._definitions[node["schema_ref"]], config, in_union)
@@ -116,10 +144,7 @@ class TypeLayout:
         in_union |= kind in ("union", "tagged-union")
         # Pydantic's own types, such as SecretStr, use unions that have an error of their own.
         self.has_unions |= kind == "union" and node.get("custom_error_type") is None
-        for key in (*_CHILDREN, "fields"):
-            child = node.get(key)
-            by_name = key in ("fields", "choices") and isinstance(child, dict)
-            self._scan(list(node[key].values()) if by_name else child, config, in_union)
+        self._scan(children(node), config, in_union)
 
     def _is_simple(self, node: dict[str, Any]) -> bool:
         if node.get("type") != "model":
@@ -131,7 +156,21 @@ class TypeLayout:
             and not any(node.get(each) for each in hooks)
             and config.keys() <= {"title", "extra_fields_behavior"}
             and config.get("extra_fields_behavior") != "allow"
+            # Computed fields are written, and a model that forbids extras would not read them.
+            and not (config.get("extra_fields_behavior") == "forbid" and _computes(node))
         )
+
+
+def _computes(node: dict[str, Any]) -> bool:
+    return bool(node["schema"].get("computed_fields"))
+
+
+def _is_default(value: object, default: object) -> bool:
+    """A default list or model can be changed in place, which does not make its field set."""
+    try:
+        return value is default or bool(value == default)
+    except Exception:  # as an array's `==` may
+        return False
 
 
 def _compares_fully(cls: Any) -> bool:
@@ -176,7 +215,15 @@ def _field(name: str, node: dict[str, Any], config: Mapping[str, Any]) -> Field:
         bool(node.get("serialization_exclude")),
         _has_factory(default),
         default.get("default_factory") if callable_alone else None,
+        _fixed_default(default),
+        default.get("schema", default).get("type") == "literal",
     )
+
+
+def _fixed_default(node: dict[str, Any]) -> object:
+    if node.get("default_factory") in _EMPTY_FACTORIES:
+        return node["default_factory"]()
+    return node.get("default", NO_DEFAULT)
 
 
 def origin_of(cls: type) -> type:
@@ -211,6 +258,28 @@ def parts(value: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     elif named := (value if isinstance(value, Mapping) else attributes(value)):
         for name, each in named.items():
             yield from parts(each, (*path, step_to(name)))
+
+
+def with_lists(value: Any) -> Any:
+    """The value with a list for each iterator in it, since writing one would use it up.
+
+    Models, dataclasses, lists and dicts are changed in place, so their owner keeps the items too.
+    """
+    if isinstance(value, Iterator | range | KeysView | ValuesView | ItemsView):
+        value = list(value)
+    if isinstance(value, tuple):
+        items = [with_lists(each) for each in value]
+        if any(map(operator.is_not, items, value)):
+            return getattr(value, "_make", tuple)(items)
+    elif isinstance(value, list | dict):
+        for key, each in list(value.items() if isinstance(value, dict) else enumerate(value)):
+            if (listed := with_lists(each)) is not each:
+                value[key] = listed
+    else:
+        for name, each in (attributes(value) or {}).items():
+            if (listed := with_lists(each)) is not each:
+                object.__setattr__(value, name, listed)
+    return value
 
 
 def step_to(key: object) -> str:

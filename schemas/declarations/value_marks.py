@@ -175,27 +175,27 @@ class BadMark(Exception):
     """Its text completes "is not a valid Order: ..."."""
 
 
-def unmarked(data: Any, layout: TypeLayout) -> Any:
+def unmarked(data: Any, layout: TypeLayout, is_new: bool) -> Any:
     """Decoded JSON with Python values in place of its marks."""
     if isinstance(data, list):
-        return [unmarked(each, layout) for each in data]
+        return [unmarked(each, layout, is_new) for each in data]
     if not isinstance(data, dict):
         return data
     if MARK not in data:
-        return {name: unmarked(each, layout) for name, each in data.items()}
-    kind, value = data[MARK], unmarked(data.get("value"), layout)
+        return {name: unmarked(each, layout, is_new) for name, each in data.items()}
+    kind, value = data[MARK], unmarked(data.get("value"), layout, is_new)
     if kind == "exact":
         return value
     if kind == "class":
-        return _member(str(data.get("name")), value, layout)
+        return _member(str(data.get("name")), value, layout, is_new)
     try:
         return _CONTAINERS[kind](value) if kind in _CONTAINERS else _SCALARS[kind][2](value)
     except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
         raise BadMark(f"a {MARK} mark is of no known kind, or its value does not fit") from None
 
 
-def _member(name: str, value: object, layout: TypeLayout) -> object:
-    if (validator := layout.validator_of(name)) is not None:
+def _member(name: str, value: object, layout: TypeLayout, is_new: bool) -> object:
+    if (validator := layout.validator_of(name, is_new)) is not None:
         return validator.validate_python(value, strict=False)
     if not layout.members:  # a reader with no choice to make, such as a handler that takes a dict
         return value

@@ -5,21 +5,23 @@ compared. Pydantic's own JSON is tried first, then forms that say more (see `val
 the first that comes back the same is used. If none does, the value is refused by field name.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any, Generic, TypeVar
+from types import GenericAlias
+from typing import Any, Generic, TypeVar, get_args, get_origin
 
 import msgspec
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from tidegate.schemas.declarations.value_comparison import Changed, Comparison
 from tidegate.schemas.declarations.value_defaults import with_defaults
-from tidegate.schemas.declarations.value_forms import Forms, is_all_of, valid_json, written
-from tidegate.schemas.declarations.value_layout import TypeLayout
+from tidegate.schemas.declarations.value_forms import Forms, Write, is_all_of, valid_json, written
+from tidegate.schemas.declarations.value_layout import TypeLayout, with_lists
 from tidegate.schemas.declarations.value_marks import QUOTED_MARK, BadMark, has_marks, unmarked
+from tidegate.schemas.declarations.value_validators import validator_for
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import cut
 
@@ -27,13 +29,22 @@ T = TypeVar("T")
 
 
 class ValueType(Generic[T]):
-    """Its errors are `InvalidInput`, with a text that completes "the payload ..."."""
+    """Its errors are `InvalidInput`, with a text that completes "the payload ...".
 
-    def __init__(self, annotation: Any) -> None:
-        self.annotation = annotation
+    A model's unset fields are left out of its JSON, so that they arrive unset. With `every_field`
+    they are written, for readers that do not have the model.
+    """
+
+    def __init__(self, annotation: Any, *, every_field: bool = False) -> None:
+        self.annotation, self._every_field = annotation, every_field
         self.name: str = getattr(annotation, "__name__", None) or str(annotation)
+        if (get_origin(annotation) or annotation) is Iterator:  # pydantic has no schema for it
+            annotation = GenericAlias(Iterable, get_args(annotation) or Any)
         self._adapter: TypeAdapter[T] = TypeAdapter(annotation)
-        self._is_model = isinstance(annotation, type) and issubclass(annotation, BaseModel)
+
+    @cached_property
+    def with_every_field(self) -> "ValueType[T]":
+        return ValueType(self.annotation, every_field=True)
 
     @cached_property
     def layout(self) -> TypeLayout:
@@ -48,15 +59,24 @@ class ValueType(Generic[T]):
     @cached_property
     def _forms(self) -> Forms:
         layout = self.layout  # first, as it completes the adapter
-        return Forms(self._adapter.serializer, layout)
+        return Forms(self._adapter.serializer, layout, self._every_field)
 
-    def load(self, text: bytes) -> T:
-        validator = self._adapter.validator
+    @cached_property
+    def _validators(self) -> tuple[Any, Any]:
+        """The one for stored values, and the one for new input."""
+        if not (self.layout.has_iterables or self.layout.reads_clock):
+            return self._adapter.validator, self._adapter.validator
+        schema = self._adapter.core_schema
+        return validator_for(schema, is_new=False), validator_for(schema, is_new=True)
+
+    def load(self, text: bytes, *, is_new: bool = False) -> T:
+        """Only new input is held to constraints that depend on the clock."""
+        validator = self._validators[is_new]
         value: T
         try:
             if text.find(QUOTED_MARK) >= 0 and has_marks(data := from_json(text)):
                 # Not strictly: in the parts with no mark, text still stands for dates and the like.
-                value = validator.validate_python(unmarked(data, self.layout), strict=False)
+                value = validator.validate_python(unmarked(data, self.layout, is_new), strict=False)
             else:
                 value = validator.validate_json(text)
             return value
@@ -70,21 +90,27 @@ class ValueType(Generic[T]):
 
     def dump(self, value: object) -> bytes:
         """JSON that `load` always reads as this value."""
-        if (text := self._forms.unchecked(value)) is None:
-            return self._checked(value, is_input=False)[1]
-        self.load(text)  # it may still break a constraint
-        return text
+        return self._write(value, is_input=False)[1]
 
     def check(self, value: object) -> tuple[T, bytes]:
-        """A value of this type, or plain data that stands for one, as both."""
-        if (text := self._forms.unchecked(value)) is None:
-            return self._checked(value, is_input=True)
-        return (value if self._is_model else self.load(text)), text  # type: ignore[return-value]
+        """A value of this type, or plain data that stands for one, as both. `accept` takes it."""
+        back, text = self._write(value, is_input=True)
+        if self.layout.reads_clock:
+            self.load(text, is_new=True)
+        return back, text
 
     def accept(self, text: bytes) -> tuple[T, bytes]:
         """Another producer's JSON as a value, and as text that is always read as that value."""
-        value = self.load(text)
+        value = self.load(text, is_new=True)
         return self._fixed(value, text) if self.layout.varies else (value, text)
+
+    def completed(self, value: T, text: bytes) -> bytes:
+        """The `text` that was read as `value`, with its defaults, if that reads the same."""
+        with suppress(Exception):
+            filled = with_defaults(text, value, self.layout, fixed_too=True)
+            self._compare(value, filled, self.load(filled), is_input=False)
+            return filled
+        return text
 
     @cached_property
     def shape(self) -> str:
@@ -95,17 +121,42 @@ class ValueType(Generic[T]):
             schema = self.name.encode()
         return blake2b(schema, digest_size=4).hexdigest()
 
+    def _write(self, value: object, is_input: bool) -> tuple[T, bytes]:
+        if (text := self._forms.unchecked(value)) is not None:
+            try:
+                return self.load(text), text
+            except InvalidInput:  # it breaks a constraint, or has a default that is not valid
+                pass
+        return self._checked(value, is_input)
+
     def _checked(self, value: object, is_input: bool, fix: bool = True) -> tuple[T, bytes]:
-        """The first form that comes back the same or, failing that, with fewest conversions."""
-        if isinstance(value, Iterator):
+        if self.layout.has_iterables:
+            value = written(value, with_lists)
+        elif isinstance(value, Iterator):
             value = written(value, list)
         if self.annotation is Any:
             text = self._forms.untyped(value)
             return self.load(text), text
+        refusals = []
+        for forms in self._forms.candidates(value):
+            try:
+                comparison, back, text = self._best(forms, value, is_input)
+            except InvalidInput as error:
+                refusals.append(error)
+                continue
+            if fix and comparison.met_input and self.layout.varies:
+                return self._fixed(back, text)
+            return back, text
+        raise refusals[0]
+
+    def _best(
+        self, forms: Iterable[Write], value: object, is_input: bool
+    ) -> tuple[Comparison, T, bytes]:
+        """The first form that comes back the same or, failing that, with fewest conversions."""
         best: tuple[Comparison, T, bytes] | None = None
         changed = invalid = None
         tried: set[bytes] = set()
-        for write in self._forms.candidates(value):
+        for write in forms:
             try:
                 if (text := valid_json(written(value, write))) in tried:
                     continue
@@ -128,10 +179,7 @@ class ValueType(Generic[T]):
             refusal = changed or invalid
             assert refusal is not None
             raise refusal
-        comparison, back, text = best
-        if fix and comparison.met_input and self.layout.varies:
-            return self._fixed(back, text)
-        return back, text
+        return best
 
     def _compare(self, value: object, text: bytes, back: T, is_input: bool) -> Comparison:
         layout = self.layout
@@ -156,7 +204,7 @@ class ValueType(Generic[T]):
         """`value` was read from `text`. Gives text from which no reading makes anything anew."""
         filled = text
         with suppress(Exception):  # a default that cannot be written is named below
-            filled = with_defaults(text, value, self.layout)
+            filled = with_defaults(text, value, self.layout, fixed_too=False)
         with suppress(InvalidInput, Changed):
             self._compare(value, filled, self.load(filled), is_input=False)
             return value, filled

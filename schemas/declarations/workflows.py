@@ -55,7 +55,10 @@ class Workflow(Generic[P, R]):
         self.body = body
         self._check_option_names(options)
         self.payload: ValueType[P] = check.value_type("its payload type", payload)
-        self.output: ValueType[R] = check.value_type("its return type", output)
+        # Outcomes, and an external workflow's admissions, are read by those who lack the models.
+        self.output: ValueType[R] = check.value_type("its return type", output).with_every_field
+        if body is None:
+            self.payload = self.payload.with_every_field
         self._declare_collapsing(batch, options)
         self._declare_limits(options)
         self._declare_triggers(options)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from uuid import UUID, uuid4
 
@@ -9,7 +10,8 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from tests.runs.support import failure
-from tidegate import InvalidInput, Schedule
+from tidegate import App, Batch, InvalidInput, Schedule
+from tidegate.schemas.sealing import new_key
 
 
 class Shipped(BaseModel):
@@ -191,3 +193,79 @@ def test_marks_that_are_not_valid_reject_the_start(app, simulate):
         sim.send("starts", json.dumps({"workflow": "flow", "payload": payload}).encode())
     assert [each.status for each in sim.receipts()] == ["rejected"] * 4
     assert "a Lost, which is not one of Shipped, Returned" in sim.receipts()[0].reason
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    email: str | None = None
+
+
+def test_a_body_sees_which_fields_were_set_and_other_readers_get_them_all(app, simulate):
+    patched, patch, seen = app.event("patched", Patch), Patch(name="x"), []
+    app.external("outside", Patch, on=[patched])
+
+    @app.workflow(signals={"s": Patch}, updates={"u": Patch})
+    async def flow(ctx, given: Patch) -> Patch:
+        found = [given, await ctx.step("step", lambda: given, result_type=Patch)]
+        found += [await ctx.wait_for_signal("s"), await ctx.wait_for_event(patched)]
+        updated = await ctx.wait_for_update("u", lambda it: sorted(it.model_fields_set))
+        seen.append([*(sorted(each.model_fields_set) for each in found), updated])
+        await ctx.sleep("replay", "1h")
+        return given
+
+    sim = simulate(app)
+    handle = sim.start(flow, patch)
+    sim.signal(handle, "s", patch)
+    sim.emit(patched, patch)
+    sim.update(handle, "u", patch)
+    sim.start("outside", patch)
+    assert handle.result() == patch
+    assert seen == [[["name"]] * 5] * 2
+    whole = {"name": "x", "email": None}
+    assert [it.payload for it in sim.admissions() if it.workflow == "outside"] == [whole] * 2
+    assert [it.output for it in sim.outcomes() if it.workflow == "flow"] == [whole]
+
+
+@dataclass(frozen=True)
+class Declined(Exception):
+    code: int
+
+
+@pytest.mark.parametrize("error", [Declined(51), ExceptionGroup("all", [Declined(51)])])
+def test_a_frozen_error_or_a_group_is_a_result(app, simulate, error):
+    calls, seen = [], []
+
+    def pay():
+        calls.append(1)
+        raise error
+
+    @app.workflow
+    async def flow(ctx) -> None:
+        try:
+            await ctx.step("pay", pay, errors=(type(error),))
+        except type(error) as caught:
+            seen.append(repr(caught))
+        await ctx.sleep("replay", "1h")
+
+    simulate(app).start(flow).result()
+    assert (calls, seen) == ([1], [repr(error)] * 2)
+
+
+@pytest.mark.parametrize("batch", [None, Batch(max_size=1, timeout="1s")])
+def test_the_failure_report_of_an_encrypted_workflow_is_opened_and_sealed_whole(simulate, batch):
+    app, seen = App("secret", encryption_keys=[new_key()]), []
+
+    @app.workflow
+    async def handler(ctx, report: dict) -> None:
+        seen.append(report["payload"])
+
+    async def flow(ctx, given):
+        raise RuntimeError
+
+    flow.__annotations__["given"] = list[str] if batch else str
+    app.workflow(encrypt=True, on_failure=handler, **({"batch": batch} if batch else {}))(flow)
+    sim = simulate(app)
+    sim.start("flow", "hunter2")
+    sim.advance("1m")
+    assert seen == [{"items": ["hunter2"]} if batch else "hunter2"]
+    assert list(sim.admissions()[1].payload) == ["$sealed"]

@@ -79,6 +79,17 @@ def test_what_cannot_be_kept_is_left_out_and_the_message_stays():
     assert isinstance(back, Busy) and vars(back) == {"tries": 3}
     assert (str(back), back.args) == ("locked: False", ("locked: False",))
     assert list(error.lines) == ["a", "b"]
+    with pytest.raises(AttributeError, match=r"could not record Busy\.lock.*inside the step"):
+        _ = back.lock
+
+
+def test_a_group_comes_back_with_its_errors():
+    inner = ExceptionGroup("inner", [Refused(Code.NO_FUNDS)])
+    text = VALUES.dump_error("it", ExceptionGroup("both", [KeyError("k"), inner]))
+    back = VALUES.load_error("it", (ExceptionGroup,), "KeyError", text)
+    assert type(back) is ExceptionGroup and str(back) == "both (2 sub-exceptions)"
+    assert repr(back.exceptions[0]) == "KeyError('k')"
+    assert back.exceptions[1].exceptions[0].code is Code.NO_FUNDS
 
 
 def test_a_validation_error_keeps_its_problems_and_is_told_from_its_namesake():

@@ -45,10 +45,10 @@ def pydantics_own(kind, value):
     return text if portrait(back) == portrait(value) and b'"$tidegate":' not in text else None
 
 
-def is_kept(seed):
+def is_kept(seed, every_field):
     drawer = Drawer(seed)
     drawn = drawer.draw()
-    kind, kept = ValueType(drawn.annotation), True
+    kind, kept = ValueType(drawn.annotation, every_field=every_field), True
     for value in [drawn.value() for _ in range(3)]:
         before = portrait(value)
         try:
@@ -60,13 +60,16 @@ def is_kept(seed):
             continue
         json.loads(text, parse_constant=not_json)
         assert portrait(kind.load(text)) == before == portrait(value), f"seed {seed}"
-        assert pydantics_own(kind, value) in (None, text), f"seed {seed}"
+        if every_field:
+            assert pydantics_own(kind, value) in (None, text), f"seed {seed}"
         assert kind.accept(text)[1] == text, f"seed {seed}"
         if not drawer.lossy:  # else plain data may be a validator's input
             assert portrait(kind.load(kind.check(value)[1])) == before, f"seed {seed}"
     return kept
 
 
+@pytest.mark.parametrize("every_field", [False, True])
 @pytest.mark.parametrize("first", range(0, 4 * SEEDS_PER_TEST, SEEDS_PER_TEST))
-def test_a_drawn_value_arrives_equal_and_only_a_lossy_one_is_refused(first):
-    assert {is_kept(seed) for seed in range(first, first + SEEDS_PER_TEST)} == {True, False}
+def test_a_drawn_value_arrives_equal_and_only_a_lossy_one_is_refused(first, every_field):
+    seeds = range(first, first + SEEDS_PER_TEST)
+    assert {is_kept(seed, every_field) for seed in seeds} == {True, False}

@@ -4,6 +4,7 @@ import json
 import logging
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import msgspec
 import pytest
@@ -109,6 +110,25 @@ def test_a_failure_and_its_undo_stay_in_the_trace_and_quote_no_message(spans, si
     assert {f"{it.context.trace_id:032x}" for it in spans()} == {TRACE}
     assert not spans("run saga")[0].status.is_ok
     assert not any("4242" in it.to_json() for it in spans())
+
+
+def test_a_frozen_error_passes_through_a_span(spans):
+    @dataclass(frozen=True)
+    class Declined(Exception):
+        code: int
+
+    def pay():
+        raise Declined(51)
+
+    shop = App("shop")
+
+    @shop.workflow
+    async def order(ctx) -> None:
+        await ctx.step("pay", pay, errors=(Declined,))
+
+    with Simulation(shop) as sim, pytest.raises(RunFailed, match="failed with Declined: 51"):
+        sim.start(order).result()
+    assert [it.attributes["error.type"] for it in spans()] == ["Declined"] * 2
 
 
 def test_a_json_log_line_names_the_current_span(spans):

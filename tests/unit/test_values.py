@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -21,6 +21,7 @@ from pydantic import (
     AnyUrl,
     BaseModel,
     Field,
+    FutureDatetime,
     Json,
     PrivateAttr,
     RootModel,
@@ -170,7 +171,7 @@ def noted():
     ids=count(),
 )
 def test_ordinary_values_are_plain_json(annotation, value, text):
-    assert ValueType(annotation).dump(value) == text
+    assert ValueType(annotation, every_field=True).dump(value) == text
 
 
 @pytest.mark.parametrize(
@@ -197,7 +198,7 @@ def test_ordinary_values_are_plain_json(annotation, value, text):
     ids=count(),
 )
 def test_what_pydantics_json_would_lose_is_kept(annotation, value, text):
-    kind = ValueType(annotation)
+    kind = ValueType(annotation, every_field=True)
     for written in (kind.dump(value), kind.check(value)[1]):
         assert text in (None, written)
         back = kind.load(written)
@@ -308,7 +309,8 @@ def test_what_a_validator_makes_is_stored_or_else_refused():
 
 def test_a_simple_value_is_not_compared(monkeypatch):
     monkeypatch.delattr(ValueType, "_checked")
-    assert ValueType(Item).check(Item(n=1))[1] == b'{"n":1,"price":null}'
+    assert ValueType(Item).check(Item(n=1))[1] == b'{"n":1}'
+    assert ValueType(Item, every_field=True).check(Item(n=1))[1] == b'{"n":1,"price":null}'
     assert ValueType(list[str]).dump(["a"]) == b'["a"]'
     assert ValueType(int | None).dump(None) == b"null"
 
@@ -325,3 +327,107 @@ def test_an_offset_is_kept_where_a_zone_is_given():
     kind = ValueType(list[Point] | datetime)
     back = kind.load(kind.dump(NOON))
     assert back.isoformat() == NOON.isoformat() and back.astimezone(UTC) == NOON
+
+
+@pytest.mark.parametrize("annotation", [Iterable[int], Iterator[int], Generator[int, None, None]])
+@pytest.mark.parametrize("make", [list, iter, lambda it: range(1, 4), lambda it: (n for n in it)])
+def test_an_iterable_arrives_as_a_list(annotation, make):
+    kind = ValueType(annotation)
+    assert kind.load(kind.dump(make([1, 2, 3]))) == [1, 2, 3]
+
+
+def test_an_iterable_field_arrives_as_a_list_and_its_giver_keeps_the_items():
+    class Feed(BaseModel):
+        items: Iterable[Item | Special]
+
+    given, kind = [Feed(items=iter([Special(n=1)]))], ValueType(list[Feed])
+    assert kind.load(kind.dump(given))[0].items == given[0].items == [Special(n=1)]
+
+
+@pytest.mark.parametrize("every_field", [False, True])
+def test_a_computed_field_and_a_default_that_is_not_valid_are_kept(every_field):
+    class Line(BaseModel, extra="forbid"):
+        qty: int
+
+        @computed_field
+        def total(self) -> int:
+            return 2 * self.qty
+
+    class Memo(BaseModel):
+        text: str = None
+        size: int = 3
+
+    for value in (Line(qty=1), Memo()):
+        kind = ValueType(type(value), every_field=every_field)
+        assert kind.accept(kind.check(value)[1])[0] == kind.load(kind.dump(value)) == value
+    assert kind.dump(Memo()) == (b'{"size":3}' if every_field else b"{}")
+
+
+def test_a_simple_model_that_a_node_would_reject_is_refused_at_once():
+    class Order(BaseModel):
+        qty: int = Field(gt=0)
+
+    order = Order(qty=1)
+    order.qty = 0
+    with pytest.raises(InvalidInput, match="qty: Input should be greater than 0"):
+        ValueType(Order).check(order)
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    email: str | None = Field(None, validation_alias="mail")
+    tags: list[str] = Field(default_factory=list)
+    photo: bytes = b""
+    item: Item | Special = Item()
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Item, Item(price=None)),
+        (Patch, Patch(name="x")),
+        (Patch, Patch(mail=None, tags=[], photo=b"\xff", item=Special(n=0))),
+        (dict[int, list[Patch]], {1: [Patch(), Patch(name=None)]}),
+        (dict[bytes, Patch], {b"\xff": Patch(name="x")}),
+        (Page[Item], Page[Item](items=[Item(price=math.inf)])),
+    ],
+    ids=count(),
+)
+def test_unset_fields_arrive_unset(annotation, value):
+    def given(it):
+        return kind._adapter.dump_python(it, exclude_unset=True)
+
+    kind = ValueType(annotation)
+    assert given(kind.load(kind.dump(value))) == given(value)
+    assert given(kind.accept(kind.check(value)[1])[0]) == given(value)
+
+
+def test_an_unset_field_is_written_if_a_reading_could_not_restore_it():
+    class Ticket(BaseModel):
+        id: str = Field(default_factory=lambda: uuid4().hex)
+        tags: list[str] = []
+        note: str = ""
+
+    ticket = Ticket()
+    ticket.tags.append("a")
+    for annotation, value in ((Ticket, ticket), (Ticket | Cat, ticket)):
+        text = ValueType(annotation).dump(value)
+        assert text == b'{"id":"%b","tags":["a"]}' % ticket.id.encode()
+    assert ValueType(Cat | Dog).dump(Dog()) == b'{"kind":"dog"}'
+
+
+def test_only_new_input_is_held_to_the_clock():
+    class Reminder(BaseModel):
+        at: FutureDatetime
+
+    class Repeat(Reminder):
+        pass
+
+    due = Repeat.model_construct(at=datetime(2000, 1, 1, tzinfo=UTC))
+    for kind in (ValueType(list[Repeat]), ValueType(list[Reminder | Repeat])):
+        text = kind.dump([due])
+        assert kind.load(text) == [due]
+        with pytest.raises(InvalidInput, match="in the future"):
+            kind.accept(text)
+        with pytest.raises(InvalidInput, match="in the future"):
+            kind.check([due])

@@ -77,7 +77,12 @@ async def _in_span(
         except Exception as error:
             span.set_attribute("error.type", type(error).__name__)
             span.set_status(trace.StatusCode.ERROR)
-            raise
+            raised = error
+    # Outside the `with`, since contextlib assigns `__traceback__`, which a frozen error refuses.
+    try:
+        raise raised
+    finally:
+        del raised  # or this frame and the error's traceback would hold each other
 
 
 def _has_sdk() -> bool:

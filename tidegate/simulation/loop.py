@@ -73,13 +73,13 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         if not _caller().startswith("tidegate."):
             return super().run_in_executor(executor, func, *args)
         future = self.create_future()
-        try:
-            with _no_running_loop():  # as in a thread, where `asyncio.run` is allowed
+        with _no_running_loop():  # as in a thread, where `asyncio.run` is allowed
+            try:  # inside, since contextlib assigns `__traceback__`, which a frozen error refuses
                 result = func(*args)
-        except (Exception, SystemExit) as error:
-            future.set_exception(error)
-        else:
-            future.set_result(result)
+            except (Exception, SystemExit) as error:
+                future.set_exception(error)
+            else:
+                future.set_result(result)
         return future
 
     def _on_idle(self, timeout: float | None) -> None:

@@ -1,4 +1,4 @@
-"""Each input record becomes commands, or a dead letter with its reason."""
+"""Turns each input record into commands, or into a dead letter that gives the reason."""
 
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ class InputPosition(NamedTuple):
 
     @property
     def unique(self) -> str:
-        """The same each time that this record is read, and only for this record."""
+        """A name that only this record has, and that is the same each time it is read."""
         return f"{self.sent_ms:x}-{self.topic[0]}{self.partition}-{self.offset}"
 
 
@@ -63,7 +63,7 @@ class Intake:
             self.refuse(InvalidInput(str(error), msgspec.structs.asdict(record)), source, effects)
 
     def refuse(self, error: InvalidInput, source: InputPosition, effects: Effects) -> None:
-        """Whoever can be told is told: a start by its receipt, a request by its reply."""
+        """Reject a request with a reply. Other input gets a dead letter, and a start a receipt."""
         reason, fields, at_ms = limits.cut(str(error)), error.fields, source.sent_ms
         record_id, workflow = _usable(fields, "id"), _usable(fields, "workflow")
         if source.topic == "controls" and record_id is not None:
@@ -131,7 +131,9 @@ class Intake:
         effects.send(Publish(event_bucket(record.name, None), event))
         for name, workflow in self._catalog.workflows.items():
             if record.name in workflow.triggers:
-                self._trigger(name, record, text, source, effects)
+                # An executor has no model to give it the defaults.
+                given = text if workflow.body else declared.payload.completed(value, text)
+                self._trigger(name, record, given, source, effects)
 
     def _trigger(
         self,
@@ -141,7 +143,7 @@ class Intake:
         source: InputPosition,
         effects: Effects,
     ) -> None:
-        """The start's id comes from the event's, so a repeated event starts nothing."""
+        """Start a workflow for an event. Its id comes from the event's, so a repeat is dropped."""
         unique = f"{source.unique}-{place(workflow)}"
         start_id = event.id and f"{place(f'{event.name}/{workflow}')}:{event.id}"
         try:
