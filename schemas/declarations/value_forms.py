@@ -34,6 +34,7 @@ class Forms:
         self._omits = bool(layout.omissible) and not every_field
         simple = {layout.root_class} if layout.classes else {*JSON_SCALARS, list}
         self._proven = frozenset(simple if layout.simple else ())
+        self._field_count = sum(map(len, layout.classes.values()))  # a simple type has one class
         self._fitting: set[tuple[type, ...]] = set()  # fields' types that have drawn no warning
 
     def unchecked(self, value: object) -> bytes | None:
@@ -60,12 +61,33 @@ class Forms:
     def candidates(self, value: object) -> Iterator[Iterator[Write]]:
         """Groups of ways to write a typed value. A group is for when all before it have failed."""
         if self._omits:
-            yield (partial(self._omitting, each, False) for each in self._whole(value))
+            yield self._lean(value)
         yield self._whole(value)
         if self._every_field and self._layout.omissible:
             # A default need not be valid, as in `text: str = None`. Then it cannot be written.
             yield (partial(self._omitting, each, True) for each in self._whole(value))
             yield (partial(self._omitting, each, False) for each in self._whole(value))
+
+    def is_surely_valid(self, value: object, text: bytes) -> bool:
+        """Of what `unchecked` wrote. Pydantic gives no warning for a None or a missing field."""
+        if self._layout.has_constraints or not self._layout.classes or text.find(b"null") >= 0:
+            return False
+        return len(vars(value)) == self._field_count
+
+    def _lean(self, value: object) -> Iterator[Write]:
+        """Ways to write all but the unset fields, the fastest first."""
+        if self._layout.misplaces:  # a field that was set to its default would come back unset
+            for marking in Marking:
+                yield partial(self._omitting, partial(self._spelt, marking), False)
+        elif not self._layout.writes_unset:
+            yield self._only_set
+        for write in self._whole(value):
+            yield partial(self._omitting, write, False)
+
+    def _only_set(self, value: object) -> bytes:
+        return self._serializer.to_json(
+            value, by_alias=True, round_trip=True, exclude_unset=True, warnings=False
+        )
 
     def _omitting(self, write: Write, only_none: bool, value: object) -> bytes:
         return without_unset(valid_json(write(value)), value, self._layout, only_none=only_none)

@@ -24,7 +24,8 @@ _SIMPLE_NODES = {"none", "bool", "int", "float", "str", "nullable", "list", "def
 _SIMPLE_NODES |= {"model-fields", "model-field"}
 _SIMPLE_OPTIONS = {"type", "metadata", "ref", "schema", "items_schema", "fields", "computed_fields"}
 _SIMPLE_OPTIONS |= {"default", "default_factory", "default_factory_takes_data", "model_name"}
-_SIMPLE_OPTIONS |= {"gt", "ge", "lt", "le", "min_length", "max_length", "pattern", "frozen"}
+_CONSTRAINTS = {"gt", "ge", "lt", "le", "min_length", "max_length", "pattern"}
+_SIMPLE_OPTIONS |= {*_CONSTRAINTS, "frozen"}
 
 
 class Field(NamedTuple):
@@ -37,6 +38,7 @@ class Field(NamedTuple):
     validated_factory: Callable[[], Any] | None  # if what it makes goes through the validators
     default: object  # what every reading gives it if the JSON lacks it, or else `NO_DEFAULT`
     is_tag: bool  # a `Literal`, by which a union may tell its members apart
+    is_misplaced: bool  # pydantic writes it under a name that validation does not look for
 
 
 class TypeLayout:
@@ -54,6 +56,7 @@ class TypeLayout:
         # The exception is a float that is not finite, which is written as null.
         self.simple = True
         self.has_floats = self.has_unions = self.has_iterables = self.reads_clock = False
+        self.has_constraints = False
         self._definitions = {each["ref"]: each for each in schema.get("definitions", ())}
         self._seen: set[tuple[int, bool]] = set()
         self._validators: dict[tuple[type, bool], SchemaValidator] = {}
@@ -64,6 +67,13 @@ class TypeLayout:
         self.equality_tells = not self.members and all(map(_compares_fully, self.classes))
         # The fields that JSON may leave out while they are unset, by model.
         self.omissible = {cls: found for cls in self.classes if (found := self._omissible(cls))}
+        # Whether some field is written although it is unset, so that `exclude_unset` will not do.
+        self.writes_unset = any(
+            each.has_factory or (each.is_tag and self.members)
+            for fields in self.classes.values()
+            for each in fields
+        )
+        self.misplaces = any(it.is_misplaced for each in self.omissible.values() for it in each)
         configs = (getattr(each, "model_config", {}) for each in self.classes)
         self.uses_enum_values = any(each.get("use_enum_values") for each in configs)
 
@@ -123,6 +133,7 @@ class TypeLayout:
         self.simple &= self._is_simple(node)
         self.has_floats |= kind == "float"
         self.has_iterables |= kind == "generator"
+        self.has_constraints |= not _CONSTRAINTS.isdisjoint(node)
         self.reads_clock |= "now_op" in node
         self.varies |= _may_vary(node)
         if kind == "definition-ref":
@@ -217,6 +228,7 @@ def _field(name: str, node: dict[str, Any], config: Mapping[str, Any]) -> Field:
         default.get("default_factory") if callable_alone else None,
         _fixed_default(default),
         default.get("schema", default).get("type") == "literal",
+        (node.get("serialization_alias") or name,) not in paths,
     )
 
 

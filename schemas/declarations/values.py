@@ -44,6 +44,8 @@ class ValueType(Generic[T]):
 
     @cached_property
     def with_every_field(self) -> "ValueType[T]":
+        if self.annotation is Any:  # it is always written whole
+            return self
         return ValueType(self.annotation, every_field=True)
 
     @cached_property
@@ -123,6 +125,8 @@ class ValueType(Generic[T]):
 
     def _write(self, value: object, is_input: bool) -> tuple[T, bytes]:
         if (text := self._forms.unchecked(value)) is not None:
+            if self._forms.is_surely_valid(value, text):
+                return value, text  # type: ignore[return-value]
             try:
                 return self.load(text), text
             except InvalidInput:  # it breaks a constraint, or has a default that is not valid

@@ -28,6 +28,7 @@ from pydantic import (
     Secret,
     SecretStr,
     computed_field,
+    create_model,
     field_serializer,
     field_validator,
     model_validator,
@@ -371,6 +372,11 @@ def test_a_simple_model_that_a_node_would_reject_is_refused_at_once():
     order.qty = 0
     with pytest.raises(InvalidInput, match="qty: Input should be greater than 0"):
         ValueType(Order).check(order)
+    with pytest.raises(InvalidInput, match="n: Input should be a valid integer"):
+        ValueType(Item).check(Item.model_construct(n=None))
+    box = create_model("Box", size=int)
+    with pytest.raises(InvalidInput, match="size: Field required"):
+        ValueType(box).check(box.model_construct())
 
 
 class Patch(BaseModel):
@@ -386,6 +392,7 @@ class Patch(BaseModel):
     [
         (Item, Item(price=None)),
         (Patch, Patch(name="x")),
+        (Patch, Patch(mail=None)),
         (Patch, Patch(mail=None, tags=[], photo=b"\xff", item=Special(n=0))),
         (dict[int, list[Patch]], {1: [Patch(), Patch(name=None)]}),
         (dict[bytes, Patch], {b"\xff": Patch(name="x")}),
@@ -414,6 +421,9 @@ def test_an_unset_field_is_written_if_a_reading_could_not_restore_it():
         text = ValueType(annotation).dump(value)
         assert text == b'{"id":"%b","tags":["a"]}' % ticket.id.encode()
     assert ValueType(Cat | Dog).dump(Dog()) == b'{"kind":"dog"}'
+    patch = Patch()
+    patch.tags.append("a")
+    assert ValueType(Patch).dump(patch) == b'{"tags":["a"]}'
 
 
 def test_only_new_input_is_held_to_the_clock():

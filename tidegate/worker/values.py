@@ -57,6 +57,11 @@ def result_type(fn: Callable[..., Any], given: Any = None) -> ValueType[Any]:
     With neither, a result is what JSON makes of it, live as on replay. Raises `InvalidInput`,
     whose text completes "step 'name' ...", if the annotation cannot be resolved.
     """
+    # An update handler's result is also its reply, which the sender reads as plain JSON.
+    return _annotated(fn, given).with_every_field
+
+
+def _annotated(fn: Callable[..., Any], given: Any) -> ValueType[Any]:
     if given is not None:
         return return_types.of_given(given)
     while isinstance(fn, functools.partial):
