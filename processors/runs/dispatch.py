@@ -1,8 +1,18 @@
-"""Gives ready runs, oldest first, to the least loaded worker that knows their workflow.
+"""Gives ready runs to workers: the oldest run first, to the least loaded worker that can run it.
 
-Each partition may fill a worker's whole capacity, since it cannot see the others. The worker
-queues what is too much and hands back what it cannot start soon. From then until it has room
-again, the partition keeps to its even share.
+Runs that need the same code (workflow, version and patches) queue in one *lane*, so a run that no
+worker can take holds up only its own lane. `make_ready` assigns a run at once if its lane is empty
+and a worker has room. `serve` works through the lanes whenever there may be new room.
+
+Each partition may fill a worker's whole capacity, since it cannot see the others. The worker queues
+what is too much, and hands back what it cannot start soon. It is then *busy*, and until it has room
+again the partition keeps to its even share.
+
+Invariants:
+- A ready run is in one lane, and a running run is assigned to one worker. `meta.lanes` and
+  `meta.loads` count them.
+- Each assignment raises the run's token, so that earlier workers' reports no longer count.
+- A worker gets the task first, and then the whole journal in order.
 """
 
 from tidegate.processors import tally
@@ -23,6 +33,7 @@ def _queue_key(run: Run) -> str:
 
 
 def make_ready(turn: Turn, run: Run) -> None:
+    """Give a run to a worker, or queue it in its lane."""
     lane = lane_of(run)
     if run.state != "running":
         run.progress_ms = turn.now_ms
@@ -37,6 +48,7 @@ def make_ready(turn: Turn, run: Run) -> None:
 
 
 def watch_stalls(turn: Turn) -> None:
+    """Set the partition's one timer that looks for stalled runs, unless it is set."""
     if not turn.meta.watching_stalls:
         turn.meta.watching_stalls = True
         turn.set_timer(FindStalls(EVERYWHERE), turn.now_ms + turn.plan.stall_after_ms)
@@ -54,6 +66,7 @@ def withdraw(turn: Turn, run: Run) -> None:
 
 
 def serve(turn: Turn, _command: Dispatch | None = None) -> None:
+    """Assign ready runs while workers have room. After `CHUNK`, a further command goes on."""
     most = turn.work + CHUNK
     while turn.meta.lanes:
         if turn.work >= most:
@@ -71,6 +84,7 @@ def serve(turn: Turn, _command: Dispatch | None = None) -> None:
 
 
 def _choose(turn: Turn, run: Run) -> str | None:
+    """The least loaded worker that can take a run and has room. None if there is none."""
     workers = turn.workers.values()
     able = [each for each in workers if run.version in each.workflows.get(run.workflow, ())]
     if not able:
@@ -102,7 +116,10 @@ def _keeps_patches(turn: Turn, run: Run, worker: WorkerInfo) -> bool:
 
 
 def _has_moved_on(turn: Turn, run: Run, worker: WorkerInfo) -> bool:
-    """A worker with later code fails a run by name. A run waits for one with earlier code to go."""
+    """Whether a worker that lacks the run's version has later code.
+
+    Such a worker is given the run, and reports the mismatch. With earlier code, the run waits.
+    """
     theirs = worker.workflows[run.workflow][0]
     if theirs.isdecimal() and run.version.isdecimal():
         return int(theirs) > int(run.version)
@@ -110,18 +127,23 @@ def _has_moved_on(turn: Turn, run: Run, worker: WorkerInfo) -> bool:
 
 
 def _share(turn: Turn, worker: WorkerInfo) -> int:
-    """One run more than its capacity tells a worker that bodies which only wait must give way."""
+    """How many runs this partition may give a worker.
+
+    That is one more than its capacity, which tells it to suspend bodies that only wait. A busy
+    worker gets an even share of its capacity.
+    """
     if worker.id in turn.meta.busy or not worker.capacity:
         return -(-worker.capacity // turn.partitions)
     return worker.capacity + 1
 
 
 def is_suspect(turn: Turn, run: Run) -> bool:
-    """One more crash would park it, so that crash must be its own."""
+    """Whether one more crash would park a run. It then runs apart from other suspects."""
     return run.crashes >= max(1, turn.plan.max_crashes - 1)
 
 
 def is_granted(wait: Wait) -> bool:
+    """Whether this is a wait for permits that has all of them."""
     return isinstance(wait.what, ForPermits) and wait.permits == len(wait.what.limits)
 
 

@@ -1,4 +1,17 @@
-"""How a run is stopped and how it ends: one outcome, after which it holds nothing."""
+"""Stops and ends runs, and forgets them when their history expires.
+
+`stop` asks a run to end: its executor gets a grace period, or as long as its undo steps take.
+`terminate` waits for nothing. Every end goes through `finish`, in three parts. `end_generation`
+publishes the outcome and closes what the run has open. `release` returns its permits and its
+singleton. `settle` tells those who await it. An external run whose executor is replaced goes
+through only the first, and so can keep its place.
+
+Invariants:
+- A generation has one outcome, and after it no worker, wait, deadline or unread message.
+- A second stop changes nothing. Only `terminate` overrides the first.
+- An ended run is kept, with its journal and its starts' fates, for `keep_runs`. It is not forgotten
+  while it waits to restart.
+"""
 
 from typing import Any
 
@@ -21,6 +34,7 @@ from tidegate.schemas.tasks import Revoke, Stop, Stopping
 
 
 def set_deadline(turn: Turn, run: Run, kind: str, after_ms: int) -> None:
+    """Set a run's deadline of one kind, in place of any that it had."""
     cancel_deadline(turn, run, kind)
     handle = turn.set_deadline(RunDeadline(run.id, run.generation, kind), turn.now_ms + after_ms)
     run.deadlines = {**(run.deadlines or {}), kind: handle}
@@ -76,7 +90,7 @@ def finish(
     error: ErrorInfo | None = None,
     traceback: bytes | None = None,
 ) -> None:
-    """A success stands, even after a stop. Otherwise the stop says how the run ended."""
+    """End a run. A success stands even after a stop; otherwise the stop gives the status."""
     reason = None
     if status != "succeeded" and run.stopping is not None:
         status, reason = run.stopping.status, run.stopping.reason
@@ -90,6 +104,7 @@ def finish(
 
 
 def end_generation(turn: Turn, run: Run, status: OutcomeStatus, ending: Ending) -> None:
+    """Publish a generation's outcome, and close all that it has open."""
     dispatch.withdraw(turn, run)
     run.ending, run.progress_ms = ending, turn.now_ms
     for kind in list(run.deadlines or ()):
@@ -125,18 +140,21 @@ def end_generation(turn: Turn, run: Run, status: OutcomeStatus, ending: Ending) 
 
 
 def release(turn: Turn, run: Run) -> None:
+    """Return a run's concurrency permits and its singleton."""
     return_permits(turn, run)
     if run.ticket is not None and run.route.singleton is not None:
         turn.send(ReleaseSingleton(run.route.singleton, run.ticket))
 
 
 def return_permits(turn: Turn, run: Run) -> None:
+    """Return a run's concurrency permits. Its throttles' were spent at admission."""
     for address in run.route.permits:
         if kind_of(address) == "concurrency":
             turn.send(ReturnPermit(address, run.permit_ticket or "", ""))
 
 
 def linked_starts(turn: Turn, run: Run) -> list[RoutedStart]:
+    """Those of a run's starts that have a `cancel_on`, or were not sent from outside."""
     members = input_of(turn, run).members if run.linked else ()
     return [start for ref in members if (start := turn.fates[ref].start) is not None]
 
@@ -175,6 +193,7 @@ def result_of(ending: Ending) -> dict[str, Any]:
 
 
 def forget(turn: Turn, key: str) -> None:
+    """Delete an ended run and its history, unless it was restarted or is waiting to be."""
     run_id, _, generation = key.partition(".")
     run = turn.ended.find(run_id)
     if run is None or run.generation != int(generation) or turn.jobs.find(run_id):

@@ -1,4 +1,16 @@
-"""Durable waits. Each ends in a journal entry, and none needs a worker meanwhile."""
+"""Keeps a run's durable waits: for a time, a message, an event, permits or a child.
+
+A worker reports a wait, and `open_wait` stores it and sets up what will end it: a timer, a
+subscription, a request for permits or a child's start. When that comes, `_resolve` closes the wait
+and appends the result to the journal, which wakes the run. Meanwhile the run needs no worker. A
+wait for permits has no result: it stays open, holding them, until its attempt ends.
+
+Invariants:
+- A run has one wait of each name, so a repeated report opens nothing. `run.waits` counts them.
+- A wait is resolved at most once. What comes for it after it was closed is ignored.
+- Closing a wait cancels its timer, its subscription and its tickets.
+- A timeout does not overtake an event or message that was sent in time.
+"""
 
 from msgspec.structs import replace
 
@@ -64,13 +76,14 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
 
 
 def _set_deadline(turn: Turn, wait: Wait, path: list[str], over: c.WaitOver, at_ms: int) -> None:
-    """The timeout takes the path of what is awaited, so it cannot overtake it."""
+    """Set a wait's timeout. It takes the path of what is awaited, so it cannot overtake it."""
     if at_ms < LATEST_MS:
         wait.until_ms = at_ms
         wait.timer = turn.set_deadline(turn.relayed(path, over), max(at_ms, turn.now_ms))
 
 
 def close(turn: Turn, run: Run, name: str, wait: Wait) -> None:
+    """Delete a wait with no result, and release what it holds. The caller stores the run."""
     turn.waits.delete(run.id, name)
     run.waits -= 1
     match what := wait.what:
@@ -105,7 +118,7 @@ def close_for_parking(turn: Turn, run: Run, intact: bool) -> None:
 
 
 def forgo(turn: Turn, run: Run, call: str) -> None:
-    """A call was cancelled, so it takes no permit, no message and no event."""
+    """Close the waits of a cancelled call, so that it takes no permit, message or event."""
     end_attempt(turn, run, call)
     if (wait := turn.waits.get(run.id, call)) and isinstance(wait.what, ForMessage):
         _resolve(turn, run, call, wait, error=_FORGONE)
@@ -114,7 +127,7 @@ def forgo(turn: Turn, run: Run, call: str) -> None:
 
 
 def end_attempt(turn: Turn, run: Run, call: str) -> None:
-    """A step's attempt is over, so its permits are free."""
+    """Return the permits of a step's attempt that is over."""
     if run.waits:
         name = call + PERMITS
         if (wait := turn.waits.get(run.id, name)) is not None:
@@ -122,7 +135,7 @@ def end_attempt(turn: Turn, run: Run, call: str) -> None:
 
 
 def end_attempts(turn: Turn, run: Run) -> None:
-    """The run has lost its worker. Whatever was granted may have been used, and is asked anew."""
+    """Return the permits of a run that lost its worker. Those granted count as used."""
     for name, wait in turn.waits.all(run.id) if run.waits else ():
         if dispatch.is_granted(wait):
             step_permits.begin(turn, run, name, wait)
@@ -130,7 +143,7 @@ def end_attempts(turn: Turn, run: Run) -> None:
 
 
 def withdraw_asks(turn: Turn, run: Run) -> None:
-    """The run begins no more steps, so it needs only the permits of those that it must finish."""
+    """Give up the permits of a run that is being undone, but for steps that it must finish."""
     for name, wait in turn.waits.all(run.id) if run.waits else ():
         must_finish = wait.begun or name.removesuffix(PERMITS) in (run.begun or ())
         if isinstance(wait.what, ForPermits) and not must_finish:
@@ -147,6 +160,7 @@ def _resolve(
     cursor: str = "",
     event: str = "",
 ) -> None:
+    """Close a wait, and append its result to the journal."""
     close(turn, run, name, wait)
     entry = Entry(name, wait.kind, value, started_ms=wait.started_ms, note=wait.note, cursor=cursor)
     entry.attempts, entry.error, entry.traceback = (
@@ -234,6 +248,7 @@ def on_child_ended(turn: Turn, ended: c.ChildEnded) -> None:
 
 
 def _resolve_child(turn: Turn, run: Run, name: str) -> None:
+    """End the wait for a child's result, if the child has ended or can never start."""
     wait_name = name + RESULT
     wait, child = turn.waits.get(run.id, wait_name), turn.children.get(run.id, name)
     if wait is None or child is None:
