@@ -40,10 +40,10 @@ def test_a_scan_does_not_pass_the_deletes_beyond_its_range(store, monkeypatch, r
     store.write({0: [*((key, None) for key in keys), (b"m1", b"v")]}, {})
     walk = RocksBacking._walk
 
-    def never_patient(backing, low, high, limit, reverse, _):
-        return walk(backing, low, high, limit, reverse, backing._impatient)
+    def always_bounded(backing, low, high, limit, reverse, _):
+        return walk(backing, low, high, limit, reverse, backing._bounded_skips)
 
-    monkeypatch.setattr(RocksBacking, "_walk", never_patient)
+    monkeypatch.setattr(RocksBacking, "_walk", always_bounded)
     assert store.backing(0).scan(b"m", b"n", 10, reverse) == [(b"m1", b"v")]
 
 
