@@ -136,6 +136,8 @@ class SimulatedLog:
         self._pass("begun")
 
     def write(self, records):
+        """A transaction that was begun ahead may have timed out before its records come."""
+        self._kafka.require_epoch(self._id, self._epoch)
         for topic, partition, key, value in records:
             self._kafka.append(topic, partition, key, value, self.open)
 
