@@ -14,7 +14,7 @@ class EventType(Generic[P]):
     def __init__(self, name: str, payload: Any, key: Key | None, keep: Duration) -> None:
         check = Checker(f"event {name!r}")
         self.name = check.name("its name", name)
-        self.payload: ValueType[P] = check.value_type("its payload type", payload)
+        self.payload: ValueType[P] = check.value_type("its payload type", payload).with_every_field
         self.key = check.key("key", key, self.payload)
         self.keep_ms = check.duration("keep", keep)
 

@@ -54,11 +54,9 @@ class Workflow(Generic[P, R]):
         self.name = check.name("its name", name)
         self.body = body
         self._check_option_names(options)
-        self.payload: ValueType[P] = check.value_type("its payload type", payload)
-        # Outcomes, and an external workflow's admissions, are read by those who lack the models.
+        # Admissions, outcomes and failure reports are read by those who lack the models.
+        self.payload: ValueType[P] = check.value_type("its payload type", payload).with_every_field
         self.output: ValueType[R] = check.value_type("its return type", output).with_every_field
-        if body is None:
-            self.payload = self.payload.with_every_field
         self._declare_collapsing(batch, options)
         self._declare_limits(options)
         self._declare_triggers(options)

@@ -200,7 +200,9 @@ class Patch(BaseModel):
     email: str | None = None
 
 
-def test_a_body_sees_which_fields_were_set_and_other_readers_get_them_all(app, simulate):
+def test_signals_and_updates_say_which_fields_were_set_and_published_values_have_them_all(
+    app, simulate
+):
     patched, patch, seen = app.event("patched", Patch), Patch(name="x"), []
     app.external("outside", Patch, on=[patched])
 
@@ -220,7 +222,7 @@ def test_a_body_sees_which_fields_were_set_and_other_readers_get_them_all(app, s
     sim.update(handle, "u", patch)
     sim.start("outside", patch)
     assert handle.result() == patch
-    assert seen == [[["name"]] * 4] * 2
+    assert seen == [[["email", "name"], ["name"]] * 2] * 2
     whole = {"name": "x", "email": None}
     assert [it.payload for it in sim.admissions() if it.workflow == "outside"] == [whole] * 2
     assert [it.output for it in sim.outcomes() if it.workflow == "flow"] == [whole]
