@@ -1,7 +1,9 @@
 """The base of all that is stored, and the format version that leads its bytes.
 
-Structures are MessagePack arrays. A release may append fields that have defaults; any other change
-needs a new `FORMAT` and a migration. A tag is the class's name, so classes keep their names.
+Structures are MessagePack arrays, and a tag is its class's name. Once a format is released, any
+change takes a new `FORMAT` and a migration in `topology.upgrade`: an older node would drop the
+fields that it does not know. The layout and the heartbeats are how releases find each other, so
+those may only gain fields.
 """
 
 from collections.abc import Sequence
@@ -12,7 +14,7 @@ import msgspec
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.limits import KIB
 
-FORMAT = 1
+FORMAT = 2
 ENVELOPE_BYTES = 256 * KIB
 _MARK = bytes([FORMAT])
 _encode = msgspec.msgpack.Encoder().encode
@@ -46,14 +48,15 @@ def envelopes(items: Sequence[Tagged]) -> list[bytes]:
 class Loader(Generic[T]):
     """Reads back what `dump` wrote, or with a list type, one envelope."""
 
-    def __init__(self, kind: Any) -> None:
+    def __init__(self, kind: Any, version: int = FORMAT) -> None:
+        self._mark = bytes([version])
         self._decode = msgspec.msgpack.Decoder(kind).decode
 
     def __call__(self, data: bytes) -> T:
-        if data[:1] != _MARK:
+        if data[:1] != self._mark:
             if data and data[0] > FORMAT:
                 raise NewerFormat(data[0])
-            raise FormatError("stored data is damaged: it starts with no format version")
+            raise FormatError("stored data is damaged: it does not start with the format version")
         try:
             value: T = self._decode(data[1:])
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

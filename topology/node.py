@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import RegistryUnavailable
-from tidegate.schemas.stored import dump
+from tidegate.schemas.stored import FORMAT, dump
 from tidegate.topology.engine.loop import Engine, Ports
 from tidegate.topology.engine.observer import Observer, Vitals
 from tidegate.topology.kafka import clients, provision
@@ -24,6 +24,7 @@ from tidegate.topology.settings import Settings
 from tidegate.topology.state_dir import StateDir
 from tidegate.topology.store import RocksStore
 from tidegate.topology.topics import Layout
+from tidegate.topology.upgrade.standby import Standby
 
 log = logging.getLogger("tidegate.node")
 
@@ -45,6 +46,7 @@ class Node:
         self._catalog, self._settings, self._observer = catalog, settings, observer
         self._clock = SystemClock()
         self._engine: Engine | None = None
+        self._standby: Standby | None = None
         self.ready = threading.Event()  # set once it has first restored its whole share
 
     @property
@@ -53,9 +55,9 @@ class Node:
 
     @property
     def problem(self) -> str | None:
-        """None while it is healthy, which it also is during a restore."""
+        """None while it is healthy, which it also is during a restore or an upgrade."""
         if (engine := self._engine) is None:
-            return "not connected to Kafka"
+            return self._standby.problem if self._standby else "not connected to Kafka"
         if self._clock.ticks_ms() - engine.presence.heard_ticks_ms > 2 * SILENCE_MS:
             return engine.trouble or "its heartbeats do not come back from Kafka"
         return None
@@ -65,6 +67,7 @@ class Node:
         self._catalog.check()
         with StateDir(self._settings.state_dir) as folder, ExitStack() as cleanup:
             admin = clients.connect(self._settings)
+            self._upgrade(admin, folder, stop)
             engine = provision.persist(lambda: self._boot(admin, folder, cleanup), stop, "Kafka")
             if engine is None:
                 return
@@ -77,6 +80,16 @@ class Node:
                     self.ready.set()
             with suppress(Interrupted, RegistryUnavailable, StoreDamaged):  # the next start copes
                 engine.finish()
+
+    def _upgrade(self, admin: AdminClient, folder: StateDir, stop: threading.Event) -> None:
+        name, settings = self._catalog.name, self._settings
+        found = provision.persist(
+            lambda: [provision.read_layout(admin, name, settings)], stop, "Kafka"
+        )
+        if found and found[0] and found[0].format < FORMAT:
+            self._standby = Standby(name, settings, folder, stop)
+            self._standby.until_migrated()
+            self._standby = None
 
     def _boot(self, admin: AdminClient, folder: StateDir, cleanup: ExitStack) -> Engine:
         name, settings, identity = self._catalog.name, self._settings, folder.identity()

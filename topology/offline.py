@@ -1,14 +1,15 @@
-"""Reads an app's logs to their ends outside a node, for replay and repartition."""
+"""Reads an app's logs to their ends outside a node, for replay, repartition and migration."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
+from tidegate.schemas.stored import FORMAT
 from tidegate.topology.engine.restore import Restore
 from tidegate.topology.kafka import clients, provision
 from tidegate.topology.kafka.reader import KafkaReader
@@ -18,7 +19,9 @@ from tidegate.topology.state_dir import StateDir
 from tidegate.topology.store import RocksStore
 from tidegate.topology.topics import Layout
 
-Progress = Callable[[str, int, int], None]  # what is being read, offsets done, offsets in all
+Progress = Callable[
+    [str, int, int], None
+]  # a topic or a task, how far it has come, and how far it goes
 
 PATIENCE_SECONDS = 90  # longer than a dead producer's transaction stays open by default
 
@@ -29,10 +32,10 @@ class LoggedProgress:
     def __init__(self) -> None:
         self._next_at = time.monotonic() + 2
 
-    def __call__(self, topic: str, done: int, total: int) -> None:
+    def __call__(self, doing: str, done: int, total: int) -> None:
         if time.monotonic() >= self._next_at:
             self._next_at = time.monotonic() + 2
-            log.info("reading %s: %d%% of %d offsets", topic, 100 * done // max(total, 1), total)
+            log.info("%s: %s", doing, f"{100 * done // total}% of {total:,}" if total else done)
 
 
 @dataclass
@@ -45,7 +48,8 @@ class Offline:
     progress: Progress
 
     def shards(self, topic: str) -> list[Shard]:
-        return [(topic, number) for number in range(self.layout.partitions)]
+        count = self.layout.lanes if topic == "asks" else self.layout.partitions
+        return [(topic, number) for number in range(count)]
 
     def settled_ends(self, topic: str) -> dict[Shard, int]:
         """Ends that lie between transactions, and after all that has been committed by now."""
@@ -85,7 +89,9 @@ class Offline:
         ends = self.settled_ends("changelog")
         starts, now_ms = self.reader.starts(ends), int(time.time() * 1000)
         restores = {
-            shard: Restore(self.store, shard[1], starts[shard], end, now_ms, kept_ms)
+            shard: Restore(
+                self.store, shard[1], starts[shard], end, now_ms, kept_ms, self.layout.format
+            )
             for shard, end in ends.items()
         }
         positions = {shard: restore.position for shard, restore in restores.items()}
@@ -100,8 +106,9 @@ class Offline:
 
 @contextmanager
 def open_offline(app_name: str, settings: Settings, progress: Progress | None) -> Iterator[Offline]:
+    """For a command."""
     try:
-        with StateDir(settings.state_dir) as folder, ExitStack() as cleanup:
+        with StateDir(settings.state_dir) as folder:
             admin = clients.connect(settings)
             layout = provision.read_layout(admin, app_name, settings)
             if layout is None:
@@ -109,13 +116,30 @@ def open_offline(app_name: str, settings: Settings, progress: Progress | None) -
                     f"app {app_name!r} has no topics at {settings.bootstrap}; "
                     "check --brokers, or start a node first"
                 )
-            reader = KafkaReader(admin, app_name, layout.epoch, settings)
-            cleanup.callback(reader.close)
-            name = reader.names["changelog"]
-            if not (found := provision.describe(admin, [name])):
-                raise ConfigError(f"topic {name} was deleted; restore it from a backup")
-            store = RocksStore(folder.store_path, provision.origin_of(found[name]))
-            cleanup.enter_context(closing(store))
-            yield Offline(admin, layout, reader, folder, store, progress or LoggedProgress())
+            if layout.format < FORMAT:
+                raise ConfigError(
+                    f"app {app_name!r} has the older format {layout.format}; start a node of "
+                    "this release first, which migrates it"
+                )
+            progress = progress or LoggedProgress()
+            with attach(admin, app_name, settings, layout, folder, progress) as app:
+                yield app
     except Interrupted as error:
         raise BrokerUnavailable(f"{error}; nothing is lost, so run the command again") from None
+
+
+@contextmanager
+def attach(
+    admin: AdminClient,
+    app_name: str,
+    settings: Settings,
+    layout: Layout,
+    folder: StateDir,
+    progress: Progress,
+) -> Iterator[Offline]:
+    with closing(KafkaReader(admin, app_name, layout.epoch, settings)) as reader:
+        name = reader.names["changelog"]
+        if not (found := provision.describe(admin, [name])):
+            raise ConfigError(f"topic {name} was deleted; restore it from a backup")
+        with closing(RocksStore(folder.store_path, provision.origin_of(found[name]))) as store:
+            yield Offline(admin, layout, reader, folder, store, progress)

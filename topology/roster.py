@@ -7,7 +7,7 @@ make a member look dead.
 from contextlib import suppress
 
 from tidegate.schemas.errors import FormatError
-from tidegate.schemas.stored import Loader, Tagged
+from tidegate.schemas.stored import FORMAT, Loader, Tagged
 from tidegate.schemas.tasks import WorkerInfo
 
 BEAT_MS = 1500
@@ -34,6 +34,7 @@ class NodeBeat(Tagged):
     partitions: list[int]
     restoring: list[int]
     lag: dict[str, int]  # unread records, by topic
+    standby_since_ms: int | None = None  # it waits for the state to be migrated
 
 
 class Goodbye(Tagged):
@@ -41,11 +42,12 @@ class Goodbye(Tagged):
 
 
 Beat = WorkerBeat | NodeBeat | Goodbye
-_load_beat: Loader[Beat] = Loader(Beat)
 
 
 class Roster:
-    def __init__(self) -> None:
+    def __init__(self, version: int = FORMAT) -> None:
+        """It hears only the members that store this format."""
+        self._load_beat: Loader[Beat] = Loader(Beat, version)
         self.nodes: dict[str, NodeBeat] = {}
         self.workers: dict[str, WorkerBeat] = {}
         self.heard_ms: dict[str, int] = {}
@@ -57,7 +59,7 @@ class Roster:
     def read(self, value: bytes | None, at_ms: int) -> Beat | None:
         self.advance(at_ms)
         with suppress(FormatError):  # a damaged heartbeat is a missed one
-            beat = _load_beat(value or b"")
+            beat = self._load_beat(value or b"")
             self._hear(beat)
             return beat
         return None

@@ -7,7 +7,7 @@ from zlib import crc32
 
 from tidegate.schemas.limits import MIB, RECORD_BYTES
 from tidegate.schemas.records import INPUTS, OUTPUTS
-from tidegate.schemas.stored import FORMAT, Loader, Stored
+from tidegate.schemas.stored import FORMAT, Stored
 from tidegate.topology.settings import Settings
 
 HOUR_MS = 3_600_000
@@ -37,9 +37,6 @@ class Layout(Stored):
 
     def lane_of(self, worker: str) -> int:
         return crc32(worker.encode()) % self.lanes
-
-
-load_layout: Loader[Layout] = Loader(Layout)
 
 
 @dataclass(frozen=True)

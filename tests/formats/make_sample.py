@@ -1,10 +1,11 @@
 """Writes the sample of today's format: `python -m tests.formats.make_sample`.
 
 A released sample stands for users' data, and never changes. If a test of it fails, mend the code
-or raise `FORMAT`.
+or raise `FORMAT` and write a migration.
 """
 
 import argparse
+import copy
 import json
 import sys
 from pathlib import Path
@@ -22,6 +23,7 @@ from tidegate.schemas.durations import instant_ms
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.simulation.engine import SimulationEngine
 from tidegate.topology.engine.transaction import Transaction
+from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.ports import Checkpoint
 from tidegate.topology.store import RocksStore
 from tidegate.topology.topics import META_KEY, Layout
@@ -59,8 +61,10 @@ def play():
     _take_one_hop(node)
     feed(engine, story.UNREAD)
     node.effects.records[:0] = published
+    stopped = copy.copy(node)  # closing would work off what is unread
+    node.load([MemoryBacking() for _ in node.backings])
     engine.close()
-    return node
+    return stopped
 
 
 def _take_one_hop(node):
@@ -93,28 +97,16 @@ def write(sample):
         store.write(rows, {number: Checkpoint(len(rows[number]), node.now_ms) for number in rows})
         store.close()
         sample.pack_store(Path(folder))
-    sample.specimens_path.unlink(missing_ok=True)
-    sample.added_path.unlink(missing_ok=True)
-    add_specimens(sample)
-
-
-def add_specimens(sample):
-    known = {each["class"] for each in sample.specimens()}
-    new = [specimen_of(name, kind) for name, kind in stored_classes().items() if name not in known]
-    sample.add_specimens(sorted(new, key=lambda each: each["class"]))
+    sample.write_specimens([specimen_of(*each) for each in sorted(stored_classes().items())])
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--overwrite", action="store_true", help="for a format not yet released")
-    parser.add_argument("--add-classes", action="store_true", help="only add new ones' specimens")
     options, sample = parser.parse_args(arguments), Sample(FORMAT)
-    if options.add_classes:
-        add_specimens(sample)
-    elif sample.folder.exists() and not options.overwrite:
+    if sample.folder.exists() and not options.overwrite:
         sys.exit(f"format {FORMAT} has a sample; if no release has that format, pass --overwrite")
-    else:
-        write(sample)
+    write(sample)
 
 
 if __name__ == "__main__":

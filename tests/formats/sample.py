@@ -1,4 +1,4 @@
-"""The files of one format's sample."""
+"""The files of one format's sample, and its work on a real broker."""
 
 import json
 import tarfile
@@ -6,7 +6,14 @@ from base64 import b64decode, b64encode
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.formats import story
+from tests.formats.app import make_app
+from tests.support.served_app import thread_worker
+from tests.support.waiting import wait_until
+from tidegate.schemas.codecs import Codec
+from tidegate.schemas.records import OUTPUTS
 from tidegate.schemas.stored import FORMAT
+from tidegate.topology.topics import topic_name
 
 ORIGIN = "sample"  # stands for the changelog's topic id in the store
 FORMATS = range(1, FORMAT + 1)
@@ -21,11 +28,11 @@ class Record(NamedTuple):
 
 class Sample:
     def __init__(self, version, parent=Path(__file__).parent):
+        self.version = version
         self.folder = parent / f"format_{version}"
         self.topics_path = self.folder / "topics.jsonl"
         self.store_path = self.folder / "store.tar.gz"
         self.specimens_path = self.folder / "specimens.jsonl"
-        self.added_path = parent / f"added_to_format_{version}.jsonl"  # a sample never changes
 
     def records(self, *topics):
         found = [
@@ -34,17 +41,41 @@ class Sample:
         ]
         return [each for each in found if not topics or each.topic in topics]
 
+    def outputs(self):
+        return [Codec("sample").read_output(it.topic, it.value) for it in self.records(*OUTPUTS)]
+
+    def publish(self, deployment):
+        """Its internal topics, as the release left them."""
+        deployment.create_topics()
+        producer = deployment.kafka.producer()
+        for topic, partition, key, value in self.records("meta", "changelog", "commands", "asks"):
+            producer.produce(topic_name(deployment.name, topic), value, key, partition)
+        assert producer.flush(30) == 0
+
+    def finish(self, deployment, node=None):
+        """A worker and a node, this one if it is given, must bring its story to the end."""
+        app, codec, before = make_app(deployment.name), Codec("sample"), self.outputs()
+
+        def with_sample(read):
+            values = [(topic, json.dumps(it).encode()) for topic in OUTPUTS for it in read(topic)]
+            return before + [codec.read_output(*each) for each in values]
+
+        (node or deployment.thread_node(app=app)).ready()
+        with thread_worker(app, deployment.settings()):
+            for topic, value in story.afterwards(before):
+                deployment.send(topic, value)
+            wait_until(lambda: story.has_ended(with_sample(deployment.seen)), 90, "every run's end")
+        story.check_ending(with_sample(deployment.all_of))
+
     def write_records(self, records):
         lines = [[t, p, key and _text(key), _text(value)] for t, p, key, value in records]
         _write_lines(self.topics_path, lines)
 
     def specimens(self):
-        paths = [each for each in (self.specimens_path, self.added_path) if each.exists()]
-        return [each for path in paths for each in _read_lines(path)]
+        return _read_lines(self.specimens_path)
 
-    def add_specimens(self, specimens):
-        path = self.added_path if self.specimens_path.exists() else self.specimens_path
-        _write_lines(path, [*(_read_lines(path) if path.exists() else ()), *specimens])
+    def write_specimens(self, specimens):
+        _write_lines(self.specimens_path, specimens)
 
     def unpack_store(self, path):
         path.mkdir(parents=True)

@@ -2,26 +2,24 @@
 
 import json
 from contextlib import closing
+from hashlib import sha256
 
 import pytest
 
 from tests.formats import make_sample, story
 from tests.formats.app import make_app
 from tests.formats.sample import FORMATS, ORIGIN, Sample
-from tests.formats.specimens import by_name, stored_classes
+from tests.formats.specimens import by_name, specimen_of, stored_classes
 from tests.support.processes import Deployment
-from tests.support.served_app import thread_worker
-from tests.support.waiting import wait_until
 from tidegate.processors.partition import Partition
 from tidegate.processors.store import Tables
 from tidegate.schemas.asks import Ask, load_ask, load_asks
-from tidegate.schemas.codecs import Codec, read_back
+from tidegate.schemas.codecs import read_back
 from tidegate.schemas.commands import Command, WorkerGone
 from tidegate.schemas.durations import instant_ms
 from tidegate.schemas.effects import load_command, load_commands
-from tidegate.schemas.errors import FormatError
+from tidegate.schemas.errors import ConfigError, FormatError
 from tidegate.schemas.keys import EVERYWHERE
-from tidegate.schemas.records import OUTPUTS
 from tidegate.schemas.stored import FORMAT, Loader
 from tidegate.schemas.tasks import AnyNotice, Notice
 from tidegate.simulation.engine import SimulationEngine
@@ -31,7 +29,7 @@ from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.ports import Fetched, RecordBatch
 from tidegate.topology.replay import rows_of
 from tidegate.topology.store import RocksStore
-from tidegate.topology.topics import topic_name
+from tidegate.topology.upgrade.migration import CONVERTERS
 
 # Classes and fields whose names are not stored.
 RENAMED = {
@@ -40,6 +38,7 @@ RENAMED = {
     "rows.Desk": "rows.SeenRequest",
     "desk": "seen_at",
 }
+RELEASED = {1: "12f240474919d75e963d8c671851cb6f62f547a64f59debc879b8a9cbc150d55"}
 NUMBERS = range(story.PARTITIONS)
 TABLES = Tables(MemoryBacking(), 0).tables()
 
@@ -55,8 +54,15 @@ def store(sample, tmp_path):
         yield opened
 
 
-def outputs_in(sample):
-    return [Codec("sample").read_output(it.topic, it.value) for it in sample.records(*OUTPUTS)]
+def backing_of(sample, store, number):
+    backing = store.backing(number)
+    return backing if sample.version == FORMAT else CONVERTERS[sample.version].Rows(backing)
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_a_released_sample_never_changes(version):
+    files = sorted(Sample(version).folder.iterdir())
+    assert sha256(b"".join(each.read_bytes() for each in files)).hexdigest() == RELEASED[version]
 
 
 def test_the_sample_has_every_kind_of_row_and_unread_work():
@@ -69,15 +75,18 @@ def test_the_store_opens_with_the_changelogs_rows_and_each_can_be_read(sample, s
     stored = [(number, *row) for number in NUMBERS for row in rows_of(store.backing(number))]
     assert stored == [each[1:] for each in sample.records("changelog")]
     assert sum(store.checkpoint(number).offset for number in NUMBERS) == len(stored)
-    for _, key, value in stored:
+    converted = [row for number in NUMBERS for row in rows_of(backing_of(sample, store, number))]
+    assert [key for key, _ in converted] == [key for _, key, _ in stored]
+    for key, value in converted:
         assert TABLES[chr(key[0])].load(value) is not None
 
 
 def test_the_stores_work_is_finished_in_virtual_time(sample, store):
-    catalog, records = make_app().catalog, outputs_in(sample)
+    catalog, records = make_app().catalog, sample.outputs()
     backings = [MemoryBacking() for _ in NUMBERS]
     for number in NUMBERS:
-        backings[number].write(rows_of(store.backing(number)))
+        backings[number].write(rows_of(backing_of(sample, store, number)))
+    convert = CONVERTERS.get(sample.version)
 
     def publish(record):
         records.append(read_back(record))
@@ -90,9 +99,11 @@ def test_the_stores_work_is_finished_in_virtual_time(sample, store):
         node = engine.node
         node.load(backings)
         for each in sample.records("commands"):
-            node.effects.commands[each.partition] += load_commands(each.value)
+            node.effects.commands[each.partition] += (
+                convert.commands if convert else load_commands
+            )(each.value)
         for each in sample.records("asks"):
-            node.effects.asks += load_asks(each.value)
+            node.effects.asks += (convert.asks if convert else load_asks)(each.value)
         for worker in list(node.partitions[0].workers()):
             node.effects.broadcast(WorkerGone(EVERYWHERE, worker, False))
         engine.deploy(catalog)
@@ -104,32 +115,18 @@ def test_the_stores_work_is_finished_in_virtual_time(sample, store):
 
 def test_a_node_and_a_worker_finish_the_work_from_the_topics(sample, brokers, tmp_path):
     with Deployment(brokers, tmp_path, story.PARTITIONS) as deployment:
-        app, codec, before = make_app(deployment.name), Codec("sample"), outputs_in(sample)
-        deployment.create_topics()
-        producer = deployment.kafka.producer()
-        for topic, partition, key, value in sample.records("meta", "changelog", "commands", "asks"):
-            producer.produce(topic_name(app.name, topic), value, key, partition)
-        assert producer.flush(30) == 0
-
-        def with_sample(read):
-            values = [(topic, json.dumps(it).encode()) for topic in OUTPUTS for it in read(topic)]
-            return before + [codec.read_output(*each) for each in values]
-
-        with thread_worker(app, deployment.settings()):
-            deployment.thread_node(app=app).ready()
-            for topic, value in story.afterwards(before):
-                deployment.send(topic, value)
-            wait_until(lambda: story.has_ended(with_sample(deployment.seen)), 90, "every run's end")
-        story.check_ending(with_sample(deployment.all_of))
+        sample.publish(deployment)
+        sample.finish(deployment)
 
 
 def class_of(specimen):
     return RENAMED.get(specimen["class"], specimen["class"])
 
 
-def test_every_stored_class_has_a_specimen():
-    missing = stored_classes().keys() - set(map(class_of, Sample(FORMAT).specimens()))
-    assert not missing, "run python -m tests.formats.make_sample --add-classes"
+def test_the_stored_classes_are_those_of_the_sample():
+    today = [specimen_of(*each) for each in sorted(stored_classes().items())]
+    advice = "raise FORMAT or, if no release has it, run make_sample --overwrite"
+    assert json.loads(json.dumps(today)) == Sample(FORMAT).specimens(), advice
 
 
 def test_each_specimen_reads_as_the_same_class_with_the_same_fields(sample):
@@ -138,7 +135,7 @@ def test_each_specimen_reads_as_the_same_class_with_the_same_fields(sample):
     for specimen in sample.specimens():
         kind = classes[class_of(specimen)]
         load = next((it for base, it in unions.items() if issubclass(kind, base)), Loader(kind))
-        value = load(bytes.fromhex(specimen["bytes"]))
+        value = load(bytes([FORMAT]) + bytes.fromhex(specimen["bytes"])[1:])
         assert type(value) is kind
         assert_only_appended(specimen["fields"], by_name(value), specimen["class"])
 
@@ -173,6 +170,15 @@ def test_a_newer_format_is_refused_in_the_layout_the_changelog_and_the_store(sam
     store.write({0: rows}, {})
     with refused():
         Partition(0, story.PARTITIONS, store.backing(0))
+
+
+def test_a_restore_passes_over_no_row_of_an_older_format(store):
+    [(_, _, key, value), *_] = Sample(1).records("changelog")
+    end, began_ms = store.checkpoint(0)
+    with pytest.raises(ConfigError, match="has format 1"):
+        restore = Restore(store, 0, 0, end + 1, began_ms, 1000)
+        restore.take(RecordBatch([Fetched(end, key, value, 0)], end + 1), began_ms)
+    assert store.checkpoint(0).offset == end
 
 
 def test_a_sample_is_not_overwritten_by_accident():

@@ -12,6 +12,7 @@ from tidegate.cli.options import app_argument, common_options
 from tidegate.cli.requests import Json, connect, items, timeout_option
 from tidegate.cli.terminal import counted, print_json, print_table, say
 from tidegate.schemas.errors import TidegateError
+from tidegate.schemas.stored import FORMAT
 from tidegate.topology.kafka import clients
 from tidegate.topology.kafka.members import Members, live_members
 from tidegate.topology.settings import Settings
@@ -32,6 +33,9 @@ def status(app: App, settings: Settings, as_json: bool, timeout: float) -> None:
     """
     clients.connect(settings)
     members = live_members(app.name, settings)
+    for version in range(1, FORMAT):  # during an upgrade; they answer requests until it ends
+        older = live_members(app.name, settings, version)
+        members = Members(members.nodes + older.nodes, members.workers + older.workers)
     if not members.nodes:
         raise TidegateError(
             f"no node of {app.name!r} is running on Kafka at {settings.bootstrap} "
@@ -67,7 +71,10 @@ def _print_members(members: Members) -> None:
     for node in members.nodes:
         restoring = f", restoring {len(node.restoring)}" if node.restoring else ""
         share = counted(len(node.partitions), "partition")
-        rows.append((node.id, node.host, f"{share}{restoring}, lag {sum(node.lag.values()):,}"))
+        state = f"{share}{restoring}, lag {sum(node.lag.values()):,}"
+        if node.standby_since_ms is not None:
+            state = f"standing by until the older nodes stop and the state has format {FORMAT}"
+        rows.append((node.id, node.host, state))
     for worker in members.workers:
         room = f"up to {counted(worker.info.capacity, 'run')}"
         rows.append((worker.id, worker.host, room if worker.info.capacity else "draining"))

@@ -3,12 +3,11 @@
 import heapq
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import TopicPartition
 
-from tidegate.client.cluster import check_message
 from tidegate.client.session import Session
 from tidegate.console.sharing import Shared, in_thread
 from tidegate.console.values import shown_text
@@ -17,8 +16,7 @@ from tidegate.schemas import json_records
 from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.schemas.records import INPUTS, TOPIC_OF, DeadLetter
 from tidegate.schemas.sealing import is_sealed
-from tidegate.topology.kafka import clients, provision
-from tidegate.topology.topics import reader_group
+from tidegate.topology.kafka import provision
 
 Json = dict[str, Any]
 Position = tuple[int, int]  # a partition of the dead letters' own topic, and an offset
@@ -82,24 +80,19 @@ class Letters:
         return problems
 
     def _read(self, spans: dict[int, range]) -> Iterator[tuple[Position, DeadLetter]]:
-        name, left = self._cluster.name(_TOPIC), {n for n, span in spans.items() if span}
-        group = reader_group(self._cluster.app_name)
-        at_once = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
-        with closing(clients.consumer(self._cluster.settings, group, at_once)) as reader:
-            reader.assign([TopicPartition(name, number, spans[number].start) for number in left])
-            while left:
-                if (message := reader.poll(provision.REQUEST_SECONDS)) is None:
-                    raise provision.NoAnswer(f"could not read {name}: no answer")
-                number, offset = message.partition() or 0, message.offset() or 0
-                is_record, error = check_message(message, f"read {name}"), message.error()
-                at_end = error is not None and error.code() == KafkaError._PARTITION_EOF
-                if at_end or (is_record and offset not in spans[number]):
-                    left.discard(number)
-                elif is_record:
-                    with suppress(InvalidInput):  # not a record of Tidegate's
-                        letter = self._cluster.decode(message)
-                        assert isinstance(letter, DeadLetter)
-                        yield (number, offset), letter
+        cluster, name = self._cluster, self._cluster.name(_TOPIC)
+        starts = [
+            TopicPartition(name, number, span.start) for number, span in spans.items() if span
+        ]
+        ends = {(name, number): span.stop for number, span in spans.items()}
+        read = provision.read_to_end(
+            cluster.app_name, cluster.settings, starts, f"read {name}", ends
+        )
+        for message in read:
+            with suppress(InvalidInput):  # not a record of Tidegate's
+                letter = cluster.decode(message)
+                assert isinstance(letter, DeadLetter)
+                yield (message.partition() or 0, message.offset() or 0), letter
 
     def _item(self, place: Position, letter: DeadLetter) -> Json:
         fields = ("id", "topic", "partition", "offset", "reason", "at")

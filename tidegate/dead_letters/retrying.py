@@ -7,7 +7,7 @@ from hashlib import blake2b
 import msgspec
 from confluent_kafka import TopicPartition
 
-from tidegate.client.cluster import Cluster, check_message, patiently
+from tidegate.client.cluster import Cluster, patiently
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
@@ -23,8 +23,7 @@ from tidegate.schemas.records import (
 from tidegate.schemas.sealing import Sealer, is_sealed
 from tidegate.topology.intake.records import InputPosition, Intake
 from tidegate.topology.intake.routing import Router, event_key
-from tidegate.topology.kafka import clients, provision
-from tidegate.topology.topics import reader_group
+from tidegate.topology.kafka import provision
 
 
 def value_of(letter: DeadLetter, sealer: Sealer) -> bytes | None:
@@ -88,14 +87,12 @@ class Retrier:
         if not sources:
             raise InvalidInput(f"its source on {letter.topic} is no longer declared")
         where = TopicPartition(letter.topic, letter.partition, letter.offset)
-        group = reader_group(self._catalog.name)
-        eof = {"enable.partition.eof": True, "fetch.wait.max.ms": 1}
-        with closing(clients.consumer(self._cluster.settings, group, eof)) as reader:
-            reader.assign([where])
-            found = reader.poll(provision.REQUEST_SECONDS)
-        if found is None:
-            raise provision.NoAnswer(f"could not read {letter.topic}: no answer")
-        if not check_message(found, f"read {letter.topic}") or found.offset() != letter.offset:
+        app_name, what = self._catalog.name, f"read {letter.topic}"
+        with closing(
+            provision.read_to_end(app_name, self._cluster.settings, [where], what)
+        ) as read:
+            found = next(read, None)
+        if found is None or found.offset() != letter.offset:
             raise InvalidInput(f"its record is no longer in {letter.topic}")
         message = Message(
             *(letter.topic, letter.partition, letter.offset),

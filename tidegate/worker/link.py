@@ -9,6 +9,7 @@ import threading
 from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.stored import FORMAT
 from tidegate.topology.kafka import clients, provision
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.settings import Settings
@@ -125,6 +126,8 @@ class Worker:
         layout = provision.read_layout(admin, name, self._settings)
         if layout is None or layout.moving_to is not None:
             return None
+        if layout.format < FORMAT:
+            raise provision.NoAnswer(f"they have format {layout.format}, which a new node migrates")
         needs = {topic_name(name, short, layout.epoch): each for short, each in _NEEDS.items()}
         if provision.require(admin, needs) is None:
             return None

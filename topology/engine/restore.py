@@ -3,11 +3,10 @@
 import logging
 
 from tidegate.processors.tables import Change
-from tidegate.schemas.stored import FORMAT
-from tidegate.topology.engine.transaction import refuse_if_newer
+from tidegate.schemas.errors import ConfigError
+from tidegate.schemas.stored import FORMAT, NewerFormat
+from tidegate.topology.engine.transaction import format_of
 from tidegate.topology.ports import Checkpoint, Interrupted, RecordBatch, Store
-
-_MARK = bytes([FORMAT])
 
 log = logging.getLogger("tidegate.node")
 
@@ -15,8 +14,18 @@ log = logging.getLogger("tidegate.node")
 class Restore:
     """It ends by position, because the last offset is often a marker or a compaction gap."""
 
-    def __init__(self, store: Store, number: int, start: int, end: int, now_ms: int, kept_ms: int):
+    def __init__(
+        self,
+        store: Store,
+        number: int,
+        start: int,
+        end: int,
+        now_ms: int,
+        kept_ms: int,
+        version: int = FORMAT,
+    ) -> None:
         """`start` and `end` bound the changelog, which keeps a delete for `kept_ms`."""
+        self._mark = bytes([version])
         self.number, self.end = number, end
         self._store, self._began_ms = store, now_ms
         checkpoint = store.checkpoint(number)
@@ -41,17 +50,26 @@ class Restore:
         rows: list[Change] = []
         for record in batch.records:
             key, value = record.key, record.value
-            if key and (value is None or value[:1] == _MARK):
+            if key and (value is None or value[:1] == self._mark):
                 rows.append((key, value))
             else:
-                refuse_if_newer(value)
-                log.error(
-                    "skipped offset %d of changelog partition %d: Tidegate did not write it",
-                    *(record.offset, self.number),
-                )
+                self._refuse_row(record.offset, format_of(value) if key else None)
         self.position = max(self.position, batch.position)
         whole_ms = self._began_ms if self.done else self._whole_ms
         self._store.write({self.number: rows}, {self.number: Checkpoint(self.position, whole_ms)})
+
+    def _refuse_row(self, offset: int, version: int | None) -> None:
+        """A row of another format is state, so it must not be skipped."""
+        where = f"offset {offset} of changelog partition {self.number}"
+        if version is None:
+            log.error("skipped %s: Tidegate did not write it", where)
+        elif version > FORMAT:
+            raise NewerFormat(version)
+        else:
+            raise ConfigError(
+                f"{where} has format {version}, and the app's layout says {self._mark[0]}; "
+                "restore the topics `meta`, `changelog` and `commands` from one backup"
+            )
 
 
 def _useless(checkpoint: Checkpoint, start: int, end: int, oldest_ms: int) -> str | None:

@@ -1,6 +1,7 @@
 """What one transaction holds, and its form as Kafka records."""
 
 from collections import defaultdict
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -37,7 +38,7 @@ class Transaction:
     def __init__(self, partitions: int) -> None:
         self.effects = Effects(partitions)
         self.offsets: dict[Shard, int] = {}
-        self.rows: dict[int, list[Change]] = {}  # of each home that took a turn
+        self.rows: dict[int, list[Change]] = {}  # of each partition that took a turn
         self.turn_logs: dict[int, TurnLog] = {}
         self.direct: dict[int, bytes] = {}
         self.late_ms: list[int] = []
@@ -67,20 +68,21 @@ class Transaction:
         return records
 
 
-def refuse_if_newer(value: bytes | None) -> None:
-    """What a newer release wrote must not be skipped. Stray text also starts with a high byte."""
-    if value and FORMAT < value[0] < ord(" "):
-        try:
+def format_of(value: bytes | None) -> int | None:
+    """None unless it looks like something that some release stored."""
+    if value and 0 < value[0] < ord(" "):
+        with suppress(msgspec.DecodeError, ValueError, TypeError, RecursionError):
             msgspec.msgpack.decode(value[1:])
-        except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
-            return
-        raise NewerFormat(value[0])
+            return value[0]
+    return None
 
 
 def open_envelope(load: Loader[list[T]], value: bytes | None) -> list[T] | None:
-    """None if it is damaged."""
+    """None if it is damaged. One of an older format is empty: the migration has carried it over."""
     try:
         return load(value or b"")
     except FormatError:
-        refuse_if_newer(value)
-        return None
+        version = format_of(value) or FORMAT
+        if version > FORMAT:
+            raise NewerFormat(version) from None
+        return [] if version < FORMAT else None

@@ -9,6 +9,7 @@ from confluent_kafka.admin import AdminClient
 
 from tidegate.processors.tables import Change
 from tidegate.schemas.errors import ConfigError
+from tidegate.schemas.stored import FORMAT
 from tidegate.topology.kafka import clients, provision
 from tidegate.topology.kafka.commit import WHAT, Commit, Transactor
 from tidegate.topology.kafka.provision import REQUEST_SECONDS, asking
@@ -152,6 +153,10 @@ class KafkaLog(KafkaReader):
 
 
 def refuse_moved(current: Layout, expected: Layout) -> None:
+    if current.format != FORMAT:
+        raise ConfigError(
+            f"the app has format {current.format}; start the node again to migrate it"
+        )
     if current.moving_to is not None:
         raise ConfigError(
             "the app is being repartitioned; start the node when that has ended, "

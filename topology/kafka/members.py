@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
+from tidegate.schemas.stored import FORMAT
 from tidegate.topology.kafka import clients
-from tidegate.topology.kafka.provision import REQUEST_SECONDS, NoAnswer, asking
+from tidegate.topology.kafka.provision import REQUEST_SECONDS, NoAnswer, asking, read_to_end
 from tidegate.topology.roster import MEMORY_MS, NodeBeat, Roster, WorkerBeat
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import reader_group, topic_name
@@ -21,24 +22,22 @@ class Members:
     workers: list[WorkerBeat]
 
 
-def live_members(app_name: str, settings: Settings) -> Members:
-    """Those heard in the last seconds. A node's heartbeat holds its partitions and its lag."""
+def live_members(app_name: str, settings: Settings, version: int = FORMAT) -> Members:
+    """Those of this stored format that were heard in the last seconds."""
     deadline = time.monotonic() + REQUEST_SECONDS
     while True:
         try:
-            return _read_members(app_name, settings)
+            return _read_members(app_name, settings, Roster(version))
         except NoAnswer:  # a new topic, or one whose leader is changing
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.1)
 
 
-def _read_members(app_name: str, settings: Settings) -> Members:
+def _read_members(app_name: str, settings: Settings, roster: Roster) -> Members:
     name = topic_name(app_name, "members")
-    at_once = {"enable.partition.eof": True, "fetch.wait.max.ms": 1}
-    roster = Roster()
     with (
-        closing(clients.consumer(settings, reader_group(app_name), at_once)) as reader,
+        closing(clients.consumer(settings, reader_group(app_name))) as reader,
         asking(f"read {name}"),
     ):
         if error := reader.list_topics(name, REQUEST_SECONDS).topics[name].error:
@@ -46,16 +45,9 @@ def _read_members(app_name: str, settings: Settings) -> Members:
                 return Members([], [])
             raise KafkaException(error)
         since = TopicPartition(name, 0, int(time.time() * 1000) - MEMORY_MS)
-        reader.assign(reader.offsets_for_times([since], REQUEST_SECONDS))
-        while True:
-            if (message := reader.poll(REQUEST_SECONDS)) is None:
-                raise NoAnswer(f"could not read {name}: no answer")
-            if (error := message.error()) is None:
-                roster.read(message.value(), message.timestamp()[1])
-            elif error.code() == KafkaError._PARTITION_EOF:
-                break
-            else:
-                raise KafkaException(error)
+        starts = reader.offsets_for_times([since], REQUEST_SECONDS)
+    for message in read_to_end(app_name, settings, starts, f"read {name}"):
+        roster.read(message.value(), message.timestamp()[1])
     roster.advance(int(time.time() * 1000))
     return Members(
         [beat for _, beat in sorted(roster.nodes.items())],

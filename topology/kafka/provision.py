@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from confluent_kafka import (
     OFFSET_BEGINNING,
     KafkaError,
     KafkaException,
+    Message,
     TopicCollection,
     TopicPartition,
 )
@@ -26,16 +27,15 @@ from confluent_kafka.cimpl import NewTopic
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError, FormatError
 from tidegate.schemas.limits import RECORD_BYTES
 from tidegate.schemas.records import INPUTS, OUTPUTS
-from tidegate.schemas.stored import FORMAT, NewerFormat, dump
+from tidegate.schemas.stored import FORMAT, Loader, NewerFormat, dump
 from tidegate.topology.kafka import clients
-from tidegate.topology.ports import Interrupted
+from tidegate.topology.ports import Interrupted, Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import (
     META_KEY,
     PER_EPOCH,
     Layout,
     TopicSpec,
-    load_layout,
     reader_group,
     topic_name,
     topic_specs,
@@ -109,11 +109,37 @@ def require(admin: AdminClient, needs: Mapping[str, Iterable[str]]) -> dict[str,
     return {name: len(description.partitions) for name, description in found.items()}
 
 
-def wait_for_topics(
-    admin: AdminClient, needs: Mapping[str, Iterable[str]], stop: threading.Event
-) -> dict[str, int] | None:
-    """As `require`, once the topics exist. None if `stop` comes first."""
-    return persist(lambda: require(admin, needs), stop, f"a node to create {', '.join(needs)}")
+def read_to_end(
+    app_name: str,
+    settings: Settings,
+    starts: list[TopicPartition],
+    what: str,
+    ends: Mapping[Shard, int] | None = None,
+) -> Generator[Message, None, None]:
+    """The committed records of these partitions, from those offsets to `ends`, or to the last."""
+    at_once = {"enable.partition.eof": True, "fetch.wait.max.ms": 1}
+    left = {(each.topic, each.partition) for each in starts}
+    with closing(clients.consumer(settings, reader_group(app_name), at_once)) as reader:
+        reader.assign(starts)
+        while left:
+            if (message := reader.poll(REQUEST_SECONDS)) is None:
+                raise NoAnswer(f"could not {what}: no answer")
+            shard, error = (message.topic() or "", message.partition() or 0), message.error()
+            if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                with asking(what):
+                    raise KafkaException(error)
+            if error is not None or (ends and (message.offset() or 0) >= ends[shard]):
+                left.discard(shard)
+            elif shard in left:
+                yield message
+
+
+def read_meta(app_name: str, settings: Settings) -> dict[bytes, bytes]:
+    """Each key's latest value, in the order of the keys' first records."""
+    name = topic_name(app_name, "meta")
+    start = TopicPartition(name, 0, OFFSET_BEGINNING)
+    messages = read_to_end(app_name, settings, [start], f"read {name}")
+    return {each.key() or b"": each.value() or b"" for each in messages}
 
 
 def read_layout(admin: AdminClient, app_name: str, settings: Settings) -> Layout | None:
@@ -121,24 +147,15 @@ def read_layout(admin: AdminClient, app_name: str, settings: Settings) -> Layout
     name = topic_name(app_name, "meta")
     if require(admin, {name: ["READ"]}) is None:
         return None
-    at_once = {"enable.partition.eof": True, "fetch.wait.max.ms": 1}
-    value = None
-    with closing(clients.consumer(settings, reader_group(app_name), at_once)) as reader:
-        reader.assign([TopicPartition(name, 0, OFFSET_BEGINNING)])
-        while (message := reader.poll(REQUEST_SECONDS)) is not None:
-            if (error := message.error()) is None:
-                value = message.value() if message.key() == META_KEY else value
-            elif error.code() == KafkaError._PARTITION_EOF:
-                return None if value is None else parse_layout(value, name)
-            else:
-                with asking(f"read {name}"):
-                    raise KafkaException(error)
-    raise NoAnswer(f"could not read {name}: no answer")
+    value = read_meta(app_name, settings).get(META_KEY)
+    return parse_layout(value, name) if value else None
 
 
 def parse_layout(value: bytes, topic: str) -> Layout:
+    """Also one that an older release wrote. Its `format` says so."""
     try:
-        layout = load_layout(value)
+        version = value[0] if value and 0 < value[0] < FORMAT else FORMAT
+        layout: Layout = Loader[Layout](Layout, version)(value)
         if layout.format > FORMAT:
             raise NewerFormat(layout.format)
     except FormatError as error:
@@ -146,13 +163,13 @@ def parse_layout(value: bytes, topic: str) -> Layout:
     return layout
 
 
-def write_layout(app_name: str, settings: Settings, layout: Layout) -> None:
+def write_layout(app_name: str, settings: Settings, layout: Layout, key: bytes = META_KEY) -> None:
     name = topic_name(app_name, "meta")
     errors: list[KafkaError | None] = []
     writer = clients.producer(settings, {"message.timeout.ms": REQUEST_SECONDS * 1000})
     clients.hurry(writer, name)
     with asking(f"write to {name}"):
-        writer.produce(name, dump(layout), META_KEY, on_delivery=lambda e, _: errors.append(e))
+        writer.produce(name, dump(layout), key, 0, on_delivery=lambda e, _: errors.append(e))
         writer.flush()
         if errors[0] is not None:
             raise KafkaException(errors[0])

@@ -1,0 +1,139 @@
+"""What format 1 stored, as today's format has it.
+
+Format 2 only appends fields, so today's classes read the old bytes once the version byte is
+changed. What is left to do is to fill in those fields whose default would be wrong, and to convert
+the stored values that lie inside others.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from tidegate.processors import rows
+from tidegate.processors.store import ONLY, Tables
+from tidegate.processors.tables import Backing
+from tidegate.schemas import commands as c
+from tidegate.schemas.asks import AnyAsk, ReportFailure, load_ask, load_asks
+from tidegate.schemas.effects import load_command, load_commands
+from tidegate.schemas.plan import Plan
+from tidegate.schemas.stored import FORMAT, Loader, dump
+from tidegate.schemas.tasks import Entry, EntryKind, WorkerInfo
+
+_OLD, _NEW = b"\x01", bytes([FORMAT])
+_load_numbers: Loader[list[int]] = Loader(list[int])
+
+
+def _relabelled(data: bytes) -> bytes:
+    return _NEW + data[1:] if data[:1] == _OLD else data
+
+
+def commands(envelope: bytes) -> list[c.Command]:
+    return [_command(each) for each in load_commands(_relabelled(envelope))]
+
+
+def asks(envelope: bytes) -> list[AnyAsk]:
+    return [_ask(each) for each in load_asks(_relabelled(envelope))]
+
+
+def _ask(ask: AnyAsk) -> AnyAsk:
+    if isinstance(ask, ReportFailure):  # it matters only where the items are sealed
+        ask.batched = ask.payload.startswith(b'{"items":[{"$sealed":"')
+    return ask
+
+
+def _command(command: c.Command) -> c.Command:
+    match command:
+        case c.Relay():
+            command.command = dump(_command(load_command(_relabelled(command.command))))
+        case c.Resend():
+            command.ask = dump(_ask(load_ask(_relabelled(command.ask))))
+        case c.Await():
+            command.note = _note(command.kind, command.note)
+        case c.Offer():
+            command.event.serial = command.cursor
+        case c.Forget(table="desks"):
+            command.table = "seen_requests"
+        case c.WorkerUp():
+            _drain(command.worker)
+    return command
+
+
+def _note(kind: EntryKind, note: bytes | None) -> bytes | None:
+    if note is None:
+        return None
+    if kind == "event":  # no event is known to have expired, and some may have been passed over
+        return dump([*_load_numbers(_relabelled(note)), 0, 1])
+    return _relabelled(note)
+
+
+def _drain(*workers: WorkerInfo) -> None:
+    """Their last reports are still heard, and they get no task, which they could not read."""
+    for worker in workers:
+        worker.capacity = 0
+
+
+class Rows:
+    """One partition's rows, converted as they are read. A journal must be read in its order."""
+
+    def __init__(self, old: Backing) -> None:
+        self._old = old
+        # Format 1's tables, by code, whose rows need more than a new version byte.
+        self._fixes: dict[str, Callable[[str, Any], object]] = {
+            **dict.fromkeys("TDL", lambda _, command: _command(command)),
+            **dict.fromkeys("rx", self._run),
+            "W": lambda _, workers: _drain(*workers.values()),
+            "G": lambda _, gathering: setattr(gathering, "merged", None),  # it is asked for again
+            "e": lambda key, event: setattr(event, "serial", key.rpartition("\x00")[2]),
+            "w": lambda _, wait: setattr(wait, "note", _note(wait.kind, wait.note)),
+            "n": self._entry,
+        }
+        self._tables = Tables(self, 0)
+        self._loaders = {code: each.load for code, each in self._tables.tables().items()}
+        self._plan = self._tables.plans.get(ONLY) or Plan()
+        self._journal_of, self._has_diverged = "", False
+        self._events: set[str] = set()
+
+    def get(self, key: bytes) -> bytes | None:
+        value = self._old.get(key)
+        return value and self._converted(key, value)
+
+    def scan(
+        self, low: bytes, high: bytes, limit: int, reverse: bool = False
+    ) -> list[tuple[bytes, bytes]]:
+        found = self._old.scan(low, high, limit, reverse)
+        return [(key, self._converted(key, value)) for key, value in found]
+
+    def _converted(self, key: bytes, value: bytes) -> bytes:
+        code, value = chr(key[0]), _relabelled(value)
+        if (fix := self._fixes.get(code)) is None:
+            return value
+        row = self._loaders[code](value)
+        fix(key[1:].decode(), row)
+        return dump(row)
+
+    def _run(self, _key: str, run: rows.Run) -> None:
+        rules = self._plan.workflows.get(run.workflow)
+        if run.route.batch or (rules and rules.batch):  # they differ only after a deploy
+            given = run.input or self._tables.inputs[run.id]
+            run.batched = given.payload.startswith(b'{"items":[')
+            self._tables.flush()  # which empties their caches
+        if run.state == "parked" and run.ending and run.ending.error:
+            run.intact = run.ending.error.type in ("CrashLoop", "MissingKey")
+
+    def _entry(self, key: str, entry: Entry) -> None:
+        run_id = key.partition("\x00")[0]
+        if run_id != self._journal_of:
+            run = self._tables.runs.find(run_id)
+            self._tables.flush()
+            self._journal_of, self._has_diverged = run_id, run is not None and run.diverged
+            self._events.clear()
+        entry.note = _note(entry.kind, entry.note)
+        if self._has_diverged:  # it was allowed to go on
+            entry.binds = 0
+        if entry.kind == "result" and entry.value:
+            entry.value = _relabelled(entry.value)
+        elif entry.kind == "event" and entry.cursor:
+            # Two waits could take one event, and their replays must still do so.
+            entry.event = (
+                f"{entry.cursor}#{entry.seq}" if entry.cursor in self._events else entry.cursor
+            )
+            self._events.add(entry.cursor)
