@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from tidegate.processors import schedules
 from tidegate.processors.controls import batch, debounce, pause, singleton
-from tidegate.processors.rows import Job, Slot, Waiting
+from tidegate.processors.rows import Job, SingletonKey, Waiting
 from tidegate.processors.runs import dispatch
 from tidegate.processors.starts import jobs, stopping
 from tidegate.processors.starts.stages import AT_PERMITS
@@ -199,9 +199,9 @@ def _visit_bucket(turn: Turn, address: str, _crowded: bool) -> None:
     turn.send(ServeBucket(address))
 
 
-def _visit_slot(turn: Turn, address: str, slot: Slot) -> None:
-    if turn.plan.workflows[slot.holder.workflow].singleton is None:
-        singleton.dissolve(turn, address, slot)
+def _visit_singleton(turn: Turn, address: str, row: SingletonKey) -> None:
+    if turn.plan.workflows[row.holder.workflow].singleton is None:
+        singleton.dissolve(turn, address, row)
 
 
 _SWEEPS: dict[
@@ -214,5 +214,5 @@ _SWEEPS: dict[
     "lowered": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_lowered),
     "paused": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_paused),
     "buckets": (lambda turn: turn.crowded, str, _visit_bucket),
-    "slots": (lambda turn: turn.slots, lambda slot: slot.holder.workflow, _visit_slot),
+    "slots": (lambda turn: turn.singletons, lambda row: row.holder.workflow, _visit_singleton),
 }

@@ -156,7 +156,7 @@ class RatePage(Stored):
     touched_ms: int
 
 
-class Slot(Stored):
+class SingletonKey(Stored):
     """One singleton key: the job or run that holds it, and the job that is next."""
 
     holder: Holder

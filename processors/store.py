@@ -81,7 +81,7 @@ class Tables:
         self.claims = table("c", rows.Claimant, keyed("controls.identity"), cached=False)
         self.rates = table("l", list[rows.RatePage], keyed("controls.rate_limit"))
         self.rate_pages = table("p", list[int], keyed("controls.rate_limit"))
-        self.slots = table("o", rows.Slot, keyed("controls.singleton"))
+        self.singletons = table("o", rows.SingletonKey, keyed("controls.singleton"))
         self.buckets = table("k", rows.Bucket, keyed("controls.permits", placement.count_permits))
         self.crowded = table("K", bool, keyed("controls.permits"), cached=False)
         self.queue = queues("q", rows.Ticket, keyed("controls.permits"))

@@ -48,7 +48,7 @@ class Offline:
     progress: Progress
 
     def shards(self, topic: str) -> list[Shard]:
-        count = self.layout.lanes if topic == "asks" else self.layout.partitions
+        count = self.layout.task_partitions if topic == "asks" else self.layout.partitions
         return [(topic, number) for number in range(count)]
 
     def settled_ends(self, topic: str) -> dict[Shard, int]:

@@ -28,15 +28,15 @@ class Layout(Stored):
     format: int
     epoch: int
     partitions: int
-    lanes: int  # the partition count of `tasks` and `asks`, which never changes
+    task_partitions: int  # of `tasks` and `asks`; it never changes
     moving_to: int | None = None  # the epoch that an unfinished repartition writes
 
     @classmethod
     def first(cls, partitions: int) -> "Layout":
         return cls(FORMAT, 1, partitions, partitions)
 
-    def lane_of(self, worker: str) -> int:
-        return crc32(worker.encode()) % self.lanes
+    def task_partition_of(self, worker: str) -> int:
+        return crc32(worker.encode()) % self.task_partitions
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,12 @@ def reader_group(app_name: str) -> str:
 
 def topic_specs(app_name: str, settings: Settings, layout: Layout | None = None) -> list[TopicSpec]:
     layout = layout or Layout.first(settings.partitions)
-    counts = {"members": 1, "meta": 1, "tasks": layout.lanes, "asks": layout.lanes}
+    counts = {
+        "members": 1,
+        "meta": 1,
+        "tasks": layout.task_partitions,
+        "asks": layout.task_partitions,
+    }
     return [
         TopicSpec(
             short,

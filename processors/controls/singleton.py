@@ -10,7 +10,7 @@ Invariants:
 - A release by any other ticket does nothing.
 """
 
-from tidegate.processors.rows import Slot
+from tidegate.processors.rows import SingletonKey
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import (
     Evict,
@@ -25,47 +25,47 @@ from tidegate.schemas.commands import (
 def on_take(turn: Turn, take: TakeSingleton) -> None:
     newcomer = take.holder
     mode = turn.plan.workflows[newcomer.workflow].singleton
-    slot = turn.slots.get(take.to)
-    if slot is None:
-        turn.slots.put(take.to, Slot(newcomer))
+    row = turn.singletons.get(take.to)
+    if row is None:
+        turn.singletons.put(take.to, SingletonKey(newcomer))
         turn.send(SingletonTaken(newcomer.ticket))
     elif mode is None:
         turn.send(SingletonTaken(newcomer.ticket))
     elif mode == "skip":
-        turn.send(SingletonRefused(newcomer.ticket, slot.holder))
+        turn.send(SingletonRefused(newcomer.ticket, row.holder))
     else:
-        if slot.heir is not None:
-            turn.send(Evict(slot.heir.ticket, newcomer))
-        turn.send(Evict(slot.holder.ticket, newcomer))
-        slot.heir = newcomer
-        turn.slots.put(take.to, slot)
+        if row.heir is not None:
+            turn.send(Evict(row.heir.ticket, newcomer))
+        turn.send(Evict(row.holder.ticket, newcomer))
+        row.heir = newcomer
+        turn.singletons.put(take.to, row)
 
 
 def on_release(turn: Turn, release: ReleaseSingleton) -> None:
-    slot = turn.slots.get(release.to)
-    if slot is None:
+    row = turn.singletons.get(release.to)
+    if row is None:
         return
-    if slot.heir is not None and slot.heir.ticket == release.ticket:
-        turn.slots.put(release.to, Slot(slot.holder))
-    elif slot.holder.ticket == release.ticket:
-        if slot.heir is None:
-            turn.slots.delete(release.to)
+    if row.heir is not None and row.heir.ticket == release.ticket:
+        turn.singletons.put(release.to, SingletonKey(row.holder))
+    elif row.holder.ticket == release.ticket:
+        if row.heir is None:
+            turn.singletons.delete(release.to)
         else:
-            turn.slots.put(release.to, Slot(slot.heir))
-            turn.send(SingletonTaken(slot.heir.ticket, release.age, release.collapsed))
+            turn.singletons.put(release.to, SingletonKey(row.heir))
+            turn.send(SingletonTaken(row.heir.ticket, release.age, release.collapsed))
 
 
 def on_rename(turn: Turn, rename: RenameHolder) -> None:
     """Note a job's new first start, which the receipts of skipped starts will name."""
-    slot = turn.slots.get(rename.to)
-    if slot is not None and slot.holder.ticket == rename.holder.ticket:
-        turn.slots.put(rename.to, Slot(rename.holder, slot.heir))
-    elif slot is not None and slot.heir is not None and slot.heir.ticket == rename.holder.ticket:
-        turn.slots.put(rename.to, Slot(slot.holder, rename.holder))
+    row = turn.singletons.get(rename.to)
+    if row is not None and row.holder.ticket == rename.holder.ticket:
+        turn.singletons.put(rename.to, SingletonKey(rename.holder, row.heir))
+    elif row is not None and row.heir is not None and row.heir.ticket == rename.holder.ticket:
+        turn.singletons.put(rename.to, SingletonKey(row.holder, rename.holder))
 
 
-def dissolve(turn: Turn, address: str, slot: Slot) -> None:
+def dissolve(turn: Turn, address: str, row: SingletonKey) -> None:
     """Let a key's heir go on at once, because the singleton is no longer declared."""
-    if slot.heir is not None:
-        turn.send(SingletonTaken(slot.heir.ticket))
-        turn.slots.put(address, Slot(slot.holder))
+    if row.heir is not None:
+        turn.send(SingletonTaken(row.heir.ticket))
+        turn.singletons.put(address, SingletonKey(row.holder))

@@ -81,8 +81,8 @@ def on_describe_bucket(turn: Turn, command: DescribeBucket) -> None:
     address, tenant = command.to, command.request.tenant
     description: Json = msgspec.json.decode(command.description, type=dict[str, Raw])
     if kind_of(address) == "singleton":
-        slot = turn.slots.get(address)
-        holders = [(slot.holder.ticket, slot.holder.workflow, slot.holder.tenant)] if slot else []
+        key = turn.singletons.get(address)
+        holders = [(key.holder.ticket, key.holder.workflow, key.holder.tenant)] if key else []
         wait: Json = {"control": "singleton", "key": key_of(address), "limit": 1}
     else:
         bucket = turn.buckets.get(address) or Bucket()

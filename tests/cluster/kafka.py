@@ -79,7 +79,7 @@ class Kafka:
         self._world = world
         self.counts = dict.fromkeys(INPUTS, input_partitions) | {"members": 1}
         self.counts |= dict.fromkeys(("commands", "changelog"), layout.partitions)
-        self.counts |= dict.fromkeys(("asks", "tasks"), layout.lanes)
+        self.counts |= dict.fromkeys(("asks", "tasks"), layout.task_partitions)
         self.logs = {(t, n): Log() for t, count in self.counts.items() for n in range(count)}
         self.offsets = {}  # the group's
         self.on_commit = []  # each is called with every committed transaction

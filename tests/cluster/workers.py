@@ -35,7 +35,7 @@ class Worker:
         self._executor = Executor(
             app.catalog, self.id, capacity, self._send, self.lease.alive, self._now_ms
         )
-        self._tasks = cluster.kafka.logs["tasks", cluster.layout.lane_of(self.id)]
+        self._tasks = cluster.kafka.logs["tasks", cluster.layout.task_partition_of(self.id)]
         self._position = self._tasks.stable
         self._tasks.readers[self] = self.wake
         world.note("start", self.id)

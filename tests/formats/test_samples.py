@@ -36,6 +36,7 @@ RENAMED = {
     "starts.Start": "starts.RoutedStart",
     "starts.Event": "starts.RoutedEvent",
     "rows.Desk": "rows.SeenRequest",
+    "rows.Slot": "rows.SingletonKey",
     "desk": "seen_at",
 }
 RELEASED = {1: "12f240474919d75e963d8c671851cb6f62f547a64f59debc879b8a9cbc150d55"}

@@ -133,7 +133,7 @@ class Worker:
             return None
         reader = KafkaReader(admin, name, layout.epoch, self._settings)
         try:
-            tasks, meta = ("tasks", layout.lane_of(worker_id)), ("meta", 0)
+            tasks, meta = ("tasks", layout.task_partition_of(worker_id)), ("meta", 0)
             ends = reader.ends([tasks, meta], stable=True)
             reader.read({tasks: ends[tasks], meta: ends[meta] - 1})
         except BaseException:

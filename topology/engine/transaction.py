@@ -58,13 +58,13 @@ class Transaction:
         for number, turn in self.turn_logs.items():
             records.append(("commands", number, TURN_KEY, dump(turn)))
         for worker, notices in effects.notices.items():
-            lane, key = layout.lane_of(worker), worker.encode()
-            records += [("tasks", lane, key, each) for each in envelopes(notices)]
-        lanes: defaultdict[int, list[AnyAsk]] = defaultdict(list)
+            number, key = layout.task_partition_of(worker), worker.encode()
+            records += [("tasks", number, key, each) for each in envelopes(notices)]
+        by_partition: defaultdict[int, list[AnyAsk]] = defaultdict(list)
         for ask in effects.asks:
-            lanes[partition_of(ask.about, layout.lanes)].append(ask)
-        for lane, asks in lanes.items():
-            records += [("asks", lane, None, each) for each in envelopes(asks)]
+            by_partition[partition_of(ask.about, layout.task_partitions)].append(ask)
+        for number, asks in by_partition.items():
+            records += [("asks", number, None, each) for each in envelopes(asks)]
         return records
 
 
