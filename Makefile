@@ -8,7 +8,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3
 # Modules are compiled when first imported. Without their caches, every process would do it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos constraints clean
+.PHONY: demo test lint bench chaos upgrade constraints clean
 
 demo: .venv-demo/installed
 	@$(call java,.venv-demo)
@@ -23,6 +23,13 @@ test: .venv-test/installed
 chaos: .venv-test/installed
 	@$(call java,.venv-test)
 	.venv-test/bin/python -m tests.chaos $(ARGS)
+
+# The last release, and the format that it stores.
+RELEASE = b3e4eb9
+RELEASE_FORMAT = 1
+upgrade: .venv-test/installed .venv-$(RELEASE)/installed
+	@$(call java,.venv-test)
+	.venv-test/bin/python -m tests.upgrade .venv-$(RELEASE) $(RELEASE_FORMAT)
 
 bench: .venv-test/installed
 	@$(call java,.venv-test)
@@ -49,7 +56,8 @@ constraints:
 	rm -rf .venv-pins
 
 clean:
-	rm -rf .venv-demo .venv-test .venv-lint .venv-pins .venv-peers build dist *.egg-info
+	rm -rf .venv-demo .venv-test .venv-lint .venv-pins .venv-peers .venv-$(RELEASE) \
+	  build dist *.egg-info
 
 extra-test = [test]
 extra-lint = [lint]
@@ -58,6 +66,14 @@ extra-lint = [lint]
 	@echo "Installing Tidegate into $(@D)"
 	@$(call environment,$(@D))
 	@$(call pip,$(@D)) --constraint constraints.txt --editable '.$(extra-$*)'
+	@touch $@
+
+.venv-$(RELEASE)/installed:
+	@echo "Installing release $(RELEASE) into $(@D)"
+	@$(call environment,$(@D))
+	@git archive --prefix source/ --output $(@D)/source.tar $(RELEASE)
+	@tar -xf $(@D)/source.tar -C $(@D)
+	@$(call pip,$(@D)) --constraint $(@D)/source/constraints.txt --editable $(@D)/source
 	@touch $@
 
 environment = $(or $(PYTHON),$(error Tidegate needs Python 3.11 or later: install one, or name \

@@ -78,6 +78,7 @@ def soak(folder, minutes):
     with Broker(data_dir=folder / "broker", properties=BROKER) as broker:
         settings = Settings(broker.address, folder, PARTITIONS, None, retention, "json")
         with Fleet(settings, {KEEP: KEEP_RUNS}) as fleet:
+            fleet.create_topics()
             fleet.add("node")
             fleet.add("worker")
             fleet.wait_until_at_work()

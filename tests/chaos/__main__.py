@@ -4,7 +4,6 @@ The seed fixes the faults and the load, but not the timing. A run that fails kee
 """
 
 import argparse
-import json
 import logging
 import secrets
 import shutil
@@ -28,7 +27,6 @@ STARTS_A_SECOND = 8
 FLOOD = 400
 MOST_OPEN = 2 * FLOOD + 200
 FAULTS_IN_A_ROW = 5
-QUIET_SECONDS = 6  # for the starts that the app makes itself, such as a failure's handler
 BROKERS = {"broker.session.timeout.ms": 5000, "broker.heartbeat.interval.ms": 500}
 BEGAN = time.monotonic()
 
@@ -43,40 +41,13 @@ def wait_for_progress(load, faults):
     wait_until(lambda: faults.check() or load.outcomes >= goal, 180, "runs to end again")
 
 
-def drain(load, fleet):
-    def drained():
-        fleet.check()
-        before = load.outcomes
-        return load.drained and not time.sleep(QUIET_SECONDS) and before == load.outcomes
-
-    def left():
-        starts, runs = sorted(load.unanswered), sorted(load.live)
-        return f"{len(starts)} receipts {starts[:5]} and {len(runs)} outcomes {runs[:5]}"
-
-    load.taper()
-    wait_until(lambda: load.errors or (drained() and load.drained), 300, left)
-
-
-def judge(fleet, marks_path):
-    history = verdict.read_history(fleet.settings.brokers)
-    seen = {topic: verdict.values(messages) for topic, messages in history.items()}
-    marks = [json.loads(line) for line in marks_path.read_text().splitlines()]
-    steps = sum(entry["type"] == "step" for entry in seen["ledger"])
-    say(f"receipts: {verdict.summary(seen['receipts'])}")
-    say(f"outcomes: {verdict.summary(seen['outcomes'])}")
-    say(f"steps: {steps:,} recorded, in {len(marks):,} attempts")
-    yield from verdict.broken_promises(history)
-    yield from verdict.repeated_steps(seen["ledger"], seen["outcomes"], marks)
-    yield from verdict.unplanned_failures(seen["outcomes"], seen["dead-letters"])
-    yield from verdict.disagreeing_replay(fleet)
-
-
 def run(folder, seed, count):
     """Returns all that went wrong."""
     marks_path = folder / "marks.jsonl"
     with Cluster(folder, BROKERS) as cluster:
         settings = Settings(cluster.address, folder, PARTITIONS, 3, encoding="json")
         with Fleet(settings, {MARKS: str(marks_path)}) as fleet:
+            fleet.create_topics()
             for role in ("node", "node", "node", "worker", "worker"):
                 fleet.add(role)
             fleet.wait_until_at_work()
@@ -89,11 +60,11 @@ def run(folder, seed, count):
                         faults.inflict(fault)
                     faults.heal()
                 say("healed: " + ", ".join(f"{faults.counts[kind]} {kind}" for kind in KINDS))
-                drain(load, fleet)
+                verdict.drain(load, fleet)
             say(f"drained, after {load.sent:,} starts")
             for member in fleet.members:
                 member.stop()
-            return [*load.errors, *judge(fleet, marks_path)]
+            return [*load.errors, *verdict.judge(fleet, marks_path, say)]
 
 
 def main():

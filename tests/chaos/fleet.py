@@ -5,6 +5,8 @@ import signal
 import threading
 from functools import partial
 from itertools import count
+from pathlib import Path
+from typing import NamedTuple
 
 from tests.chaos.app import app
 from tests.support.processes import Process
@@ -15,11 +17,19 @@ from tidegate.topology.kafka.members import live_members
 APP = "tests.chaos.app:app"
 
 
+class Release(NamedTuple):
+    """An earlier Tidegate, installed from its source."""
+
+    python: Path
+    source: Path
+    format: int
+
+
 class Member:
     """A node or worker through all its lives. A node keeps its disk."""
 
-    def __init__(self, fleet, role, name):
-        self.role, self.name = role, name
+    def __init__(self, fleet, role, name, release):
+        self.role, self.name, self.release = role, name, release
         self.disk = fleet.folder / name
         self._fleet, self._lives = fleet, count(1)
         self.start()
@@ -29,7 +39,9 @@ class Member:
 
     def start(self):
         log_name = f"{self.name}.{next(self._lives)}"
-        self.process = self._fleet.run(self.role, log_name, "--state-dir", self.disk)
+        self.process = self._fleet.run(
+            self.role, log_name, "--state-dir", self.disk, release=self.release
+        )
         self._meant_to_run = True
 
     def kill(self):
@@ -74,26 +86,29 @@ class Fleet:
         self._numbers = {"node": count(1), "worker": count(1)}
 
     def __enter__(self):
+        return self
+
+    def create_topics(self):
         admin = clients.connect(self.settings, 60)
         create = partial(provision.ensure_topics, admin, app.name, self.settings)
         provision.persist(create, threading.Event(), "the topics")
-        return self
 
     def __exit__(self, *_):
         for process in self._processes:
             process.kill()
 
-    def run(self, command, log_name, *flags):
+    def run(self, command, log_name, *flags, release=None):
         common = ["--brokers", self.settings.brokers, "--encoding", "json"]
         common += ["--partitions", self.settings.partitions]
-        process = Process(
-            [command, APP, *common, *flags], self.folder / f"{log_name}.log", self._env
-        )
+        where = {"python": release.python, "cwd": release.source} if release else {}
+        log_path = self.folder / f"{log_name}.log"
+        process = Process([command, APP, *common, *flags], log_path, self._env, **where)
         self._processes.append(process)
         return process
 
-    def add(self, role):
-        self.members.append(member := Member(self, role, f"{role}-{next(self._numbers[role])}"))
+    def add(self, role, release=None):
+        member = Member(self, role, f"{role}-{next(self._numbers[role])}", release)
+        self.members.append(member)
         return member
 
     def of(self, role):

@@ -1,13 +1,45 @@
-"""Judges a chaos run once it has drained. Each function yields what it finds wrong."""
+"""Drains a chaos run, and judges it. Each check yields what it finds wrong."""
 
 import json
+import time
 from collections import Counter, defaultdict
 
 from tests.chaos.app import app
 from tests.support.auditor import Auditor
 from tests.support.plain_kafka import PlainKafka
+from tests.support.waiting import wait_until
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.records import INPUTS, OUTPUTS
+
+QUIET_SECONDS = 6  # for the starts that the app makes itself, such as a failure's handler
+
+
+def drain(load, fleet):
+    def drained():
+        fleet.check()
+        before = load.outcomes
+        return load.drained and not time.sleep(QUIET_SECONDS) and before == load.outcomes
+
+    def left():
+        starts, runs = sorted(load.unanswered), sorted(load.live)
+        return f"{len(starts)} receipts {starts[:5]} and {len(runs)} outcomes {runs[:5]}"
+
+    load.taper()
+    wait_until(lambda: load.errors or (drained() and load.drained), 300, left)
+
+
+def judge(fleet, marks_path, say):
+    history = read_history(fleet.settings.brokers)
+    seen = {topic: values(messages) for topic, messages in history.items()}
+    marks = [json.loads(line) for line in marks_path.read_text().splitlines()]
+    steps = sum(entry["type"] == "step" for entry in seen["ledger"])
+    say(f"receipts: {summary(seen['receipts'])}")
+    say(f"outcomes: {summary(seen['outcomes'])}")
+    say(f"steps: {steps:,} recorded, in {len(marks):,} attempts")
+    yield from broken_promises(history)
+    yield from repeated_steps(seen["ledger"], seen["outcomes"], marks)
+    yield from unplanned_failures(seen["outcomes"], seen["dead-letters"])
+    yield from disagreeing_replay(fleet)
 
 
 def read_history(brokers):

@@ -31,11 +31,11 @@ APP = "tests.support.fault_app:app"
 class Process:
     """`tidegate ARGUMENTS`, with all its output in a file."""
 
-    def __init__(self, arguments, log_path, env=None, cwd=ROOT, **options):
+    def __init__(self, arguments, log_path, env=None, cwd=ROOT, python=sys.executable, **options):
         self._log_path = log_path
         with open(log_path, "wb") as log:
             self.popen = subprocess.Popen(
-                [sys.executable, "-m", "tidegate", *map(str, arguments)],
+                [python, "-m", "tidegate", *map(str, arguments)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
