@@ -15,7 +15,7 @@ from tidegate.schemas.commands import Command
 from tidegate.schemas.stored import Tagged, envelopes
 from tidegate.topology.engine.assigned import LostInput
 from tidegate.topology.engine.transaction import BASE_KEY, NOT_COMMANDS, BaseRow
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries, provision
 from tidegate.topology.offline import Offline, Progress
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import PER_EPOCH, Layout, topic_name, topic_specs
@@ -25,7 +25,7 @@ _BASE_ROWS_AT_ONCE = 200
 
 def next_free(app: Offline, app_name: str) -> int:
     epoch = (app.layout.moving_to or app.layout.epoch) + 1
-    while provision.describe(app.admin, [topic_name(app_name, each, epoch) for each in PER_EPOCH]):
+    while inquiries.describe(app.admin, [topic_name(app_name, each, epoch) for each in PER_EPOCH]):
         epoch += 1
     return epoch
 
@@ -46,7 +46,7 @@ def create(app: Offline, app_name: str, settings: Settings, new: Layout) -> None
 def unused(admin: AdminClient, app_name: str, epoch: int) -> list[str]:
     """The topics of earlier epochs."""
     names = [topic_name(app_name, short, each) for each in range(1, epoch) for short in PER_EPOCH]
-    return sorted(provision.describe(admin, names)) if names else []
+    return sorted(inquiries.describe(admin, names)) if names else []
 
 
 def unread_commands(
@@ -92,7 +92,7 @@ class EpochWriter:
     ) -> None:
         base: defaultdict[int, list[Tagged]] = defaultdict(list)
         commands: defaultdict[int, list[Tagged]] = defaultdict(list)
-        with provision.asking("write the new epoch"):
+        with inquiries.asking("write the new epoch"):
             for number, item in rehome(list(backings), unread, self._partitions):
                 if isinstance(item, Command):
                     commands[number].append(item)

@@ -15,7 +15,7 @@ from tidegate.schemas.errors import RegistryUnavailable
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.topology.engine.loop import Engine, Ports
 from tidegate.topology.engine.observer import Observer, Vitals
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries, layouts, provision
 from tidegate.topology.kafka.group import KafkaGroup
 from tidegate.topology.kafka.log import KafkaLog, refuse_moved
 from tidegate.topology.ports import Interrupted, StoreDamaged
@@ -68,7 +68,7 @@ class Node:
         with StateDir(self._settings.state_dir) as folder, ExitStack() as cleanup:
             admin = clients.connect(self._settings)
             self._upgrade(admin, folder, stop)
-            engine = provision.persist(lambda: self._boot(admin, folder, cleanup), stop, "Kafka")
+            engine = inquiries.persist(lambda: self._boot(admin, folder, cleanup), stop, "Kafka")
             if engine is None:
                 return
             _tune_interpreter()
@@ -83,8 +83,8 @@ class Node:
 
     def _upgrade(self, admin: AdminClient, folder: StateDir, stop: threading.Event) -> None:
         name, settings = self._catalog.name, self._settings
-        found = provision.persist(
-            lambda: [provision.read_layout(admin, name, settings)], stop, "Kafka"
+        found = inquiries.persist(
+            lambda: [layouts.read_layout(admin, name, settings)], stop, "Kafka"
         )
         if found and found[0] and found[0].format < FORMAT:
             self._standby = Standby(name, settings, folder, stop)

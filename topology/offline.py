@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
 from tidegate.schemas.stored import FORMAT
 from tidegate.topology.engine.restore import Restore
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries, layouts, provision
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.ports import Interrupted, RecordBatch, Shard
 from tidegate.topology.settings import Settings
@@ -110,7 +110,7 @@ def open_offline(app_name: str, settings: Settings, progress: Progress | None) -
     try:
         with StateDir(settings.state_dir) as folder:
             admin = clients.connect(settings)
-            layout = provision.read_layout(admin, app_name, settings)
+            layout = layouts.read_layout(admin, app_name, settings)
             if layout is None:
                 raise ConfigError(
                     f"app {app_name!r} has no topics at {settings.bootstrap}; "
@@ -139,7 +139,7 @@ def attach(
 ) -> Iterator[Offline]:
     with closing(KafkaReader(admin, app_name, layout.epoch, settings)) as reader:
         name = reader.names["changelog"]
-        if not (found := provision.describe(admin, [name])):
+        if not (found := inquiries.describe(admin, [name])):
             raise ConfigError(f"topic {name} was deleted; restore it from a backup")
         with closing(RocksStore(folder.store_path, provision.origin_of(found[name]))) as store:
             yield Offline(admin, layout, reader, folder, store, progress)

@@ -14,7 +14,7 @@ from tidegate.schemas.effects import load_commands
 from tidegate.schemas.errors import ConfigError
 from tidegate.topology import epochs
 from tidegate.topology.engine.transaction import open_envelope
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries, layouts
 from tidegate.topology.kafka.members import live_members
 from tidegate.topology.offline import Offline, Progress, open_offline
 from tidegate.topology.roster import SILENCE_MS
@@ -48,7 +48,7 @@ def repartition(
         moving = replace(old, moving_to=epoch)
         new = replace(old, epoch=epoch, partitions=partitions, moving_to=None)
         epochs.create(app, app_name, settings, new)
-        provision.write_layout(app_name, settings, moving)
+        layouts.write_layout(app_name, settings, moving)
         _wait_until_alone(app_name, settings)
         app.restore()
         backings = [app.store.backing(number) for number in range(old.partitions)]
@@ -56,9 +56,9 @@ def repartition(
         unread = epochs.unread_commands(app, backings, read, settings.accept_lost_input)
         writer = epochs.EpochWriter(app_name, settings, new)
         writer.copy(backings, unread, app.progress)
-        if provision.read_layout(app.admin, app_name, settings) != moving:
+        if layouts.read_layout(app.admin, app_name, settings) != moving:
             raise ConfigError("another repartition of this app has begun; let that one finish")
-        provision.write_layout(app_name, settings, new)
+        layouts.write_layout(app_name, settings, new)
         unused = epochs.unused(app.admin, app_name, epoch)
         return Repartitioned(old.partitions, partitions, writer.rows, writer.commands, unused)
 
@@ -73,7 +73,7 @@ def _refuse_running_nodes(app_name: str, settings: Settings) -> None:
 
 
 def _is_laid_out(app: Offline, partitions: int) -> bool:
-    found = provision.describe(app.admin, [app.reader.names[short] for short in PER_EPOCH])
+    found = inquiries.describe(app.admin, [app.reader.names[short] for short in PER_EPOCH])
     counts = {app.layout.partitions, *(len(topic.partitions) for topic in found.values())}
     return counts == {partitions}
 

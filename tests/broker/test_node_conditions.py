@@ -14,7 +14,7 @@ from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
 from tidegate.schemas.limits import INPUT_BYTES, RECORD_BYTES
 from tidegate.schemas.stored import FORMAT, dump
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries, layouts, provision
 from tidegate.topology.node import SystemClock
 from tidegate.topology.repartition import repartition
 from tidegate.topology.replay import rows_of
@@ -97,7 +97,7 @@ def test_a_restore_ends_with_the_committed_rows_whatever_the_changelog_ends_in(b
         transact(5, "behind an open one", writer.commit_transaction)
 
         app.thread_node().ready().stop()
-        origin = provision.origin_of(provision.describe(app.kafka.admin, [changelog])[changelog])
+        origin = provision.origin_of(inquiries.describe(app.kafka.admin, [changelog])[changelog])
         store = RocksStore(app.settings().state_dir / "rocksdb", origin)
         found = [
             [value for key, value in rows_of(store.backing(number)) if key.startswith(b"~")]
@@ -235,7 +235,7 @@ def test_a_newer_format_is_refused(app):
     app.create_topics()
     app.send("commands.1", bytes([FORMAT + 1]) + dump([])[1:], partition=0)
     assert "upgrade Tidegate" in app.thread_node().failure()
-    provision.write_layout(app.name, app.settings(), Layout(FORMAT + 1, 1, 2, 2))
+    layouts.write_layout(app.name, app.settings(), Layout(FORMAT + 1, 1, 2, 2))
     assert f"topic {app.topic('meta')}" in app.thread_node().failure()
 
 

@@ -7,7 +7,7 @@ from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker
 from tidegate.infra.settings import QUICK_JVM
 from tidegate.topology.kafka import clients, lookups
-from tidegate.topology.kafka.provision import NoAnswer
+from tidegate.topology.kafka.inquiries import NoAnswer
 from tidegate.topology.settings import Settings
 
 WRITTEN, EMPTY = ("docs.outcomes", 0), ("docs.outcomes", 1)

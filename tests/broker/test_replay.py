@@ -8,7 +8,7 @@ from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import dump
-from tidegate.topology.kafka import provision
+from tidegate.topology.kafka import layouts
 from tidegate.topology.repartition import repartition
 from tidegate.topology.replay import DigestsDiffer, replay
 
@@ -75,7 +75,7 @@ def test_repartition_keeps_all_that_waits_runs_and_sleeps_even_if_killed(app, tm
     killed = app.command("repartition", "--partitions", 5, "--state-dir", tmp_path / "x")
 
     def marked():
-        return provision.read_layout(app.kafka.admin, app.name, app.settings()).moving_to
+        return layouts.read_layout(app.kafka.admin, app.name, app.settings()).moving_to
 
     wait_until(marked, 60, "the repartition to begin")
     killed.kill()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tests.chaos.app import app
 from tests.support.processes import Process
 from tests.support.waiting import wait_until
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries, provision
 from tidegate.topology.kafka.members import live_members
 
 APP = "tests.chaos.app:app"
@@ -91,7 +91,7 @@ class Fleet:
     def create_topics(self):
         admin = clients.connect(self.settings, 60)
         create = partial(provision.ensure_topics, admin, app.name, self.settings)
-        provision.persist(create, threading.Event(), "the topics")
+        inquiries.persist(create, threading.Event(), "the topics")
 
     def __exit__(self, *_):
         for process in self._processes:

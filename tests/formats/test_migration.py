@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.topology import epochs
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries, layouts, provision
 from tidegate.topology.replay import replay
 from tidegate.topology.roster import Goodbye, NodeBeat
 from tidegate.topology.state_dir import StateDir
@@ -46,13 +46,13 @@ def attempt(old, disk="a"):
 
 
 def layout(old):
-    return provision.read_layout(clients.connect(old.settings()), old.name, old.settings())
+    return layouts.read_layout(clients.connect(old.settings()), old.name, old.settings())
 
 
 @contextmanager
 def at_a_write(name, count, side, then):
     """Calls `then` before or after the nth write of this kind."""
-    owner = {"create": provision, "write_layout": provision, "write": RocksStore}.get(name)
+    owner = {"create": provision, "write_layout": layouts, "write": RocksStore}.get(name)
     owner, left = owner or epochs.EpochWriter, [count]
     real = getattr(owner, name)
 
@@ -133,7 +133,7 @@ def older_node(old):
 
 def test_new_nodes_stand_by_until_the_last_older_one_has_gone_and_then_one_migrates(old, caplog):
     caplog.set_level(logging.INFO, "tidegate")
-    app, before = make_app(old.name), provision.read_meta(old.name, old.settings())
+    app, before = make_app(old.name), layouts.read_meta(old.name, old.settings())
 
     def reasons():
         return [each for each in caplog.messages if "node-old on ancient" in each]
@@ -143,11 +143,11 @@ def test_new_nodes_stand_by_until_the_last_older_one_has_gone_and_then_one_migra
         wait_until(lambda: len(reasons()) == 3 == len(old.members().nodes), 60, "their reasons")
         assert [each.node.problem for each in nodes] == [None] * 3
         nodes.pop(0).stop()
-        with pytest.raises(provision.NoAnswer, match="format 1, which a new node migrates"):
+        with pytest.raises(inquiries.NoAnswer, match="format 1, which a new node migrates"):
             Worker(app.catalog, old.settings())._open(clients.connect(old.settings()), "w")
         with pytest.raises(ConfigError, match="start a node of this release first"):
             replay(old.name, old.settings("replayed"))
-        assert provision.read_meta(old.name, old.settings()) == before
+        assert layouts.read_meta(old.name, old.settings()) == before
     nodes[1].ready()
     SAMPLE.finish(old, nodes[0])
     assert layout(old).epoch == 2 and not old.kafka.topics(old.topic("changelog.3"))
@@ -164,5 +164,5 @@ def test_status_shows_the_older_node_and_the_one_that_stands_by(old):
 def test_the_old_state_is_closed_to_the_release_before_it_is_copied(old):
     with pytest.raises(Killed), at_a_write("_produce", 1, "before", die):
         attempt(old)
-    assert provision.read_meta(old.name, old.settings())[META_KEY][0] == FORMAT
+    assert layouts.read_meta(old.name, old.settings())[META_KEY][0] == FORMAT
     assert layout(old).format == 1

@@ -24,7 +24,7 @@ from tidegate.schemas.stored import FORMAT, Loader
 from tidegate.schemas.tasks import AnyNotice, Notice
 from tidegate.simulation.engine import SimulationEngine
 from tidegate.topology.engine.restore import Restore
-from tidegate.topology.kafka.provision import parse_layout
+from tidegate.topology.kafka.layouts import parse_layout
 from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.ports import Fetched, RecordBatch
 from tidegate.topology.replay import rows_of

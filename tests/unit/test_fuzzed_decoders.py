@@ -23,7 +23,7 @@ from tidegate.schemas.sealing import MissingKey, Sealer, new_key
 from tidegate.schemas.stored import FORMAT, NewerFormat, dump
 from tidegate.schemas.trace_context import adopt_headers, carrier_in
 from tidegate.topology.engine.transaction import open_envelope
-from tidegate.topology.kafka.provision import parse_layout
+from tidegate.topology.kafka.layouts import parse_layout
 
 fuzz = settings(max_examples=100, deadline=None)
 

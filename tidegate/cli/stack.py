@@ -17,8 +17,8 @@ from tidegate.infra.tether import Tethered
 from tidegate.monitoring.monitor import Monitor
 from tidegate.schemas.errors import ConfigError, TidegateError
 from tidegate.topology.kafka import clients
+from tidegate.topology.kafka.inquiries import NoAnswer
 from tidegate.topology.kafka.members import live_members
-from tidegate.topology.kafka.provision import NoAnswer
 from tidegate.topology.settings import Settings
 
 _STOP_PATIENCE_S = 10

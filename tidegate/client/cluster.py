@@ -17,7 +17,7 @@ from tidegate.schemas.codecs import Codec
 from tidegate.schemas.durations import instant_ms
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError, RegistryUnavailable
 from tidegate.schemas.records import INPUTS, Input, Output
-from tidegate.topology.kafka import clients, lookups, provision
+from tidegate.topology.kafka import clients, inquiries, lookups
 from tidegate.topology.ports import Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import topic_name
@@ -97,7 +97,7 @@ class Cluster:
         if not self.knows(topic, operation):
             admin, name = self.admin, self.name(topic)
             deadline = time.monotonic() + TOPICS_PATIENCE_S
-            while (found := provision.require(admin, {name: [operation]})) is None:
+            while (found := inquiries.require(admin, {name: [operation]})) is None:
                 if time.monotonic() > deadline:
                     raise no_topic(name, f"Kafka at {self.settings.bootstrap}")
                 time.sleep(0.1)
@@ -128,7 +128,7 @@ class Cluster:
                 if at_ms is None:
                     return lookups.ends(self.admin, shards)
                 return lookups.since(self.admin, shards, at_ms)
-            except provision.NoAnswer:  # a new topic, or one whose leader is changing
+            except inquiries.NoAnswer:  # a new topic, or one whose leader is changing
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.1)

@@ -17,7 +17,7 @@ from tidegate.schemas import limits
 from tidegate.schemas.errors import BrokerUnavailable, InvalidInput
 from tidegate.schemas.records import Outcome
 from tidegate.schemas.sealing import Sealer
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries
 from tidegate.topology.topics import reader_group
 
 _JOIN_PATIENCE_S = 60
@@ -141,8 +141,8 @@ def _take_up(
     """A new group commits its beginning at once, or after a kill `since` would mean a later one."""
     first = {each.partition: each.offset for each in positions if each.offset >= 0}
     if first and partitions:
-        with provision.asking("keep the group's position"):
-            partitions = consumer.committed(partitions, provision.REQUEST_SECONDS)
+        with inquiries.asking("keep the group's position"):
+            partitions = consumer.committed(partitions, inquiries.REQUEST_SECONDS)
             new = [each for each in partitions if each.offset < 0 and each.partition in first]
             for each in new:
                 each.offset = first[each.partition]

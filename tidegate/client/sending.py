@@ -11,7 +11,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, murmu
 from tidegate.client.cluster import POLL_S, TOPICS_PATIENCE_S, Cluster, no_topic
 from tidegate.interface.base import Keyed
 from tidegate.schemas.errors import BrokerUnavailable, TidegateError
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries
 
 DELIVERY_MS = 30_000
 
@@ -143,8 +143,8 @@ class BorrowedProducer:
         deadline = time.monotonic() + TOPICS_PATIENCE_S
         while True:
             # All topics, because asking a producer for one by name may create it, wrongly set up.
-            with provision.asking("reach Kafka with the given producer"):
-                found = self._producer.list_topics(timeout=provision.REQUEST_SECONDS).topics
+            with inquiries.asking("reach Kafka with the given producer"):
+                found = self._producer.list_topics(timeout=inquiries.REQUEST_SECONDS).topics
             if name in found and found[name].partitions:
                 return len(found[name].partitions)
             if time.monotonic() > deadline:

@@ -16,7 +16,7 @@ from tidegate.schemas import json_records
 from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.schemas.records import INPUTS, TOPIC_OF, DeadLetter
 from tidegate.schemas.sealing import is_sealed
-from tidegate.topology.kafka import provision
+from tidegate.topology.kafka import inquiries
 
 Json = dict[str, Any]
 Position = tuple[int, int]  # a partition of the dead letters' own topic, and an offset
@@ -49,7 +49,7 @@ class Letters:
         return {"sent": len(problems) - len(unusable), "unusable": unusable}
 
     def _latest(self) -> list[Json]:
-        if provision.require(self._cluster.admin, {self._cluster.name(_TOPIC): ["READ"]}) is None:
+        if inquiries.require(self._cluster.admin, {self._cluster.name(_TOPIC): ["READ"]}) is None:
             return []  # no node has run yet
         ends = [(each.partition, each.offset) for each in self._cluster.positions(_TOPIC, "now")]
         if ends != self._known[0]:
@@ -85,7 +85,7 @@ class Letters:
             TopicPartition(name, number, span.start) for number, span in spans.items() if span
         ]
         ends = {(name, number): span.stop for number, span in spans.items()}
-        read = provision.read_to_end(
+        read = inquiries.read_to_end(
             cluster.app_name, cluster.settings, starts, f"read {name}", ends
         )
         for message in read:

@@ -20,7 +20,7 @@ from tidegate.console.server import web_app
 from tidegate.console.sharing import in_thread
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import ConfigError
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import acls
 
@@ -96,6 +96,6 @@ async def _follow(app_name: str, settings: Settings, follower: Follower) -> None
 
 def _has_topics(admin: AdminClient, needs: dict[str, list[str]]) -> bool:
     try:
-        return provision.require(admin, needs) is not None
-    except provision.NoAnswer:
+        return inquiries.require(admin, needs) is not None
+    except inquiries.NoAnswer:
         return False

@@ -23,7 +23,7 @@ from tidegate.schemas.records import (
 from tidegate.schemas.sealing import Sealer, is_sealed
 from tidegate.topology.intake.records import InputPosition, Intake
 from tidegate.topology.intake.routing import Router, event_key
-from tidegate.topology.kafka import provision
+from tidegate.topology.kafka import inquiries
 
 
 def value_of(letter: DeadLetter, sealer: Sealer) -> bytes | None:
@@ -89,7 +89,7 @@ class Retrier:
         where = TopicPartition(letter.topic, letter.partition, letter.offset)
         app_name, what = self._catalog.name, f"read {letter.topic}"
         with closing(
-            provision.read_to_end(app_name, self._cluster.settings, [where], what)
+            inquiries.read_to_end(app_name, self._cluster.settings, [where], what)
         ) as read:
             found = next(read, None)
         if found is None or found.offset() != letter.offset:

@@ -10,7 +10,7 @@ from confluent_kafka import TopicPartition
 
 from tidegate.schemas.declarations.sources import SourceDeclaration
 from tidegate.topology.kafka import clients
-from tidegate.topology.kafka.provision import REQUEST_SECONDS, asking, persist, require
+from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, asking, persist, require
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import topic_name
 

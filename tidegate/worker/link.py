@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.stored import FORMAT
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, inquiries, layouts
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import Layout, topic_name
@@ -108,7 +108,7 @@ class Worker:
         stopping.add_done_callback(lambda _: give_up.set())
         try:
             opened = await asyncio.to_thread(
-                provision.persist,
+                inquiries.persist,
                 lambda: self._open(admin, worker_id),
                 give_up,
                 f"a node to lay out the topics of {self._catalog.name!r}",
@@ -123,13 +123,13 @@ class Worker:
 
     def _open(self, admin: AdminClient, worker_id: str) -> tuple[Layout, KafkaReader] | None:
         name = self._catalog.name
-        layout = provision.read_layout(admin, name, self._settings)
+        layout = layouts.read_layout(admin, name, self._settings)
         if layout is None or layout.moving_to is not None:
             return None
         if layout.format < FORMAT:
-            raise provision.NoAnswer(f"they have format {layout.format}, which a new node migrates")
+            raise inquiries.NoAnswer(f"they have format {layout.format}, which a new node migrates")
         needs = {topic_name(name, short, layout.epoch): each for short, each in _NEEDS.items()}
-        if provision.require(admin, needs) is None:
+        if inquiries.require(admin, needs) is None:
             return None
         reader = KafkaReader(admin, name, layout.epoch, self._settings)
         try:

@@ -23,7 +23,7 @@ from tidegate.schemas.stored import dump, envelopes
 from tidegate.schemas.tasks import AnyNotice, load_notices
 from tidegate.topology.engine.transaction import open_envelope
 from tidegate.topology.kafka import clients
-from tidegate.topology.kafka.provision import parse_layout
+from tidegate.topology.kafka.layouts import parse_layout
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.ports import Fetched, Interrupted
 from tidegate.topology.roster import BEAT_MS, LEASE_MS, Goodbye, WorkerBeat

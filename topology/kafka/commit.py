@@ -12,7 +12,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, Producer, TopicPartition
 
-from tidegate.topology.kafka.provision import REQUEST_SECONDS, asking
+from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, asking
 from tidegate.topology.ports import Interrupted
 
 WHAT = "commit a transaction"

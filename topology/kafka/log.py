@@ -10,9 +10,9 @@ from confluent_kafka.admin import AdminClient
 from tidegate.processors.tables import Change
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import FORMAT
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, layouts, provision
 from tidegate.topology.kafka.commit import WHAT, Commit, Transactor
-from tidegate.topology.kafka.provision import REQUEST_SECONDS, asking
+from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, asking
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.ports import Outgoing, RecordBatch, Shard
 from tidegate.topology.roster import LEASE_MS
@@ -81,7 +81,7 @@ class KafkaLog(KafkaReader):
         batches = super().poll(timeout_ms)
         for record in batches.pop(META, RecordBatch()).records:
             if record.key == META_KEY and record.value:
-                refuse_moved(provision.parse_layout(record.value, self.names["meta"]), self._layout)
+                refuse_moved(layouts.parse_layout(record.value, self.names["meta"]), self._layout)
         return batches
 
     def announce(self, value: bytes) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import OFFSET_END, IsolationLevel, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
-from tidegate.topology.kafka.provision import REQUEST_SECONDS, NoAnswer, asking
+from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, NoAnswer, asking
 from tidegate.topology.ports import Shard
 
 _Spec: Any = OffsetSpec  # it has no annotations

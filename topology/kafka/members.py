@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from tidegate.schemas.stored import FORMAT
 from tidegate.topology.kafka import clients
-from tidegate.topology.kafka.provision import REQUEST_SECONDS, NoAnswer, asking, read_to_end
+from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, NoAnswer, asking, read_to_end
 from tidegate.topology.roster import MEMORY_MS, NodeBeat, Roster, WorkerBeat
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import reader_group, topic_name

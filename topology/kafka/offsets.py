@@ -12,7 +12,7 @@ from functools import cached_property
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from tidegate.topology.kafka import clients
-from tidegate.topology.kafka.provision import REQUEST_SECONDS, asking
+from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, asking
 from tidegate.topology.ports import Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import node_group, topic_name

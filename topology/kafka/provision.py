@@ -1,19 +1,11 @@
-"""Creates an app's topics, checks those that exist, and waits for those that do not."""
+"""Creates an app's topics, and checks those that exist."""
 
-import logging
-import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from confluent_kafka import (
-    OFFSET_BEGINNING,
     KafkaError,
-    KafkaException,
-    Message,
-    TopicCollection,
-    TopicPartition,
 )
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AdminClient,
@@ -24,155 +16,26 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 from confluent_kafka.cimpl import NewTopic
 
-from tidegate.schemas.errors import BrokerUnavailable, ConfigError, FormatError
+from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.limits import RECORD_BYTES
 from tidegate.schemas.records import INPUTS, OUTPUTS
-from tidegate.schemas.stored import FORMAT, Loader, NewerFormat, dump
-from tidegate.topology.kafka import clients
-from tidegate.topology.ports import Interrupted, Shard
+from tidegate.topology.kafka.inquiries import (
+    REQUEST_SECONDS,
+    NoAnswer,
+    asking,
+    check_allowed,
+    code_of,
+    describe,
+    error_of,
+)
+from tidegate.topology.kafka.layouts import read_layout, write_layout
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import (
-    META_KEY,
     PER_EPOCH,
     Layout,
     TopicSpec,
-    reader_group,
-    topic_name,
     topic_specs,
 )
-
-REQUEST_SECONDS = 10
-
-T = TypeVar("T")
-
-log = logging.getLogger("tidegate.topics")
-
-
-class NoAnswer(BrokerUnavailable, Interrupted):
-    """Kafka failed a request that may succeed later."""
-
-
-@contextmanager
-def asking(what: str) -> Iterator[None]:
-    """Turns Kafka's errors into ours. `what` reads like "create docs.starts"."""
-    try:
-        yield
-    except KafkaException as failure:
-        error = failure.args[0]
-        raise clients.refusal(error, what) or NoAnswer(f"could not {what}: {error.str()}") from None
-
-
-def persist(attempt: Callable[[], T | None], stop: threading.Event, waiting_for: str) -> T | None:
-    """Try until there is a result, through outages too. None if `stop` comes first."""
-    say_at = time.monotonic() + 1
-    while not stop.is_set():
-        cause = ""
-        try:
-            if (result := attempt()) is not None:
-                return result
-        except NoAnswer as error:
-            cause = f" ({error})"
-        if time.monotonic() >= say_at:
-            log.info("waiting for %s%s", waiting_for, cause)
-            say_at = time.monotonic() + 60
-        stop.wait(0.2)
-    return None
-
-
-def describe(admin: AdminClient, names: Iterable[str]) -> dict[str, Any]:
-    """The descriptions of those topics that exist."""
-    found = {}
-    futures: Any = admin.describe_topics(
-        TopicCollection(list(names)),
-        include_authorized_operations=True,
-        request_timeout=REQUEST_SECONDS,
-    )
-    for name, future in futures.items():
-        with asking(f"see the topic {name}"):
-            if _code_of(future) != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                found[name] = future.result()
-    admin.poll(0)
-    return found
-
-
-def require(admin: AdminClient, needs: Mapping[str, Iterable[str]]) -> dict[str, int] | None:
-    """The partition counts of topics, or None while one is missing.
-
-    `needs` has each topic's operations, READ or WRITE. A missing ACL is named here, because later
-    it would show only as a failed commit or as silence.
-    """
-    found = describe(admin, needs)
-    for name, description in found.items():
-        _check_allowed(description, needs[name])
-    if len(found) < len(needs):
-        return None
-    return {name: len(description.partitions) for name, description in found.items()}
-
-
-def read_to_end(
-    app_name: str,
-    settings: Settings,
-    starts: list[TopicPartition],
-    what: str,
-    ends: Mapping[Shard, int] | None = None,
-) -> Generator[Message, None, None]:
-    """The committed records of these partitions, from those offsets to `ends`, or to the last."""
-    at_once = {"enable.partition.eof": True, "fetch.wait.max.ms": 1}
-    left = {(each.topic, each.partition) for each in starts}
-    with closing(clients.consumer(settings, reader_group(app_name), at_once)) as reader:
-        reader.assign(starts)
-        while left:
-            if (message := reader.poll(REQUEST_SECONDS)) is None:
-                raise NoAnswer(f"could not {what}: no answer")
-            shard, error = (message.topic() or "", message.partition() or 0), message.error()
-            if error is not None and error.code() != KafkaError._PARTITION_EOF:
-                with asking(what):
-                    raise KafkaException(error)
-            if error is not None or (ends and (message.offset() or 0) >= ends[shard]):
-                left.discard(shard)
-            elif shard in left:
-                yield message
-
-
-def read_meta(app_name: str, settings: Settings) -> dict[bytes, bytes]:
-    """Each key's latest value, in the order of the keys' first records."""
-    name = topic_name(app_name, "meta")
-    start = TopicPartition(name, 0, OFFSET_BEGINNING)
-    messages = read_to_end(app_name, settings, [start], f"read {name}")
-    return {each.key() or b"": each.value() or b"" for each in messages}
-
-
-def read_layout(admin: AdminClient, app_name: str, settings: Settings) -> Layout | None:
-    """None until a node has created all the topics."""
-    name = topic_name(app_name, "meta")
-    if require(admin, {name: ["READ"]}) is None:
-        return None
-    value = read_meta(app_name, settings).get(META_KEY)
-    return parse_layout(value, name) if value else None
-
-
-def parse_layout(value: bytes, topic: str) -> Layout:
-    """Also one that an older release wrote. Its `format` says so."""
-    try:
-        version = value[0] if value and 0 < value[0] < FORMAT else FORMAT
-        layout: Layout = Loader[Layout](Layout, version)(value)
-        if layout.format > FORMAT:
-            raise NewerFormat(layout.format)
-    except FormatError as error:
-        raise FormatError(f"topic {topic}: {error}") from None
-    return layout
-
-
-def write_layout(app_name: str, settings: Settings, layout: Layout, key: bytes = META_KEY) -> None:
-    name = topic_name(app_name, "meta")
-    errors: list[KafkaError | None] = []
-    writer = clients.producer(settings, {"message.timeout.ms": REQUEST_SECONDS * 1000})
-    clients.hurry(writer, name)
-    with asking(f"write to {name}"):
-        writer.produce(name, dump(layout), key, 0, on_delivery=lambda e, _: errors.append(e))
-        writer.flush()
-        if errors[0] is not None:
-            raise KafkaException(errors[0])
 
 
 def ensure_topics(admin: AdminClient, app_name: str, settings: Settings) -> Layout:
@@ -224,10 +87,10 @@ def create(admin: AdminClient, specs: list[TopicSpec], settings: Settings) -> No
         for spec in specs
     ]
     for name, future in admin.create_topics(wanted, request_timeout=60).items():
-        code = _code_of(future)
+        code = code_of(future)
         if code in _BAD_REQUESTS:
             raise ConfigError(
-                f"Kafka will not create {name}: {_error_of(future).str()}; check --partitions "
+                f"Kafka will not create {name}: {error_of(future).str()}; check --partitions "
                 "and --replication-factor, or create the topics as `tidegate topics APP` prints"
             )
         if code != KafkaError.TOPIC_ALREADY_EXISTS:
@@ -249,7 +112,7 @@ def check_topics(admin: AdminClient, specs: list[TopicSpec]) -> dict[str, Any]:
     found = _describe_all(admin, [spec.name for spec in specs])
     configs = read_configs(admin, found)
     for spec in specs:
-        _check_allowed(found[spec.name], ["WRITE"] if spec.short in OUTPUTS else ["READ", "WRITE"])
+        check_allowed(found[spec.name], ["WRITE"] if spec.short in OUTPUTS else ["READ", "WRITE"])
         count = len(found[spec.name].partitions)
         if count != spec.partitions and spec.short not in (*INPUTS, *OUTPUTS, "members", "meta"):
             raise ConfigError(
@@ -320,21 +183,3 @@ def _describe_all(admin: AdminClient, names: list[str]) -> dict[str, Any]:
             raise NoAnswer(f"topic {min(set(names) - set(found))} does not exist")
         time.sleep(0.05)
     return found
-
-
-def _check_allowed(description: Any, operations: Iterable[str]) -> None:
-    allowed = {operation.name for operation in description.authorized_operations or ()}
-    if allowed and (denied := [each for each in operations if each not in allowed]):
-        raise BrokerUnavailable(
-            f"this user lacks the ACL {denied[0]} on the topic {description.name}; "
-            + clients.ACL_HINT
-        )
-
-
-def _error_of(future: Any) -> KafkaError:
-    error: KafkaError = future.exception().args[0]
-    return error
-
-
-def _code_of(future: Any) -> int | None:
-    return _error_of(future).code() if isinstance(future.exception(), KafkaException) else None

@@ -8,8 +8,8 @@ from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.records import INPUTS
 from tidegate.topology.kafka import clients, lookups
+from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, asking
 from tidegate.topology.kafka.offsets import GroupOffsets
-from tidegate.topology.kafka.provision import REQUEST_SECONDS, asking
 from tidegate.topology.ports import Fetched, Interrupted, RecordBatch, Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import ALL, reader_group, topic_name

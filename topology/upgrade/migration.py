@@ -28,7 +28,7 @@ from tidegate.schemas.commands import Command, Resend
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.topology import epochs
-from tidegate.topology.kafka import provision
+from tidegate.topology.kafka import inquiries, layouts
 from tidegate.topology.kafka.members import live_members
 from tidegate.topology.offline import PATIENCE_SECONDS, Offline, Progress, attach
 from tidegate.topology.ports import Interrupted, Shard
@@ -49,35 +49,35 @@ def migrate(
     admin: AdminClient, app_name: str, settings: Settings, folder: StateDir, progress: Progress
 ) -> None:
     """Does what is left to do. `progress` may raise, to give up."""
-    old = provision.read_layout(admin, app_name, settings)
+    old = layouts.read_layout(admin, app_name, settings)
     if old is None or old.format == FORMAT:
         return
     if _first_offer(app_name, settings) is None:
         log.info("migrating the state of %r from format %d to %d", app_name, old.format, FORMAT)
         with attach(admin, app_name, settings, old, folder, progress) as app:
             new = _copy(app, app_name, settings)
-        provision.write_layout(app_name, settings, new, _OFFER + b"%d" % new.epoch)
+        layouts.write_layout(app_name, settings, new, _OFFER + b"%d" % new.epoch)
     chosen = _first_offer(app_name, settings)
     assert chosen is not None
-    if (current := provision.read_layout(admin, app_name, settings)) and current.format < FORMAT:
-        provision.write_layout(app_name, settings, chosen)
+    if (current := layouts.read_layout(admin, app_name, settings)) and current.format < FORMAT:
+        layouts.write_layout(app_name, settings, chosen)
         unused = epochs.unused(admin, app_name, chosen.epoch)
         log.info("the state is in format %d; %s may now be deleted", FORMAT, ", ".join(unused))
 
 
 def _first_offer(app_name: str, settings: Settings) -> Layout | None:
-    meta = provision.read_meta(app_name, settings)
+    meta = layouts.read_meta(app_name, settings)
     offer = next((value for key, value in meta.items() if key.startswith(_OFFER)), None)
-    return None if offer is None else provision.parse_layout(offer, topic_name(app_name, "meta"))
+    return None if offer is None else layouts.parse_layout(offer, topic_name(app_name, "meta"))
 
 
 def _copy(app: Offline, app_name: str, settings: Settings) -> Layout:
     old, convert = app.layout, CONVERTERS[app.layout.format]
     new = replace(old, format=FORMAT, epoch=epochs.next_free(app, app_name), moving_to=None)
     epochs.create(app, app_name, settings, new)
-    if provision.read_layout(app.admin, app_name, settings) != old:
+    if layouts.read_layout(app.admin, app_name, settings) != old:
         raise Interrupted("the layout has changed meanwhile")
-    provision.write_layout(app_name, settings, old)
+    layouts.write_layout(app_name, settings, old)
     while (left := live_members(app_name, settings, old.format)).nodes or left.workers:
         app.progress("older nodes and workers yet to stop", len(left.nodes) + len(left.workers), 0)
         time.sleep(0.2)
@@ -95,7 +95,7 @@ def _copy(app: Offline, app_name: str, settings: Settings) -> Layout:
 
 def _progress_of_nodes(app: Offline, app_name: str) -> dict[Shard, int]:
     """The changelog's ends and the inputs' offsets, once no transaction on them is open."""
-    found = provision.describe(app.admin, [topic_name(app_name, each) for each in INTAKE])
+    found = inquiries.describe(app.admin, [topic_name(app_name, each) for each in INTAKE])
     counts = {each: len(found[topic_name(app_name, each)].partitions) for each in INTAKE}
     inputs = [(topic, number) for topic, count in counts.items() for number in range(count)]
     deadline = time.monotonic() + PATIENCE_SECONDS

@@ -16,7 +16,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.stored import FORMAT, dump
-from tidegate.topology.kafka import clients, provision
+from tidegate.topology.kafka import clients, layouts
 from tidegate.topology.kafka.members import live_members
 from tidegate.topology.offline import LoggedProgress
 from tidegate.topology.ports import Interrupted
@@ -65,7 +65,7 @@ class Standby:
                     admin = clients.admin(self._settings)  # an old one may never reconnect
 
     def _attempt(self, admin: AdminClient) -> bool:
-        layout = provision.read_layout(admin, self._app_name, self._settings)
+        layout = layouts.read_layout(admin, self._app_name, self._settings)
         if layout is None or layout.format == FORMAT:
             return True
         if reason := self._reason_to_wait(layout.format):
