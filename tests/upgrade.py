@@ -66,8 +66,7 @@ def held_at_the_upgrade(settings, stored):
     for row in PlainKafka(settings.brokers).read(topic_name(app.name, "changelog")):
         backings[row.partition()].write([(row.key(), row.value())])
     held = Counter()
-    for backing in backings:
-        rows = CONVERTERS[stored].Rows(backing)
+    for rows in CONVERTERS[stored](backings).backings:
         tables = Tables(rows, 0).tables()
         for code, field in ("s", "stage"), ("j", "stage"), ("r", "state"), ("w", "kind"):
             found = rows.scan(code.encode(), bytes([ord(code) + 1]), sys.maxsize)

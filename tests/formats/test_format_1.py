@@ -2,7 +2,7 @@
 
 import pytest
 
-from tidegate import App, Batch, Simulation
+from tidegate import App, Batch, PermanentError, RunFailed, Simulation, current_step
 from tidegate.processors.store import Tables
 from tidegate.schemas import commands as c
 from tidegate.schemas.stored import dump
@@ -21,16 +21,15 @@ def through_format_1(sim, change):
     node, tables = sim._engine.node, Tables(MemoryBacking(), 0).tables()
     sim.stop_worker()
     node.flush()
-    backings = []
-    for backing in node.backings:
-        old, new = MemoryBacking(), MemoryBacking()
+    olds, news = ([MemoryBacking() for _ in node.backings] for _ in range(2))
+    for backing, old in zip(node.backings, olds, strict=True):
         for key, value in rows_of(backing):
             row = tables[chr(key[0])].load(value)
             change(chr(key[0]), row)
             old.write([(key, as_format_1(row))])
-        new.write(list(rows_of(format_1.Rows(old))))
-        backings.append(new)
-    node.load(backings)
+    for converted, new in zip(format_1.State(olds).backings, news, strict=True):
+        new.write(list(rows_of(converted)))
+    node.load(news)
 
 
 def test_a_batch_is_still_a_batch():
@@ -93,10 +92,40 @@ def test_only_a_run_that_had_diverged_and_gone_on_goes_on(diverged, state):
         assert sim.describe(handle).result["state"] == state
 
 
+def test_the_children_that_a_restart_makes_keep_the_ids_of_steps_that_were_not_undone():
+    app, ids = App("a"), []
+
+    def note():
+        ids.append(current_step().step_id)
+
+    @app.workflow
+    async def flow(ctx, depth: int):
+        if depth:
+            return await (await ctx.start_child("child", flow, depth - 1)).result()
+        await ctx.step("kept", note)
+        await ctx.step("undone", note, undo=lambda _: None)
+        if len(ids) == 2:
+            raise PermanentError("the first time")
+
+    def as_released(code, row):
+        if code == "y":
+            row.ending.step_ids = None
+
+    with Simulation(app) as sim:
+        handle = sim.start(flow, 2)
+        with pytest.raises(RunFailed):
+            handle.result()
+        through_format_1(sim, as_released)
+        sim.start_worker()
+        sim.restart(handle)
+        handle.result()
+    assert ids[2] == ids[0] and len(set(ids)) == 3
+
+
 def test_commands_inside_commands_are_converted_and_older_workers_get_no_tasks():
     over, worker = c.WaitOver("0" * 20, "nap", 1), WorkerInfo("w", 100, {"flow": ["1"]})
     old = [c.Relay("", [], as_format_1(over)), c.Forget("", "desks", ["k"]), c.WorkerUp("", worker)]
-    assert format_1.commands(as_format_1(old)) == [
+    assert format_1.State([]).commands(as_format_1(old)) == [
         c.Relay("", [], dump(over)),
         c.Forget("", "seen_requests", ["k"]),
         c.WorkerUp("", WorkerInfo("w", 0, {"flow": ["1"]})),

@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 from hashlib import sha256
+from types import SimpleNamespace
 
 import pytest
 
@@ -37,6 +38,7 @@ RENAMED = {
     "starts.Event": "starts.RoutedEvent",
     "rows.Desk": "rows.SeenRequest",
     "rows.Slot": "rows.SingletonKey",
+    "topics.Layout.lanes": "task_partitions",
     "desk": "seen_at",
 }
 RELEASED = {1: "12f240474919d75e963d8c671851cb6f62f547a64f59debc879b8a9cbc150d55"}
@@ -51,13 +53,15 @@ def sample(request):
 
 @pytest.fixture
 def store(sample, tmp_path):
-    with closing(RocksStore(sample.unpack_store(tmp_path / "store"), ORIGIN)) as opened:
-        yield opened
+    with closing(RocksStore(sample.unpack_store(tmp_path / "store"), ORIGIN)) as store:
+        yield store
 
 
-def backing_of(sample, store, number):
-    backing = store.backing(number)
-    return backing if sample.version == FORMAT else CONVERTERS[sample.version].Rows(backing)
+def opened(sample, store):
+    backings = [store.backing(number) for number in NUMBERS]
+    if sample.version == FORMAT:
+        return SimpleNamespace(backings=backings, commands=load_commands, asks=load_asks)
+    return CONVERTERS[sample.version](backings)
 
 
 @pytest.mark.parametrize("version", RELEASED)
@@ -76,7 +80,7 @@ def test_the_store_opens_with_the_changelogs_rows_and_each_can_be_read(sample, s
     stored = [(number, *row) for number in NUMBERS for row in rows_of(store.backing(number))]
     assert stored == [each[1:] for each in sample.records("changelog")]
     assert sum(store.checkpoint(number).offset for number in NUMBERS) == len(stored)
-    converted = [row for number in NUMBERS for row in rows_of(backing_of(sample, store, number))]
+    converted = [row for each in opened(sample, store).backings for row in rows_of(each)]
     assert [key for key, _ in converted] == [key for _, key, _ in stored]
     for key, value in converted:
         assert TABLES[chr(key[0])].load(value) is not None
@@ -85,9 +89,9 @@ def test_the_store_opens_with_the_changelogs_rows_and_each_can_be_read(sample, s
 def test_the_stores_work_is_finished_in_virtual_time(sample, store):
     catalog, records = make_app().catalog, sample.outputs()
     backings = [MemoryBacking() for _ in NUMBERS]
+    state = opened(sample, store)
     for number in NUMBERS:
-        backings[number].write(rows_of(backing_of(sample, store, number)))
-    convert = CONVERTERS.get(sample.version)
+        backings[number].write(rows_of(state.backings[number]))
 
     def publish(record):
         records.append(read_back(record))
@@ -100,11 +104,9 @@ def test_the_stores_work_is_finished_in_virtual_time(sample, store):
         node = engine.node
         node.load(backings)
         for each in sample.records("commands"):
-            node.effects.commands[each.partition] += (
-                convert.commands if convert else load_commands
-            )(each.value)
+            node.effects.commands[each.partition] += state.commands(each.value)
         for each in sample.records("asks"):
-            node.effects.asks += (convert.asks if convert else load_asks)(each.value)
+            node.effects.asks += state.asks(each.value)
         for worker in list(node.partitions[0].workers()):
             node.effects.broadcast(WorkerGone(EVERYWHERE, worker, False))
         engine.deploy(catalog)
@@ -143,7 +145,10 @@ def test_each_specimen_reads_as_the_same_class_with_the_same_fields(sample):
 
 def assert_only_appended(then, now, where):
     if isinstance(then, dict):
-        then = {RENAMED.get(name, name): value for name, value in then.items()}
+        then = {
+            RENAMED.get(f"{where}.{name}", RENAMED.get(name, name)): value
+            for name, value in then.items()
+        }
         assert list(now)[: len(then)] == list(then), where
         for name in then:
             assert_only_appended(then[name], now[name], f"{where}.{name}")

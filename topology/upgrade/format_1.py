@@ -5,15 +5,18 @@ changed. What is left to do is to fill in those fields whose default would be wr
 the stored values that lie inside others.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tidegate.processors import rows
+from tidegate.processors.runs import step_ids
 from tidegate.processors.store import ONLY, Tables
 from tidegate.processors.tables import Backing
+from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import AnyAsk, ReportFailure, load_ask, load_asks
 from tidegate.schemas.effects import load_command, load_commands
+from tidegate.schemas.keys import partition_of
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.stored import FORMAT, Loader, dump
 from tidegate.schemas.tasks import Entry, EntryKind, WorkerInfo
@@ -26,35 +29,52 @@ def _relabelled(data: bytes) -> bytes:
     return _NEW + data[1:] if data[:1] == _OLD else data
 
 
-def commands(envelope: bytes) -> list[c.Command]:
-    return [_command(each) for each in load_commands(_relabelled(envelope))]
+class State:
+    """All partitions' rows, and the unread records that go with them."""
 
+    def __init__(self, old: Sequence[Backing]) -> None:
+        self.backings = [_Rows(each, self) for each in old]
+        # Apart from `backings`, whose journals must be read once and in order.
+        self._lookups = [Turn(at, len(old), _Rows(it, self), 0) for at, it in enumerate(old)]
 
-def asks(envelope: bytes) -> list[AnyAsk]:
-    return [_ask(each) for each in load_asks(_relabelled(envelope))]
+    def commands(self, envelope: bytes) -> list[c.Command]:
+        return [self.command(each) for each in load_commands(_relabelled(envelope))]
+
+    def asks(self, envelope: bytes) -> list[AnyAsk]:
+        return [_ask(each) for each in load_asks(_relabelled(envelope))]
+
+    def command(self, command: c.Command) -> c.Command:
+        match command:
+            case c.Relay():
+                command.command = dump(self.command(load_command(_relabelled(command.command))))
+            case c.Resend():
+                command.ask = dump(_ask(load_ask(_relabelled(command.ask))))
+            case c.Await():
+                command.note = _note(command.kind, command.note)
+            case c.Offer():
+                command.event.serial = command.cursor
+            case c.Forget(table="desks"):
+                command.table = "seen_requests"
+            case c.WorkerUp():
+                _drain(command.worker)
+            case c.ChildEnded():
+                self.add_step_ids(command.ending)
+        return command
+
+    def add_step_ids(self, ending: c.Ending | None) -> None:
+        """Tell a parent which step ids its ended child had, for the child that a restart makes."""
+        if ending is None or ending.run_id is None:
+            return
+        home = self._lookups[partition_of(ending.run_id, len(self._lookups))]
+        if (child := home.ended.find(ending.run_id)) and not child.batched:
+            ending.step_ids = step_ids.for_successor(home, child)
+        home.flush()  # which empties its caches
 
 
 def _ask(ask: AnyAsk) -> AnyAsk:
     if isinstance(ask, ReportFailure):  # it matters only where the items are sealed
         ask.batched = ask.payload.startswith(b'{"items":[{"$sealed":"')
     return ask
-
-
-def _command(command: c.Command) -> c.Command:
-    match command:
-        case c.Relay():
-            command.command = dump(_command(load_command(_relabelled(command.command))))
-        case c.Resend():
-            command.ask = dump(_ask(load_ask(_relabelled(command.ask))))
-        case c.Await():
-            command.note = _note(command.kind, command.note)
-        case c.Offer():
-            command.event.serial = command.cursor
-        case c.Forget(table="desks"):
-            command.table = "seen_requests"
-        case c.WorkerUp():
-            _drain(command.worker)
-    return command
 
 
 def _note(kind: EntryKind, note: bytes | None) -> bytes | None:
@@ -71,20 +91,21 @@ def _drain(*workers: WorkerInfo) -> None:
         worker.capacity = 0
 
 
-class Rows:
+class _Rows:
     """One partition's rows, converted as they are read. A journal must be read in its order."""
 
-    def __init__(self, old: Backing) -> None:
+    def __init__(self, old: Backing, state: State) -> None:
         self._old = old
         # Format 1's tables, by code, whose rows need more than a new version byte.
         self._fixes: dict[str, Callable[[str, Any], object]] = {
-            **dict.fromkeys("TDL", lambda _, command: _command(command)),
+            **dict.fromkeys("TDL", lambda _, command: state.command(command)),
             **dict.fromkeys("rx", self._run),
             "W": lambda _, workers: _drain(*workers.values()),
             "G": lambda _, gathering: setattr(gathering, "merged", None),  # it is asked for again
             "e": lambda key, event: setattr(event, "serial", key.rpartition("\x00")[2]),
             "w": lambda _, wait: setattr(wait, "note", _note(wait.kind, wait.note)),
             "n": self._entry,
+            "y": lambda _, child: state.add_step_ids(child.ending),
         }
         self._tables = Tables(self, 0)
         self._loaders = {code: each.load for code, each in self._tables.tables().items()}

@@ -39,7 +39,7 @@ from tidegate.topology.upgrade import format_1
 
 T = TypeVar("T")
 
-CONVERTERS = {1: format_1}
+CONVERTERS = {1: format_1.State}
 _OFFER = b"migrated/%d/" % FORMAT
 
 log = logging.getLogger("tidegate.node")
@@ -72,21 +72,23 @@ def _first_offer(app_name: str, settings: Settings) -> Layout | None:
 
 
 def _copy(app: Offline, app_name: str, settings: Settings) -> Layout:
-    old, convert = app.layout, CONVERTERS[app.layout.format]
+    old = app.layout
     new = replace(old, format=FORMAT, epoch=epochs.next_free(app, app_name), moving_to=None)
     epochs.create(app, app_name, settings, new)
     if layouts.read_layout(app.admin, app_name, settings) != old:
         raise Interrupted("the layout has changed meanwhile")
     layouts.write_layout(app_name, settings, old)
+    log.info("closed the state of format %d: older nodes and workers now refuse it", old.format)
     while (left := live_members(app_name, settings, old.format)).nodes or left.workers:
         app.progress("older nodes and workers yet to stop", len(left.nodes) + len(left.workers), 0)
         time.sleep(0.2)
     before = _progress_of_nodes(app, app_name)
     app.restore()
-    backings = [convert.Rows(app.store.backing(number)) for number in range(old.partitions)]
-    read = partial(_opened, convert.commands)
+    state = CONVERTERS[old.format]([app.store.backing(each) for each in range(old.partitions)])
+    backings = state.backings
+    read = partial(_opened, state.commands)
     unread = epochs.unread_commands(app, backings, read, settings.accept_lost_input)
-    asks = _unread_asks(app, before, convert.asks)
+    asks = _unread_asks(app, before, state.asks)
     epochs.EpochWriter(app_name, settings, new).copy(backings, [asks, *unread], app.progress)
     if _progress_of_nodes(app, app_name) != before:
         raise Interrupted("a node of the old format was still at work, unheard")
