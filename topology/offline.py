@@ -19,9 +19,8 @@ from tidegate.topology.state_dir import StateDir
 from tidegate.topology.store import RocksStore
 from tidegate.topology.topics import Layout
 
-Progress = Callable[
-    [str, int, int], None
-]  # a topic or a task, how far it has come, and how far it goes
+# Is told of a topic or a task, how far it has come, and how far it goes.
+Progress = Callable[[str, int, int], None]
 
 PATIENCE_SECONDS = 90  # longer than a dead producer's transaction stays open by default
 
@@ -29,13 +28,15 @@ log = logging.getLogger("tidegate.replay")
 
 
 class LoggedProgress:
-    def __init__(self) -> None:
-        self._next_at = time.monotonic() + 2
+    def __init__(self, logger: logging.Logger = log) -> None:
+        self._log, self._next_at = logger, time.monotonic() + 2
 
     def __call__(self, doing: str, done: int, total: int) -> None:
         if time.monotonic() >= self._next_at:
             self._next_at = time.monotonic() + 2
-            log.info("%s: %s", doing, f"{100 * done // total}% of {total:,}" if total else done)
+            self._log.info(
+                "%s: %s", doing, f"{100 * done // total}% of {total:,}" if total else done
+            )
 
 
 @dataclass

@@ -124,7 +124,9 @@ class RocksStore:
                 self.db[_ORIGIN] = origin = self._origin
                 self.db.flush()
         if origin != self._origin:
-            raise StoreDamaged("it belongs to another cluster, app or changelog")
+            raise StoreDamaged(
+                "its changelog was replaced by a migration or repartition, or is another app's"
+            )
 
 
 class RocksBacking:

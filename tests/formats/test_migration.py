@@ -143,8 +143,10 @@ def test_new_nodes_stand_by_until_the_last_older_one_has_gone_and_then_one_migra
         wait_until(lambda: len(reasons()) == 3 == len(old.members().nodes), 60, "their reasons")
         assert [each.node.problem for each in nodes] == [None] * 3
         nodes.pop(0).stop()
+        worker = Worker(app.catalog, old.settings())
         with pytest.raises(inquiries.NoAnswer, match="format 1, which a new node migrates"):
-            Worker(app.catalog, old.settings())._open(clients.connect(old.settings()), "w")
+            worker._open(clients.connect(old.settings()), "w")
+        assert worker.problem is None
         with pytest.raises(ConfigError, match="start a node of this release first"):
             replay(old.name, old.settings("replayed"))
         assert layouts.read_meta(old.name, old.settings()) == before

@@ -73,7 +73,7 @@ def _print_members(members: Members) -> None:
         share = counted(len(node.partitions), "partition")
         state = f"{share}{restoring}, lag {sum(node.lag.values()):,}"
         if node.standby_since_ms is not None:
-            state = f"standing by until the older nodes stop and the state has format {FORMAT}"
+            state = f"standing by until the state is migrated to format {FORMAT}"
         rows.append((node.id, node.host, state))
     for worker in members.workers:
         room = f"up to {counted(worker.info.capacity, 'run')}"

@@ -37,6 +37,7 @@ class Worker:
         self._lifespan: Lifespan | None = None
         self.leases_lost = 0
         self._session: WorkerSession | None = None
+        self._standing_by = False  # until a node has migrated the state
         self.ready = threading.Event()  # set once Kafka has its first heartbeat
 
     @property
@@ -44,6 +45,8 @@ class Worker:
         """None while it is healthy. It may be read from any thread."""
         if self._lifespan is not None and not self._lifespan.entered.done():
             return "the app's lifespan has not yielded yet"
+        if self._standing_by:  # or a rolling deploy would stall
+            return None
         if (session := self._session) is None:
             return "not connected to Kafka, or the app's topics do not exist yet"
         return None if session.lease.alive() else session.lease.why_lost
@@ -123,11 +126,17 @@ class Worker:
 
     def _open(self, admin: AdminClient, worker_id: str) -> tuple[Layout, KafkaReader] | None:
         name = self._catalog.name
-        layout = layouts.read_layout(admin, name, self._settings)
+        layout = None
+        try:
+            layout = layouts.read_layout(admin, name, self._settings)
+        finally:
+            self._standing_by = layout is not None and layout.format < FORMAT
         if layout is None or layout.moving_to is not None:
             return None
         if layout.format < FORMAT:
-            raise inquiries.NoAnswer(f"they have format {layout.format}, which a new node migrates")
+            raise inquiries.NoAnswer(
+                f"standing by: they have format {layout.format}, which a new node migrates"
+            )
         needs = {topic_name(name, short, layout.epoch): each for short, each in _NEEDS.items()}
         if inquiries.require(admin, needs) is None:
             return None

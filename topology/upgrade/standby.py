@@ -45,7 +45,7 @@ class Standby:
         self._id = folder.identity().id
         self._looked_at = self._trusted_from = time.monotonic()
         self._said, self._said_at = "", 0.0
-        self._log_progress = LoggedProgress()
+        self._log_progress = LoggedProgress(log)
         self.problem: str | None = None  # standing by is none, or a rolling deploy would stall
 
     def until_migrated(self) -> None:
