@@ -181,6 +181,9 @@ class BodyLoop(_Refusing):
         return asyncio.Handle(callback, args, self, context)
 
     def create_future(self) -> "asyncio.Future[Any]":
+        # From Python 3.14, a thread that has finished gives its result with no other call here.
+        if sys._getframe(1).f_code is asyncio.wrap_future.__code__:
+            self.refuse(_THREADS)
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, *, name: str | None = None, **options: Any) -> _Branch:
