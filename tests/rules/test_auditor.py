@@ -1,6 +1,7 @@
 """The auditor passes a right history, and names each kind of fault that is planted in one."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.auditor import Auditor
 from tidegate import App, Batch, CancelOn, Concurrency, RateLimit, Singleton, Throttle
@@ -115,3 +116,18 @@ def test_a_lost_reply_and_replies_that_differ_are_faults():
     lost, differ = auditor.violations()
     assert "has 0 replies" in lost
     assert "replies that differ" in differ
+
+
+@pytest.mark.parametrize(
+    ("second", "first_ended", "twice"),
+    [("p:2:kid", "cancelled", False), ("p:2:kid", "succeeded", True), ("p:2:x", "failed", True)],
+)
+def test_only_a_child_in_place_of_one_that_failed_may_share_its_key(second, first_ended, twice):
+    records = [*run("p:1:kid", 0, 10), *run(second, 20, 30)]
+    records[2], records[4] = (
+        replace(records[2], status=first_ended),
+        replace(records[4], reason="child"),
+    )
+    assert (
+        any("ran twice" in it for it in audit(records, idempotency_key="k").violations()) == twice
+    )

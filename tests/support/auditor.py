@@ -246,7 +246,8 @@ class Auditor(History):
                 value = self.key(routed[-1], readers[-1], item)
                 name = (run.admission.workflow, readers[-1].label, value)
                 earlier = holders.get(name)
-                if value is not UNREADABLE and earlier and run.at < earlier.until + min(keeps):
+                is_held = earlier and run.at < earlier.until + min(keeps)
+                if value is not UNREADABLE and is_held and not run.replaces(earlier):
                     yield f"idempotency key {name} ran twice: {earlier} and {run}"
                 holders[name] = run
 

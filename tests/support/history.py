@@ -50,6 +50,12 @@ class Run:
     def until(self):
         return math.inf if self.outcome is None else self.outcome.at
 
+    def replaces(self, other):
+        """Whether a restarted parent started this child in place of one that did not succeed."""
+        calls = [it.admission.start_id.split(":", 2)[::2] for it in (self, other)]
+        failed = other.until <= self.at and other.outcome.status != "succeeded"
+        return self.admission.reason == "child" and calls[0] == calls[1] and failed
+
     def __str__(self):
         it = self.admission
         return f"run {it.run_id}/{it.generation} of start {it.start_id!r} at {it.at}"
