@@ -36,6 +36,7 @@ def test_a_leader_that_does_not_answer_is_taken_for_neither_a_start_nor_an_end(
         monkeypatch.setattr(lookups, "REQUEST_SECONDS", 1)
         broker.freeze()
         try:
+            wait_until(lambda: since(now_ms) is None, 30, "the signal to stop all its threads")
             for look_up in (lookups.starts, lookups.ends):
                 with pytest.raises(NoAnswer, match=r"no answer for docs\.outcomes partition 0"):
                     look_up(admin, [WRITTEN])
