@@ -125,7 +125,7 @@ class RocksStore:
                 self.db.flush()
         if origin != self._origin:
             raise StoreDamaged(
-                "its changelog was replaced by a migration or repartition, or is another app's"
+                "it belongs to another changelog, as it does after a migration or repartition"
             )
 
 
