@@ -6,6 +6,7 @@ parsed twice, and plain values in records that were read back.
 
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Raw, Struct
 
 ReceiptStatus = Literal[
@@ -145,6 +146,19 @@ class DeadLetter(Struct, kw_only=True, gc=False):
     value: bytes | None
     reason: str
     at: int
+
+
+def start_letter(letter_id: str, record: StartRecord, reason: str, at_ms: int) -> DeadLetter:
+    """For a start that was rebuilt from state, and so has no position on its topic."""
+    return DeadLetter(
+        id=letter_id,
+        topic="starts",
+        partition=-1,
+        offset=-1,
+        value=msgspec.json.encode(record),
+        reason=reason,
+        at=at_ms,
+    )
 
 
 Input = StartRecord | EventRecord | ControlRecord

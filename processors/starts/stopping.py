@@ -16,7 +16,13 @@ from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.durations import duration_text
 from tidegate.schemas.keys import PLACE
-from tidegate.schemas.records import DeadLetter, ErrorInfo, ReceiptStatus, StartRecord, raw
+from tidegate.schemas.records import (
+    ErrorInfo,
+    ReceiptStatus,
+    StartRecord,
+    raw,
+    start_letter,
+)
 from tidegate.schemas.tasks import Stopping
 
 
@@ -165,13 +171,5 @@ def _dead_letter(turn: Turn, row: Waiting, reason: str) -> None:
     if context := raw(start.context):
         record.context = context
     turn.publish(
-        DeadLetter(
-            id=f"abandoned-{start.ref}-{start.sent_ms}",
-            topic="starts",
-            partition=-1,
-            offset=-1,
-            value=msgspec.json.encode(record),
-            reason=reason,
-            at=turn.now_ms,
-        )
+        start_letter(f"abandoned-{start.ref}-{start.sent_ms}", record, reason, turn.now_ms)
     )

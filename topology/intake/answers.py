@@ -17,7 +17,7 @@ from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import control_of, key_of, workflow_address
 from tidegate.schemas.limits import cut
-from tidegate.schemas.records import DeadLetter, LedgerEntry, StartRecord
+from tidegate.schemas.records import LedgerEntry, StartRecord, start_letter
 from tidegate.schemas.sealing import is_sealed
 from tidegate.schemas.starts import ChildOf, ReportOf, RoutedStart, SlotOf
 from tidegate.topology.intake.routing import matches
@@ -78,17 +78,7 @@ class Answerer:
     def _reject(self, ask: asks.Submit, reason: str, now_ms: int, effects: Effects) -> None:
         reject(ask.workflow, ask.start_id, ask.tenant, reason, now_ms, effects)
         record = StartRecord(ask.workflow, Raw(ask.payload or b"null"), ask.start_id)
-        effects.records.append(
-            DeadLetter(
-                id=f"rejected-{ask.start_id}",
-                topic="starts",
-                partition=-1,
-                offset=-1,
-                value=msgspec.json.encode(record),
-                reason=reason,
-                at=now_ms,
-            )
-        )
+        effects.records.append(start_letter(f"rejected-{ask.start_id}", record, reason, now_ms))
         if isinstance(origin := ask.origin, ChildOf):
             effects.send(c.ChildRouted(origin.run_id, origin.name, ask.start_id, None))
             ending = c.Ending(ask.start_id, "rejected", reason)
