@@ -30,10 +30,8 @@ class Letters:
     def __init__(self, session: Session) -> None:
         self._session, self._cluster = session, session.cluster
         self._shared = Shared(1.0)
-        self._known: tuple[list[Position], list[Json]] = (
-            [],
-            [],
-        )  # the topic's ends, and its latest
+        # The topic's ends, and its latest letters.
+        self._known: tuple[list[Position], list[Json]] = ([], [])
         self._retried: deque[Position] = deque(maxlen=10 * MOST_LETTERS)
 
     async def latest(self) -> Json:

@@ -65,7 +65,7 @@ class Worker:
         try:
             await asyncio.wait([lifespan.entered, stopping], return_when=asyncio.FIRST_COMPLETED)
             if lifespan.entered.done():
-                await self._serve_terms(admin, stop, lifespan.entered.result())
+                await self._serve_sessions(admin, stop, lifespan.entered.result())
         finally:
             stopping.cancel()
             lifespan.leave()
@@ -75,7 +75,7 @@ class Worker:
         if lifespan.failure is not None:
             raise lifespan.failure
 
-    async def _serve_terms(
+    async def _serve_sessions(
         self, admin: AdminClient, stop: asyncio.Event, resources: object
     ) -> None:
         # A thousand bodies at once outlive the default's nursery, and those that wait leave cycles.
