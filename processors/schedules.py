@@ -3,7 +3,7 @@
 A schedule has one `Calendar` row, at its workflow's address. Every change goes through `_tick`. It
 finds the slots that have come, lets the backfill and overlap policies choose among them, and
 buffers the chosen. If no slot is active, it starts the oldest in the buffer. That slot is then
-active until its start or run ends, `max_runtime` has passed, or `cancel_other` cancels it.
+active until its start or run ends, any `max_runtime` has passed, or `cancel_other` cancels it.
 
 Invariants:
 - At most one slot is active, and a calendar has at most one timer.
@@ -19,6 +19,7 @@ from tidegate.schemas.asks import Submit
 from tidegate.schemas.commands import Request, SlotDue, SlotEnded
 from tidegate.schemas.cron import slot_id, slots_after
 from tidegate.schemas.keys import PLACE, identity, workflow_address
+from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.plan import ScheduleRule
 from tidegate.schemas.starts import SlotOf
 
@@ -61,6 +62,10 @@ def _tick(turn: Turn, address: str, calendar: Calendar) -> None:
     workflow = address[PLACE:]
     rule = turn.plan.workflows[workflow].schedule
     assert rule is not None
+    if rule.max_runtime_ms == LATEST_MS:  # none is declared
+        calendar.guard_ms = LATEST_MS
+    else:  # a deploy may have shortened it
+        calendar.guard_ms = min(calendar.guard_ms, turn.now_ms + rule.max_runtime_ms)
     if calendar.guard_ms <= turn.now_ms:
         calendar.active_ms = None
     due, count, next_ms = _due_slots(calendar, turn.now_ms)
@@ -69,9 +74,10 @@ def _tick(turn: Turn, address: str, calendar: Calendar) -> None:
         _take(turn, workflow, rule, calendar, due, count, next_ms)
     if calendar.buffer and calendar.active_ms is None:
         calendar.active_ms = slot_ms = calendar.buffer.pop(0)
-        calendar.guard_ms = turn.now_ms + rule.max_runtime_ms
+        calendar.guard_ms = min(LATEST_MS, turn.now_ms + rule.max_runtime_ms)
         turn.ask(Submit(address, workflow, slot_id(slot_ms), None, SlotOf(slot_ms)))
-    wakes = [at_ms for at_ms in (next_ms, calendar.guard_ms if calendar.buffer else None) if at_ms]
+    guard_ms = calendar.guard_ms if calendar.buffer else None
+    wakes = [at_ms for at_ms in (next_ms, guard_ms) if at_ms and at_ms < LATEST_MS]
     turn.cancel_timer(calendar.timer)
     calendar.timer = turn.set_timer(SlotDue(address), min(wakes)) if wakes else None
     turn.calendars.put(address, calendar)
@@ -84,9 +90,8 @@ def _due_slots(calendar: Calendar, now_ms: int) -> tuple[list[int], int, int | N
     for slot_ms in slots_after(calendar.cron, calendar.timezone, calendar.last_ms):
         if slot_ms > now_ms:
             return list(due), count, slot_ms
-        if not due or slot_ms > due[-1]:  # all of a skipped hour's slots fall on its end
-            due.append(slot_ms)
-            count += 1
+        due.append(slot_ms)
+        count += 1
     return list(due), count, None
 
 

@@ -1,30 +1,62 @@
-"""The slots of a cron expression, in epoch milliseconds."""
+"""The slots of a cron expression, in epoch milliseconds.
 
+cronsim gives the local times that match, and knows nothing of the zone. Where the clocks change,
+what an expression means decides:
+
+- One that names all 24 hours follows the clock: it fires in both passes of a repeated hour, and
+  has nothing to make up for a skipped one.
+- Any other names times of day. Those that are skipped fire once, when the gap ends. Those that are
+  repeated fire in the first pass, and in the second too if the minute field begins with `*`.
+
+Invariant: slots rise strictly, and do not depend on where the search began.
+"""
+
+from collections import deque
 from collections.abc import Iterator
-from datetime import timedelta
-from zoneinfo import ZoneInfo
+from datetime import datetime
 
 from cronsim import CronSim
 
 from tidegate.schemas.durations import to_datetime
+from tidegate.schemas.zones import end_of_gap, occurrences, zone
 
 
 def slots_after(cron: str, timezone: str, after_ms: int) -> Iterator[int]:
-    """A fixed local time comes once in a repeated hour, and at the end of a skipped one."""
     fields = cron.split()
-    if len(fields) != 6:
-        yield from (slot for slot in _minutes(cron, timezone, after_ms) if slot > after_ms)
-        return
-    # cronsim treats daylight saving in that way only for five fields, so seconds are added here.
-    seconds = sorted(CronSim(cron, to_datetime(0)).seconds)
-    for minute_ms in _minutes(" ".join(fields[1:]), timezone, after_ms - 60_000):
-        yield from (slot for each in seconds if (slot := minute_ms + each * 1000) > after_ms)
+    seconds = sorted(CronSim(cron, to_datetime(0)).seconds) if len(fields) == 6 else [0]
+    for minute in _minutes(fields[-5:], timezone, after_ms - seconds[-1] * 1000):
+        for second in seconds:
+            if (slot_ms := (minute + second) * 1000) > after_ms:
+                after_ms = slot_ms
+                yield slot_ms
 
 
-def _minutes(cron: str, timezone: str, after_ms: int) -> Iterator[int]:
-    start = (to_datetime(after_ms) - timedelta(seconds=1)).astimezone(ZoneInfo(timezone))
-    for moment in CronSim(cron, start):
-        yield round(moment.timestamp() * 1000)
+def _minutes(fields: list[str], timezone: str, after_ms: int) -> Iterator[int]:
+    """In epoch seconds and in order. Some may repeat, or lie before `after_ms`."""
+    where = zone(timezone)
+    matches = CronSim(" ".join(fields), _earliest_local(after_ms, timezone))
+    all_day = len(matches.hours) == 24
+    repeats = all_day or fields[0].startswith("*")
+    second_pass: deque[int] = deque()
+    for local in matches:
+        found = occurrences(local, where)
+        if not found and all_day:
+            continue
+        first = found[0] if found else end_of_gap(local, where)
+        while second_pass and second_pass[0] < first:
+            yield second_pass.popleft()
+        yield first
+        if repeats:
+            second_pass += found[1:]
+    yield from second_pass
+
+
+def _earliest_local(after_ms: int, timezone: str) -> datetime:
+    """The local time, or in the first pass of a repeated hour, the earlier time of the second."""
+    moment = to_datetime(after_ms)
+    offset = moment.astimezone(zone(timezone)).replace(fold=1).utcoffset()
+    assert offset is not None
+    return moment.replace(tzinfo=None) + offset
 
 
 def slot_id(slot_ms: int) -> str:

@@ -91,4 +91,4 @@ class Schedule:
     _: KW_ONLY
     overlap: Overlap = "skip"
     backfill: Backfill = "skip"
-    max_runtime: Duration = "24h"
+    max_runtime: Duration | None = None

@@ -127,3 +127,25 @@ def test_a_schedule_goes_on_through_a_repartition_and_keeps_no_history():
         sim.advance("400d")
         assert len(sim.ran()) == 1
         assert sim.leftovers() == []
+
+
+@pytest.mark.parametrize(("cron", "days"), [("0 3 * * *", 1), ("0 3 * * THU", 7)])
+@pytest.mark.parametrize(
+    ("overlap", "began", "statuses"),
+    [("skip", [0], []), ("buffer", [0], []), ("cancel_other", [0, 1], ["cancelled"])],
+)
+def test_overlap_holds_however_long_the_last_run_takes(cron, days, overlap, began, statuses):
+    app = declare(schedule=Schedule(cron, overlap=overlap), finish_timeout="30d")
+    with Rig(app, runs=1.5 * days * 86_400) as sim:
+        sim.advance(f"{days}d4h")
+        assert [at // (days * 86_400) for _, at in sim.ran()] == began
+        assert [it.status for it in sim.outcomes()] == statuses
+        sim.advance(f"{days}d")
+        assert len(sim.ran()) == len(began) + 1
+
+
+@pytest.mark.parametrize(("old", "new", "ran"), [(100, None, [1]), (None, 100, [1, 3])])
+def test_a_deploy_changes_max_runtime_for_the_run_in_hand(old, new, ran):
+    with Rig(declare(schedule=Schedule(MINUTELY, max_runtime=old)), runs=1000) as sim:
+        sim.at(70).deploy(declare(schedule=Schedule(MINUTELY, max_runtime=new)))
+        assert [slot for slot, _ in minutes(sim.at(250))] == ran

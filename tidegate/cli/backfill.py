@@ -1,9 +1,7 @@
 """`backfill`: a schedule's past slots, as starts."""
 
-from collections.abc import Iterator
-from datetime import datetime
-from itertools import groupby, islice, takewhile
-from zoneinfo import ZoneInfo
+from datetime import UTC, datetime
+from itertools import islice, takewhile
 
 import click
 import msgspec
@@ -18,6 +16,7 @@ from tidegate.schemas.declarations.schedules import slot_payload
 from tidegate.schemas.durations import instant_ms, to_datetime
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.records import StartRecord
+from tidegate.schemas.zones import end_of_gap, occurrences, zone
 from tidegate.topology.settings import Settings
 
 MOST_SLOTS = 100_000
@@ -41,13 +40,13 @@ def backfill(
     declared = app.catalog.workflow(workflow)
     if (schedule := declared.schedule) is None:
         raise InvalidInput(f"workflow {workflow!r} has no schedule; use `tidegate start`")
-    zone = str(schedule.timezone)
-    first_ms, last_ms = _time_ms(first, zone), _time_ms(last, zone)
+    timezone = str(schedule.timezone)
+    first_ms, last_ms = _times_ms(first, timezone)[0], _times_ms(last, timezone)[-1]
     if first_ms > last_ms:
         raise click.UsageError("--from is later than --to.")
-    slots = list(
-        islice(_slots(schedule.cron, zone, first_ms, min(last_ms, now_ms())), MOST_SLOTS + 1)
-    )
+    last_ms = min(last_ms, now_ms())
+    coming = slots_after(schedule.cron, timezone, first_ms - 1)
+    slots = list(islice(takewhile(lambda slot: slot <= last_ms, coming), MOST_SLOTS + 1))
     if len(slots) > MOST_SLOTS:
         raise InvalidInput(f"that is over the limit of {MOST_SLOTS:,} slots; take a shorter range")
     composer = Composer(app.catalog)
@@ -64,23 +63,21 @@ def backfill(
         if as_json:
             print_json({"workflow": workflow, "start_id": slot_id(slot_ms), "slot": slot_ms})
         elif dry_run:
-            say(f"{slot_id(slot_ms)}  {to_datetime(slot_ms).astimezone(ZoneInfo(zone))}")
+            say(f"{slot_id(slot_ms)}  {to_datetime(slot_ms).astimezone(zone(timezone))}")
     verb = "Would publish" if dry_run else "Published"
     say(f"{verb} {counted(len(slots), 'past slot')} of {workflow}.", err=as_json)
 
 
-def _slots(cron: str, zone: str, first_ms: int, last_ms: int) -> Iterator[int]:
-    within = takewhile(lambda slot: slot <= last_ms, slots_after(cron, zone, first_ms - 1))
-    return (slot for slot, _ in groupby(within))  # all of a skipped hour's slots fall on its end
-
-
-def _time_ms(text: str, zone: str) -> int:
+def _times_ms(text: str, timezone: str) -> list[int]:
+    """A local time comes twice in a repeated hour. A skipped one falls where its slot does."""
     if text == "now":
-        return now_ms()
+        return [now_ms()]
     try:
-        moment = datetime.fromisoformat(text.strip()) if "-" in text else None
+        local = datetime.fromisoformat(text.strip()) if "-" in text else None
     except ValueError:
-        moment = None
-    if moment is not None and moment.tzinfo is None:
-        return instant_ms(moment.replace(tzinfo=ZoneInfo(zone)))
-    return instant_ms(text)
+        local = None
+    if local is None or local.tzinfo is not None:
+        return [instant_ms(text, now_ms())]
+    where = zone(timezone)
+    found = occurrences(local, where) or [end_of_gap(local, where)]
+    return [instant_ms(datetime.fromtimestamp(each, UTC)) for each in found]

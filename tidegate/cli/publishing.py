@@ -7,7 +7,7 @@ import click
 
 from tidegate.app import App
 from tidegate.cli.inspecting import print_output
-from tidegate.cli.options import INSTANT_MS, SECONDS, app_argument, common_options
+from tidegate.cli.options import DELAY, INSTANT_MS, SECONDS, app_argument, common_options
 from tidegate.cli.requests import connect, parse_json
 from tidegate.cli.terminal import counted, print_json, say
 from tidegate.client.session import Session
@@ -36,7 +36,7 @@ id_option = click.option(
 @file_option
 @id_option
 @click.option("--at", type=INSTANT_MS, help="Hold it until then.")
-@click.option("--delay", type=SECONDS, help="Hold it for this long.")
+@click.option("--delay", type=DELAY, help="Hold it for this long.")
 @click.option("--tenant", help="Whose work it is.")
 @click.option("--context", metavar="JSON", help="Carried along to the run and its outcome.")
 @click.option("--wait", is_flag=True, help="Wait for the run, and print its output as JSON.")

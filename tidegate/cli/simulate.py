@@ -14,13 +14,13 @@ from tidegate.cli.loading import load_app
 from tidegate.cli.options import SECONDS, Parsed, app_argument, common_options
 from tidegate.cli.terminal import counted, json_text, printable, shortened
 from tidegate.schemas import json_records
-from tidegate.schemas.durations import duration_text
+from tidegate.schemas.durations import clock_ms, duration_text
 from tidegate.schemas.records import TOPIC_OF, Output
-from tidegate.simulation.traffic import read_traffic, seconds_ms
+from tidegate.simulation.traffic import read_traffic
 from tidegate.simulation.what_if import WhatIf
 from tidegate.topology.settings import Settings
 
-_TIME = Parsed("time", seconds_ms)
+_TIME = Parsed("time", clock_ms)
 _PRINTED_AT_ONCE = 256
 Rows = dict[str, str]
 

@@ -13,7 +13,7 @@ from tidegate.interface.publishing import Composer, numbered_ids
 from tidegate.schemas import limits
 from tidegate.schemas import records as r
 from tidegate.schemas.codecs import read_back
-from tidegate.schemas.durations import Duration, duration_ms, instant_ms
+from tidegate.schemas.durations import Duration, clock_ms, duration_ms
 from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.simulation.engine import SimulationEngine
 from tidegate.simulation.loop import VirtualLoop
@@ -50,7 +50,7 @@ class BaseSimulation:
         self._engine = SimulationEngine(
             app.catalog,
             partitions,
-            instant_ms(start * 1000 if isinstance(start, int | float) else start),
+            clock_ms(start),
             self._on_record,
             execute=execute,
             run_for=None if execute and run_for is None else self._duration_ms,
@@ -76,7 +76,7 @@ class BaseSimulation:
         yield ClockWait(self._engine.now_ms + duration_ms(duration))
 
     def _advancing_to(self, seconds: float) -> Waiting[None]:
-        yield ClockWait(round(seconds * 1000))
+        yield ClockWait(clock_ms(seconds))
 
     def _running_until_idle(self, limit: Duration) -> Waiting[None]:
         yield ClockWait(self._engine.now_ms + duration_ms(limit), self._is_idle)

@@ -27,11 +27,11 @@ class OutcomesTopic:
         self.outcomes: list[Outcome] = []
         self._groups: dict[str, _Group] = {}
 
-    def join(self, group: str | None, since: Since) -> _Group:
+    def join(self, group: str | None, since: Since, now_ms: int) -> _Group:
         """`since` counts only for a new group. A reader with no group gets one of its own."""
         first = 0 if since == "beginning" else len(self.outcomes)
         if since not in ("beginning", "now"):
-            since_ms = instant_ms(since)
+            since_ms = instant_ms(since, now_ms)
             first = next((n for n, it in enumerate(self.outcomes) if it.at >= since_ms), first)
         joined = _Group(first)
         if group is not None:
@@ -50,7 +50,7 @@ class _Feed:
         timeout_s: float | None,
     ) -> None:
         self._engine, self._outcomes, self._timeout_s = engine, topic.outcomes, timeout_s
-        self._group = topic.join(group, since)
+        self._group = topic.join(group, since, engine.now_ms)
         self._number, self._position = self._group.readers, self._group.handled
         self._end_at_first = len(self._outcomes)
         self.follows = True  # whether it goes on to outcomes that came after it was made

@@ -7,9 +7,8 @@ import msgspec
 
 from tidegate.files.json_lines import read_json_lines
 from tidegate.files.text import FilePath, UnreadableFile
-from tidegate.schemas.durations import duration_ms, instant_ms
+from tidegate.schemas.durations import clock_ms, duration_ms
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.records import INPUTS, OUTPUTS
 
 _SHAPE = 'each line is {"t": seconds, "topic": "starts", "value": {...}}'
@@ -37,19 +36,6 @@ def read_traffic(path: FilePath) -> list[TrafficLine]:
     return lines
 
 
-def seconds_ms(value: Any) -> int:
-    """Epoch seconds, or RFC 3339."""
-    try:
-        seconds = float(value) if type(value) in (int, float, str) else None
-    except (ValueError, OverflowError):
-        seconds = None
-    if seconds is None and isinstance(value, str):
-        return instant_ms(value, "epoch seconds")
-    if seconds is None or not 0 <= seconds * 1000 <= LATEST_MS:
-        raise InvalidInput(f"{repr(value)[:80]} is not a time; write epoch seconds, or RFC 3339")
-    return round(seconds * 1000)
-
-
 def _line(fields: Any) -> TrafficLine | None:
     if not isinstance(fields, dict):
         raise InvalidInput(f"this is not a JSON object; {_SHAPE}")
@@ -63,7 +49,7 @@ def _line(fields: Any) -> TrafficLine | None:
         raise InvalidInput(f"topic {topic[:80]!r} is not one of {', '.join(INPUTS)}")
     value, key = fields["value"], fields.get("key")
     return TrafficLine(
-        _named("t", seconds_ms, fields["t"]),
+        _named("t", clock_ms, fields["t"]),
         topic,
         None if key is None else str(key).encode(errors="replace"),
         _bytes(value),

@@ -7,7 +7,7 @@ import logging
 import uuid
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, TypeVar, TypeVarTuple, get_args, overload
 
 import msgspec
@@ -16,7 +16,14 @@ from tidegate.interface.publishing import checked
 from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.declarations.workflows import Workflow
-from tidegate.schemas.durations import Duration, Instant, duration_ms, instant_ms, to_datetime
+from tidegate.schemas.durations import (
+    Duration,
+    Instant,
+    delay_ms,
+    duration_ms,
+    instant_ms,
+    to_datetime,
+)
 from tidegate.schemas.errors import InvalidInput, InvalidStep
 from tidegate.schemas.keys import key_text
 from tidegate.schemas.limits import LATEST_MS
@@ -206,11 +213,12 @@ class Context:
 
     async def sleep(self, name: str, duration: Duration) -> None:
         await self._enter(name)
-        await self._sleep(name, Sleep(self._read(name, duration_ms, duration)))
+        await self._sleep(name, Sleep(self._read(name, delay_ms, duration)))
 
     async def sleep_until(self, name: str, instant: Instant) -> None:
         await self._enter(name)
-        await self._sleep(name, Sleep(0, self._read(name, instant_ms, instant)))
+        read = partial(instant_ms, now_ms=self._home.host.now_ms())
+        await self._sleep(name, Sleep(0, self._read(name, read, instant)))
 
     async def _sleep(self, name: str, sleep: Sleep) -> None:
         self._calls.names.claim(name)
