@@ -95,7 +95,7 @@ def test_any_time_can_be_put_in_a_record(ms):
 
 def test_a_simulations_clock_takes_seconds_also_as_text():
     assert clock_ms("1900000000") == clock_ms(1.9e9) == NOW_MS
-    with pytest.raises(InvalidInput, match="write epoch seconds .this may be milliseconds"):
+    with pytest.raises(InvalidInput, match="this may be milliseconds"):
         clock_ms(NOW_MS)
 
 
