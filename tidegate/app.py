@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import re
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from functools import partial
+from functools import cached_property, partial
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -38,6 +38,7 @@ P = TypeVar("P")
 R = TypeVar("R")
 SourceFunction = TypeVar("SourceFunction", bound=Callable[[SourceRecord], Any])
 Recording = Literal["full", "coarse"]
+KafkaProperties = Mapping[str, Any]
 _TOPIC = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 
 
@@ -68,6 +69,7 @@ class App:
         recording: Recording = "full",
         encryption_keys: Sequence[str] | str | None = None,
         lifespan: Callable[[App], AbstractAsyncContextManager[object]] | None = None,
+        kafka_config: KafkaProperties | Callable[[], KafkaProperties] | None = None,
     ) -> None:
         check = Checker(f"app {name!r}")
         if not isinstance(name, str) or not _TOPIC.fullmatch(name):
@@ -79,6 +81,9 @@ class App:
             raise check.error("on_stalled must be a function of a Stall")
         if lifespan is not None:
             _check_lifespan(check, lifespan)
+        if kafka_config is not None and not callable(kafka_config):
+            _check_kafka_config(check, kafka_config)
+        self._kafka_config = kafka_config or {}
         keys = [encryption_keys] if isinstance(encryption_keys, str) else encryption_keys
         self.name = name
         self.catalog = Catalog(
@@ -93,6 +98,17 @@ class App:
             encryption_keys=keys,
             lifespan=None if lifespan is None else partial(lifespan, self),
         )
+
+    @cached_property
+    def kafka_config(self) -> KafkaProperties:
+        """A function is called when the process first needs Kafka, so never by a simulation."""
+        check, given = Checker(f"app {self.name!r}"), self._kafka_config
+        try:
+            properties = given() if callable(given) else given
+        except Exception as error:
+            raise check.error(f"its kafka_config raised {type(error).__name__}: {error}") from error
+        _check_kafka_config(check, properties)
+        return dict(properties)
 
     def __repr__(self) -> str:
         return f"App({self.name!r})"
@@ -169,6 +185,14 @@ class App:
             return fn
 
         return declare
+
+
+def _check_kafka_config(check: Checker, properties: object) -> None:
+    if not isinstance(properties, Mapping) or not all(isinstance(it, str) for it in properties):
+        raise check.error(
+            "kafka_config must be a mapping of librdkafka's properties by name, or a plain "
+            "function of no arguments that returns one; give a file as --kafka-config"
+        )
 
 
 def _check_lifespan(check: Checker, lifespan: object) -> None:

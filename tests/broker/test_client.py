@@ -201,6 +201,38 @@ def test_only_a_clean_close_counts_the_last_outcome_as_handled(client):
     assert left.run_id != handled.run_id
 
 
+def test_a_reader_slower_than_kafkas_limit_gets_each_outcome_once(served, client, caplog):
+    since = int(time.time() * 1000)
+    handles = client.start_many("double", [Job(n=n) for n in range(6)])
+    for handle in handles:
+        handle.result(30)
+    config = {"tidegate.max.poll.interval.ms": 6000}
+
+    def blocking():
+        with Client(served.app, served.brokers, config) as own:
+            with own.outcomes("slow", since) as outcomes:
+                seen = [next(outcomes)]
+                time.sleep(7.5)  # the handling of that one
+                seen.append(next(outcomes))
+            return [*seen, *own.outcomes("slow", timeout=0.5)]
+
+    async def prefetching():
+        seen = []
+        async with AsyncClient(served.app, served.brokers, config) as own:
+            async for outcome in own.outcomes("slow-async", since, timeout=0.5):
+                seen.append(outcome)
+                await asyncio.sleep(7.5 if len(seen) == 1 else 0)
+        return seen
+
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(blocking), pool.submit(asyncio.run, prefetching())]
+    for reader in readers:
+        assert sorted(it.start_id for it in reader.result()) == sorted(
+            it.start_id for it in handles
+        )
+    assert "has not asked for outcomes for 3 s" in caplog.text
+
+
 def test_missing_topics_and_a_missing_broker_are_named(brokers, monkeypatch):
     monkeypatch.setattr("tidegate.client.cluster.TOPICS_PATIENCE_S", 0.2)
     monkeypatch.setattr("tidegate.topology.kafka.clients.connect.__defaults__", (2,))

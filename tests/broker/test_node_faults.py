@@ -236,7 +236,8 @@ def test_a_commit_that_never_returns_is_given_up_and_cannot_count_later(app, mon
 
 def test_a_node_killed_and_restarted_on_its_disk_is_the_same_member(app):
     slow = app.settings().state_dir.parent / "slow.properties"
-    slow.write_text("session.timeout.ms=120000\n")  # a new member would wait out the old one
+    # A new member would wait out the old one.
+    slow.write_text("tidegate.session.timeout.ms=120000\n")
     node = app.node("a", "--kafka-config", slow)
     app.wait_for_nodes(1)
     app.start("single", "holder")

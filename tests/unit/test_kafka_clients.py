@@ -12,7 +12,8 @@ def test_users_tune_clients_but_cannot_weaken_them(monkeypatch):
     monkeypatch.setattr(clients, "Producer", dict)
     monkeypatch.setattr(clients, "Consumer", dict)
     theirs = {
-        "linger.ms": "20",
+        "tidegate.linger.ms": "20",
+        "tidegate.acks": "0",
         "acks": "1",
         "enable.idempotence": "false",
         "isolation.level": "read_uncommitted",
@@ -27,6 +28,37 @@ def test_users_tune_clients_but_cannot_weaken_them(monkeypatch):
     assert not {"acks", "schema.registry.url"} & set(producer)
     consumer = clients.consumer(Settings(kafka_config=theirs), "ours")
     assert (consumer["isolation.level"], consumer["group.id"]) == ("read_committed", "ours")
+
+
+OTHER_PROGRAMS = {
+    "socket.timeout.ms": "30000",
+    "linger.ms": "5000",
+    "queue.buffering.max.ms": "5000",
+    "session.timeout.ms": "45000",
+    "heartbeat.interval.ms": "15000",
+    "transaction.timeout.ms": "900000",
+    "max.poll.interval.ms": "3000",
+    "fetch.min.bytes": "1000000",
+    "fetch.max.bytes": "100000",
+    "receive.message.max.bytes": "100000",
+    "queued.max.messages.kbytes": "2000000",
+    "queue.buffering.max.kbytes": "10",
+    "retry.backoff.ms": "500",
+    "on_delivery": print,
+}
+
+
+def test_another_programs_pace_changes_no_client(monkeypatch):
+    monkeypatch.setattr(clients, "Producer", dict)
+    monkeypatch.setattr(clients, "Consumer", dict)
+
+    def properties(config):
+        settings = Settings(kafka_config={**config, "compression.type": "zstd"})
+        made = clients.producer(settings), clients.consumer(settings, "ours")
+        return [{**each, "logger": None, "error_cb": None} for each in made]
+
+    assert properties(OTHER_PROGRAMS) == properties({})
+    assert properties(OTHER_PROGRAMS)[0]["compression.type"] == "zstd"
 
 
 def test_an_unknown_property_is_named():

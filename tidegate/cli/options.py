@@ -9,11 +9,13 @@ def example(app: App, settings: Settings, as_json: bool) -> None: ...
 import functools
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from tidegate.app import App
 from tidegate.cli.loading import load_app
 from tidegate.cli.logs import LEVELS, start_logging
 from tidegate.cli.terminal import now_ms
@@ -152,9 +154,24 @@ def settings_options(command: F) -> F:
     return decorated
 
 
-def common_options(command: F) -> F:
-    """Passes `settings` and `as_json`."""
+def for_app(app: App, settings: Settings) -> Settings:
+    """With the app's own Kafka properties, over which those of --kafka-config win."""
+    return replace(settings, kafka_config={**app.kafka_config, **settings.kafka_config})
+
+
+def offline_options(command: F) -> F:
+    """Passes `settings` and `as_json`. It leaves out the app's `kafka_config`, which may log in."""
     return json_option(settings_options(command))
+
+
+def common_options(command: F) -> F:
+    """Passes `settings` and `as_json`. It goes below `app_argument`."""
+
+    @functools.wraps(command)
+    def with_apps_config(*, app: App, settings: Settings, **others: Any) -> Any:
+        return command(app=app, settings=for_app(app, settings), **others)
+
+    return offline_options(with_apps_config)  # type: ignore[return-value]
 
 
 log_level_option = click.option(

@@ -6,7 +6,7 @@ import click
 
 from tidegate.app import App
 from tidegate.cli.loading import load_app
-from tidegate.cli.options import common_options
+from tidegate.cli.options import for_app, offline_options
 from tidegate.cli.terminal import print_json, print_table
 from tidegate.schemas.avro_records import header_of, schema_text
 from tidegate.schemas.codecs import subject
@@ -21,7 +21,7 @@ _TOPICS = tuple(TOPIC_OF.values())
 @click.argument("app", required=False)
 @click.argument("topics", metavar="[TOPIC]...", nargs=-1, type=click.Choice(_TOPICS))
 @click.option("--register", is_flag=True, help="Register them with --schema-registry instead.")
-@common_options
+@offline_options
 def schemas(
     app: str | None, topics: tuple[str, ...], register: bool, settings: Settings, as_json: bool
 ) -> None:
@@ -52,7 +52,7 @@ def schemas(
 def _register(app: App, topics: tuple[str, ...], settings: Settings, as_json: bool) -> None:
     from tidegate.topology.kafka import clients
 
-    registry = clients.registry(settings)
+    registry = clients.registry(for_app(app, settings))
     if registry is None:
         raise ConfigError("--register needs a registry; pass --schema-registry URL")
     subjects = {subject(app.name, topic): schema_text(topic) for topic in topics}

@@ -11,7 +11,7 @@ import click
 
 from tidegate.app import App
 from tidegate.cli.loading import load_app
-from tidegate.cli.options import SECONDS, Parsed, app_argument, common_options
+from tidegate.cli.options import SECONDS, Parsed, app_argument, offline_options
 from tidegate.cli.terminal import counted, json_text, printable, shortened
 from tidegate.schemas import json_records
 from tidegate.schemas.durations import clock_ms, duration_text
@@ -33,7 +33,7 @@ Rows = dict[str, str]
 @click.option("--run-for", type=SECONDS, default="0", help="How long a run lasts.  [default: 0]")
 @click.option("--from", "from_ms", type=_TIME, help="Start the clock earlier than the first line.")
 @click.option("--until", "until_ms", type=_TIME, help="Stop then: epoch seconds, or RFC 3339.")
-@common_options
+@offline_options
 def simulate(
     app: App,
     file: str,

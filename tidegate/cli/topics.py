@@ -3,7 +3,7 @@
 import click
 
 from tidegate.app import App
-from tidegate.cli.options import app_argument, common_options
+from tidegate.cli.options import app_argument, offline_options
 from tidegate.cli.terminal import print_json, print_table, say
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import ROLES, acls, topic_specs
@@ -11,7 +11,7 @@ from tidegate.topology.topics import ROLES, acls, topic_specs
 
 @click.command()
 @app_argument
-@common_options
+@offline_options
 def topics(app: App, settings: Settings, as_json: bool) -> None:
     """Print the topics that a node would create, and the least ACLs for each role.
 

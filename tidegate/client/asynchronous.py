@@ -1,12 +1,15 @@
-"""`AsyncClient`. Whatever could block runs in a thread."""
+"""`AsyncClient`. What waits for Kafka does so in the client's own threads, never in the loop's."""
 
 import asyncio
 import builtins
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, TypeVar
 
-from tidegate.client.base import BaseClient, ResultWait, no_reply
-from tidegate.client.outcomes import ThreadedFeed
+from tidegate.client.attempts import awaited
+from tidegate.client.base import BaseClient, ResultWait, time_to_connect
+from tidegate.client.outcomes import Feed, ThreadedFeed
 from tidegate.client.sending import NotAcknowledged
 from tidegate.interface.asynchronous import AsyncCalls
 from tidegate.interface.base import Keyed
@@ -22,7 +25,7 @@ class AsyncClient(BaseClient, AsyncCalls):
     """`Client` for asyncio: all but `handle` and `outcomes` are awaited."""
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._session.close)
+        await awaited(self._session.cluster.attempts.join("close", self._session.close))
 
     def outcomes(
         self, group: str | None = None, since: Since = "beginning", timeout: Duration | None = None
@@ -31,8 +34,17 @@ class AsyncClient(BaseClient, AsyncCalls):
         timeout_s = seconds(timeout)
 
         async def open_feed() -> ThreadedFeed:
-            feed = await asyncio.to_thread(self._session.feed, group, since, timeout_s)
-            return ThreadedFeed(feed)
+            try:
+                async with asyncio.timeout(patience_s := time_to_connect(timeout_s)):
+                    await awaited(self._session.reach())
+            except TimeoutError:
+                raise self._not_reached(patience_s) from None
+            opening = self._session.feed(group, since, timeout_s)
+            try:
+                return ThreadedFeed(await awaited(opening))
+            except asyncio.CancelledError:
+                opening.add_done_callback(_close_unused)
+                raise
 
         return AsyncOutcomes(open_feed)
 
@@ -40,22 +52,27 @@ class AsyncClient(BaseClient, AsyncCalls):
         return await asyncio.to_thread(work)
 
     async def _publish(self, topic: str, records: builtins.list[Keyed]) -> None:
-        if len(records) == 1 and self._session.is_ready(topic):
-            sent = self._session.publish(topic, records)
+        if not records:
+            return self._session.check_open()
+        ready: Future[Any] = self._session.sender(topic, len(records))
+        sender = await awaited(ready)
+        if sender.may_block:
+            sent = await asyncio.wrap_future(self._writer.submit(sender.send, topic, records))
         else:
-            sent = await asyncio.to_thread(self._session.publish, topic, records)
+            sent = sender.send(topic, records)
         await asyncio.wrap_future(sent)
 
+    @cached_property
+    def _writer(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, "tidegate-writer")
+
     async def _request(self, key: str, record: ControlRecord, timeout_s: float | None) -> Reply:
-        if self._session.is_ready("controls"):
-            reply = self._session.request(key, record)
-        else:
-            reply = await asyncio.to_thread(self._session.request, key, record)
+        reply = self._session.request(key, record)
         try:
             async with asyncio.timeout(timeout_s):
                 return opened_reply(self._catalog.sealer, await asyncio.wrap_future(reply))
         except TimeoutError:
-            raise no_reply(record, timeout_s) from None
+            raise self._no_reply(reply, record, timeout_s) from None
 
     async def _ending(
         self, workflow: str, start_id: str, timeout_s: float | None
@@ -70,4 +87,9 @@ class AsyncClient(BaseClient, AsyncCalls):
             if reply.status == "confirmed":
                 return dict(reply.result)
             await asyncio.sleep(wait.pause_after(reply))
-        raise wait.timed_out()
+        raise wait.timed_out(self._session.cluster.settings.bootstrap)
+
+
+def _close_unused(opening: Future[Feed]) -> None:
+    if opening.exception() is None:
+        opening.result().close()

@@ -8,14 +8,21 @@ from confluent_kafka import Producer
 
 from tidegate.app import App
 from tidegate.client.cluster import KafkaConfig, settings_for
+from tidegate.client.replies import Request
 from tidegate.client.session import Session
 from tidegate.interface.handles import result_request
 from tidegate.interface.publishing import Composer
+from tidegate.schemas.errors import BrokerUnavailable
 from tidegate.schemas.records import ControlRecord, Reply
 from tidegate.topology.settings import Settings
 
 ASK_AGAIN_S = 600.0  # a node keeps the question; this is for one that Kafka's retention lost
 _LONGEST_PAUSE_S = 5.0
+_LEAST_TO_CONNECT_S = 3.0
+
+
+class NotSent(TimeoutError):
+    """A request's time was up before the client had connected."""
 
 
 class BaseClient:
@@ -32,7 +39,7 @@ class BaseClient:
             raise TypeError(f"a client needs the App itself, not {app!r}")
         self._catalog = app.catalog
         self._composer = Composer(app.catalog)
-        settings = settings_for(brokers, kafka_config, schema_registry)
+        settings = settings_for(app, brokers, kafka_config, schema_registry)
         self._session = Session(app.catalog, settings, producer)
 
     @classmethod
@@ -41,13 +48,32 @@ class BaseClient:
             app, settings.bootstrap, settings.kafka_config, schema_registry=settings.schema_registry
         )
 
+    def _no_reply(
+        self, request: Request, record: ControlRecord, timeout_s: float | None
+    ) -> TimeoutError:
+        request.cancel()
+        if not request.sent:
+            return NotSent(
+                f"{record.op} was not sent: within {timeout_s:g} s, the client could not reach "
+                f"the app's topics on Kafka at {self._session.cluster.settings.bootstrap}"
+            )
+        acts = record.op not in ("describe", "list")
+        return TimeoutError(
+            f"no reply to {record.op} within {timeout_s:g} s; check with `tidegate status APP` "
+            "that Kafka and a node run"
+            + (f". The request, with id {record.id}, may still act" if acts else "")
+        )
 
-def no_reply(record: ControlRecord, timeout_s: float | None) -> TimeoutError:
-    acts = record.op not in ("describe", "list")
-    return TimeoutError(
-        f"no reply to {record.op} within {timeout_s:g} s; check with `tidegate status APP` that a "
-        "node runs" + (f". The request, with id {record.id}, may still act" if acts else "")
-    )
+    def _not_reached(self, seconds: float | None) -> BrokerUnavailable:
+        return BrokerUnavailable(
+            f"cannot reach Kafka at {self._session.cluster.settings.bootstrap} within "
+            f"{seconds:g} s; check that it is up, or give the outcomes a longer timeout"
+        )
+
+
+def time_to_connect(silence_s: float | None) -> float | None:
+    """How long a reader of outcomes waits for Kafka. A short silence must not fail a slow login."""
+    return None if silence_s is None else max(silence_s, _LEAST_TO_CONNECT_S)
 
 
 class ResultWait:
@@ -61,6 +87,7 @@ class ResultWait:
         self._deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         self._pause_s = 0.025
         self._last_word = ""
+        self._unsent = False
 
     def __iter__(self) -> Iterator[tuple[ControlRecord, float]]:
         while (left_s := self._deadline - time.monotonic()) > 0:
@@ -72,13 +99,17 @@ class ResultWait:
 
     def pause_after(self, answer: Reply | Exception) -> float:
         """The start may be in a transaction that is still open, or Kafka may be away."""
+        self._unsent = isinstance(answer, NotSent)
         if not isinstance(answer, TimeoutError):
             self._last_word = f" ({answer.reason if isinstance(answer, Reply) else answer})"
         self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
         return max(0, min(self._pause_s, self._deadline - time.monotonic()))
 
-    def timed_out(self) -> TimeoutError:
+    def timed_out(self, brokers: str) -> TimeoutError:
+        way_out = "`tidegate why` says what it waits for"
+        if self._unsent:
+            way_out = f"the client could not reach the app's topics on Kafka at {brokers}"
         return TimeoutError(
             f"start {self._start_id!r} of {self._workflow!r} has no result after "
-            f"{self._timeout_s:g} s{self._last_word}; `tidegate why` says what it waits for"
+            f"{self._timeout_s:g} s{self._last_word}; {way_out}"
         )

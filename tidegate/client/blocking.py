@@ -4,7 +4,8 @@ import builtins
 import time
 from typing import Any
 
-from tidegate.client.base import BaseClient, ResultWait, no_reply
+from tidegate.client.attempts import result_of
+from tidegate.client.base import BaseClient, ResultWait, time_to_connect
 from tidegate.client.sending import NotAcknowledged
 from tidegate.interface.base import Keyed
 from tidegate.interface.blocking import BlockingCalls
@@ -33,7 +34,12 @@ class Client(BaseClient, BlockingCalls):
         A `group` goes on where it left off, and its readers share the partitions. `since` is
         "beginning", "now" or a time; for a group it counts only the first time.
         """
-        return Outcomes(self._session.feed(group, since, seconds(timeout)))
+        timeout_s = seconds(timeout)
+        try:
+            result_of(self._session.reach(), patience_s := time_to_connect(timeout_s))
+        except TimeoutError:
+            raise self._not_reached(patience_s) from None
+        return Outcomes(self._session.feed(group, since, timeout_s).result())
 
     def _publish(self, topic: str, records: builtins.list[Keyed]) -> None:
         self._session.publish(topic, records).result()
@@ -43,7 +49,7 @@ class Client(BaseClient, BlockingCalls):
         try:
             return opened_reply(self._catalog.sealer, reply.result(timeout_s))
         except TimeoutError:
-            raise no_reply(record, timeout_s) from None
+            raise self._no_reply(reply, record, timeout_s) from None
         finally:
             reply.cancel()
 
@@ -58,4 +64,4 @@ class Client(BaseClient, BlockingCalls):
             if reply.status == "confirmed":
                 return dict(reply.result)
             time.sleep(wait.pause_after(reply))
-        raise wait.timed_out()
+        raise wait.timed_out(self._session.cluster.settings.bootstrap)

@@ -4,20 +4,30 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
-from confluent_kafka import OFFSET_BEGINNING, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from tidegate.app import App
+from tidegate.client.attempts import Attempts, result_of
 from tidegate.files.properties import read_properties
 from tidegate.files.text import FilePath
 from tidegate.interface.outcomes import Since
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.durations import instant_ms
-from tidegate.schemas.errors import BrokerUnavailable, ConfigError, RegistryUnavailable
+from tidegate.schemas.errors import (
+    BrokerUnavailable,
+    ConfigError,
+    RegistryUnavailable,
+    TidegateError,
+)
 from tidegate.schemas.records import INPUTS, Input, Output
 from tidegate.topology.kafka import clients, inquiries, lookups
+from tidegate.topology.kafka.headers import headers_of
 from tidegate.topology.ports import Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import topic_name
@@ -27,10 +37,13 @@ KafkaConfig = Mapping[str, Any] | FilePath | None
 
 TOPICS_PATIENCE_S = 10.0  # for a node that was started at the same moment
 REGISTRY_PATIENCE_S = 30.0
+_QUICK_ANSWER_S = 1.0
 POLL_S = 0.03  # how soon a reader notices that it is closed; records wake it at once
 
 
-def settings_for(brokers: str | None, config: KafkaConfig, registry: str | None) -> Settings:
+def settings_for(
+    app: App, brokers: str | None, config: KafkaConfig, registry: str | None
+) -> Settings:
     """What is not given comes from the variables that the commands read."""
     if config is None:
         config = os.environ.get("TIDEGATE_KAFKA_CONFIG") or {}
@@ -39,6 +52,7 @@ def settings_for(brokers: str | None, config: KafkaConfig, registry: str | None)
     if not brokers and not properties.keys() & {"bootstrap.servers", "metadata.broker.list"}:
         brokers = os.environ.get("TIDEGATE_BROKERS")
     registry = registry or os.environ.get("TIDEGATE_SCHEMA_REGISTRY")
+    properties = {**app.kafka_config, **properties}
     return Settings(brokers or None, kafka_config=properties, schema_registry=registry or None)
 
 
@@ -61,6 +75,10 @@ def no_topic(name: str, where: str) -> ConfigError:
     )
 
 
+def closed() -> TidegateError:
+    return TidegateError("the client is closed; make a new one")
+
+
 class Cluster:
     """It connects when first asked. Topics go by their short names."""
 
@@ -68,16 +86,18 @@ class Cluster:
         self.app_name, self.settings = app_name, settings
         self._admin: AdminClient | None = None
         self._partitions: dict[tuple[str, str], int] = {}
-        self._connecting = threading.Lock()
+        self.attempts = Attempts()
+        self.closed = threading.Event()
 
     @property
     def admin(self) -> AdminClient:
-        # Not held while connecting, or threads would wait out an outage one after another.
-        admin = self._admin if self._admin is not None else clients.connect(self.settings)
-        with self._connecting:
-            if self._admin is None:
-                self._admin = admin
-            return self._admin
+        if (admin := self._admin) is not None:
+            return admin
+        return result_of(self.reach())
+
+    def reach(self) -> Future[AdminClient]:
+        """Done once Kafka has answered anew, or has not for `CONNECT_SECONDS`."""
+        return self.attempts.join("reach", self._reach)
 
     @cached_property
     def codec(self) -> Codec:
@@ -100,7 +120,7 @@ class Cluster:
             while (found := inquiries.require(admin, {name: [operation]})) is None:
                 if time.monotonic() > deadline:
                     raise no_topic(name, f"Kafka at {self.settings.bootstrap}")
-                time.sleep(0.1)
+                self._pause()
             self._partitions[topic, operation] = found[name]
         return self._partitions[topic, operation]
 
@@ -116,10 +136,28 @@ class Cluster:
         """Raises `InvalidInput`."""
         topic = self.short(message)
         read = self.codec.read_input if topic in INPUTS else self.codec.read_output
-        return patiently(lambda: read(topic, message.value(), message.headers()))
+        return patiently(lambda: read(topic, message.value(), headers_of(message)))
 
     def close(self) -> None:
+        self.closed.set()
         self._admin = None
+
+    def _reach(self) -> AdminClient:
+        if (admin := self._admin) is not None:
+            with suppress(KafkaException):  # a new client can say what is wrong
+                admin.list_topics(self.name("outcomes"), _QUICK_ANSWER_S)
+                return admin
+        try:
+            self._admin = admin = clients.connect(self.settings, stop=self.closed)
+        except BrokerUnavailable:
+            if self.closed.is_set():
+                raise closed() from None
+            raise
+        return admin
+
+    def _pause(self) -> None:
+        if self.closed.wait(0.1):
+            raise closed()
 
     def _offsets(self, shards: list[Shard], at_ms: int | None) -> dict[Shard, int]:
         deadline = time.monotonic() + TOPICS_PATIENCE_S
@@ -131,7 +169,7 @@ class Cluster:
             except inquiries.NoAnswer:  # a new topic, or one whose leader is changing
                 if time.monotonic() > deadline:
                     raise
-                time.sleep(0.1)
+                self._pause()
 
 
 def check_message(message: Message, what: str) -> bool:
@@ -140,6 +178,8 @@ def check_message(message: Message, what: str) -> bool:
         return True
     if refused := clients.refusal(error, what):
         raise refused
+    if error.code() == KafkaError.INVALID_SESSION_TIMEOUT:
+        raise clients.session_refused("this reader's")
     if error.fatal():
         raise BrokerUnavailable(f"could not {what}: {error.str()}")
     return False

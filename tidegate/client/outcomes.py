@@ -1,9 +1,11 @@
 """Reading `outcomes`, alone or as a group that goes on where it left off."""
 
 import asyncio
+import logging
 import threading
 import time
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -27,7 +29,10 @@ _QUICK_TAKEOVER = {
     "session.timeout.ms": 6000,
     "heartbeat.interval.ms": 1000,
     "auto.commit.interval.ms": 200,
+    "max.poll.interval.ms": 300_000,
 }
+
+log = logging.getLogger("tidegate.client")
 
 
 def outcomes_group(app_name: str, group: str) -> str:
@@ -51,10 +56,12 @@ class Feed:
         self._fetched: deque[Message] = deque()
         self._ready: deque[tuple[Message, Outcome]] = deque()
         self._last: Message | None = None
-        self._asked_at = time.monotonic()
+        self._asked_at = self._polled_at = time.monotonic()
+        self._paused: list[TopicPartition] = []
         self._joined_at: list[float] = []
         self._lock = threading.Lock()
-        self._closing = False
+        self._closing = threading.Event()
+        self._closed = False
         positions = cluster.positions("outcomes", since)
         if group is None:
             self._consumer = clients.consumer(cluster.settings, reader_group(cluster.app_name))
@@ -66,27 +73,41 @@ class Feed:
                 cluster.settings, name, _COMMITTING, tuning=_QUICK_TAKEOVER
             )
             on_assign = partial(_take_up, positions, self._joined_at)
-            self._consumer.subscribe([cluster.name("outcomes")], on_assign=on_assign)
+            self._consumer.subscribe(
+                [cluster.name("outcomes")], on_assign=on_assign, on_revoke=self._give_up
+            )
+            limit_ms = (_QUICK_TAKEOVER | clients.users_properties(cluster.settings))[
+                "max.poll.interval.ms"
+            ]
+            threading.Thread(
+                target=self._stay,
+                args=(name, int(limit_ms) / 2000),
+                name="tidegate-outcomes",
+                daemon=True,
+            ).start()
 
     def ask(self) -> None:
         """The caller is done with the last outcome."""
         self._asked_at = time.monotonic()
         last, self._last = self._last, None
-        if last is not None and self._grouped and not self._closing:
+        if last is not None and self._grouped and not self._closing.is_set():
             with suppress(KafkaException):  # its partition has gone to another member
                 self._consumer.store_offsets(last)
 
     def take(self) -> Outcome | None:
-        if not self._ready:
+        try:
+            self._last, outcome = self._ready.popleft()
+        except IndexError:
             return None
-        self._last, outcome = self._ready.popleft()
         return outcome
 
     def fetch(self, most: int) -> bool:
         """Wait briefly for outcomes. False once the feed is closed, or its timeout has passed."""
         with self._lock:
-            if self._closing:
+            if self._closing.is_set():
                 return False
+            self._polled_at = time.monotonic()
+            self._resume()
             if not self._fetched and (first := self._consumer.poll(POLL_S)) is not None:
                 self._fetched.append(first)
                 self._fetched.extend(self._consumer.consume(most - 1, 0) if most > 1 else ())
@@ -96,11 +117,46 @@ class Feed:
             return bool(self._ready) or not self._timed_out()
 
     def close(self) -> None:
-        was_closing, self._closing = self._closing, True
+        self._closing.set()
         with self._lock:
             self._ready.clear()
-            if not was_closing:
+            if not self._closed:
+                self._closed = True
                 self._consumer.close()  # commits what was stored, and leaves the group
+
+    def _stay(self, group: str, patience_s: float) -> None:
+        """Polls for a slow caller, with fetching paused.
+
+        A reader that does not poll is put out of its group. It can then commit nothing, and would
+        get the same outcome for ever.
+        """
+        while not self._closing.wait(min(1, patience_s / 4)):
+            if time.monotonic() < self._polled_at + patience_s:
+                continue
+            with self._lock, suppress(KafkaException):
+                if self._closing.is_set():
+                    return
+                if fetching := [it for it in self._consumer.assignment() if it not in self._paused]:
+                    log.warning(
+                        "a reader of %s has not asked for outcomes for %g s; it keeps its "
+                        "partitions until it does, or is closed",
+                        *(group, patience_s),
+                    )
+                    self._consumer.pause(fetching)
+                    self._paused += fetching
+                if (message := self._consumer.poll(0)) is not None:
+                    self._fetched.append(message)
+
+    def _resume(self) -> None:
+        if self._paused:
+            self._consumer.resume(self._paused)
+            self._paused = []
+
+    def _give_up(self, *_: object) -> None:
+        """What was fetched ahead comes again, to whichever reader gets its partition."""
+        self._resume()
+        self._fetched.clear()
+        self._ready.clear()
 
     def _read(self, message: Message) -> None:
         name = self._cluster.name("outcomes")
@@ -153,10 +209,11 @@ def _take_up(
 
 
 class ThreadedFeed:
-    """A `Feed` for an event loop: what blocks runs in a thread."""
+    """A `Feed` for an event loop: what blocks runs in a thread of its own."""
 
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
+        self._thread = ThreadPoolExecutor(1, "tidegate-outcomes")
 
     def ask(self) -> None:
         self._feed.ask()
@@ -165,10 +222,10 @@ class ThreadedFeed:
         return self._feed.take()
 
     async def fetch(self) -> bool:
-        return await asyncio.to_thread(self._feed.fetch, 32)
+        return await asyncio.wrap_future(self._thread.submit(self._feed.fetch, 32))
 
     def close(self) -> None:
         self._feed.close()
 
     async def aclose(self) -> None:
-        await asyncio.to_thread(self._feed.close)
+        await asyncio.wrap_future(self._thread.submit(self._feed.close))

@@ -6,11 +6,18 @@ from contextlib import closing, suppress
 
 from confluent_kafka import Message
 
+from tidegate.client.attempts import own_copy
 from tidegate.client.cluster import POLL_S, Cluster, check_message
 from tidegate.schemas.errors import InvalidInput, RegistryUnavailable, TidegateError
 from tidegate.schemas.records import Reply
 from tidegate.topology.kafka import clients
 from tidegate.topology.topics import reader_group
+
+
+class Request(Future[Reply]):
+    """A request's reply to come. Cancel it to stop waiting: if it is not `sent`, it never is."""
+
+    sent = False
 
 
 def fail(future: Future[Reply], error: BaseException) -> None:
@@ -36,16 +43,14 @@ class Listener:
     def listening(self) -> bool:
         return self._ended is None
 
-    def expect(self, request_id: str) -> Future[Reply]:
-        """Call it before sending the request. Cancel the future to stop waiting."""
+    def expect(self, request_id: str, future: Future[Reply]) -> None:
+        """Call it before sending the request."""
         key = request_id.encode()
-        future: Future[Reply] = Future()
         with self._lock:
             if self._ended is not None:
-                raise self._ended
+                raise own_copy(self._ended)
             self._waiting.setdefault(key, set()).add(future)
         future.add_done_callback(lambda _: self._forget(key, future))
-        return future
 
     def close(self) -> None:
         self._end(TidegateError("the client was closed while it waited for a reply"))

@@ -5,33 +5,36 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from itertools import count
+from typing import Self
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, murmur2
 
+from tidegate.client.attempts import fulfilled, promise
 from tidegate.client.cluster import POLL_S, TOPICS_PATIENCE_S, Cluster, no_topic
 from tidegate.interface.base import Keyed
 from tidegate.schemas.errors import BrokerUnavailable, TidegateError
 from tidegate.topology.kafka import clients, inquiries
 
 DELIVERY_MS = 30_000
+# One record leaves at once. Many would then leave in hundreds of requests, which cost the broker.
+_BULK = {"linger.ms": 4}
+# Each caller waits for its few records, which bounds the queue. So sending need never block.
+_SINGLE = {
+    "linger.ms": 0,
+    "queue.buffering.max.messages": 0,
+    "queue.buffering.max.kbytes": 2**31 - 1,
+}
 
 
 class NotAcknowledged(BrokerUnavailable):
     """Kafka may or may not have the record."""
 
 
-def promise() -> Future[None]:
-    """One that its waiter cannot cancel, so that it can always be fulfilled."""
-    future: Future[None] = Future()
-    future.set_running_or_notify_cancel()
-    return future
-
-
 class _Delivery:
     """Done once Kafka has answered for every record."""
 
     def __init__(self, topic: str, size: int) -> None:
-        self.future = promise()
+        self.future: Future[None] = promise()
         self.error: KafkaError | None = None
         self._topic, self._size, self._answers = topic, size, count(1)
 
@@ -56,10 +59,10 @@ class _Delivery:
 class Sender:
     """A thread takes Kafka's answers, so that any number of threads and tasks can wait for them."""
 
-    def __init__(self, cluster: Cluster, first_topic: str, linger_ms: int) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: Cluster, first_topic: str, bulk: bool) -> None:
+        self._cluster, self.may_block = cluster, bulk
         self._producer = clients.producer(
-            cluster.settings, {"message.timeout.ms": DELIVERY_MS}, tuning={"linger.ms": linger_ms}
+            cluster.settings, {"message.timeout.ms": DELIVERY_MS}, tuning=_BULK if bulk else _SINGLE
         )
         self.usable = True  # until a fatal error, after which librdkafka takes no record
         self._closed = threading.Event()
@@ -69,7 +72,7 @@ class Sender:
         self._thread.start()
 
     def send(self, topic: str, records: Sequence[Keyed]) -> Future[None]:
-        """Blocks only while the producer's queue is full."""
+        """One that `may_block` does so while its producer's queue is full."""
         name, produce = self._cluster.name(topic), self._producer.produce
         delivery = _Delivery(name, len(records))
         note = delivery.note
@@ -88,9 +91,6 @@ class Sender:
         if self._closed.is_set():  # meanwhile, by another thread
             self._settle()
         return delivery.future
-
-    def has_room(self) -> bool:
-        return len(self._producer) < 1000
 
     def close(self) -> None:
         self._closed.set()
@@ -112,17 +112,26 @@ class Sender:
 class BorrowedProducer:
     """The caller's producer. Flushing, committing and aborting stay with the caller."""
 
+    may_block = True  # while its queue is full
+
     def __init__(self, cluster: Cluster, producer: Producer) -> None:
         self._cluster, self._producer = cluster, producer
         self._partitions: dict[str, int] = {}
 
-    def send(self, topic: str, records: Sequence[Keyed]) -> None:
+    def knows(self, topic: str) -> bool:
+        return topic in self._partitions
+
+    def look_up(self, topic: str) -> Self:
+        """It comes before the first `send` to a topic, and blocks while Kafka is away."""
+        self._partitions[topic] = self._count(self._cluster.name(topic))
+        return self
+
+    def send(self, topic: str, records: Sequence[Keyed]) -> Future[None]:
         name = self._cluster.name(topic)
-        if name not in self._partitions:
-            self._partitions[name] = self._count(name)
         for key, value in records:
             # Its own partitioner is probably not murmur2, and one key must keep to one partition.
-            self._produce(name, key, value, murmur2(key.encode(), self._partitions[name]))
+            self._produce(name, key, value, murmur2(key.encode(), self._partitions[topic]))
+        return fulfilled(None)
 
     def _produce(self, name: str, key: str, value: bytes, partition: int) -> None:
         while True:

@@ -4,122 +4,154 @@ import atexit
 import os
 import threading
 from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from confluent_kafka import Producer
 
-from tidegate.client.cluster import Cluster
+from tidegate.client.attempts import fulfilled, result_of
+from tidegate.client.cluster import Cluster, closed
 from tidegate.client.outcomes import Feed
-from tidegate.client.replies import Listener, fail
-from tidegate.client.sending import BorrowedProducer, Sender, promise
+from tidegate.client.replies import Listener, Request, fail
+from tidegate.client.sending import BorrowedProducer, Sender
 from tidegate.interface.base import Keyed
 from tidegate.interface.outcomes import Since
 from tidegate.schemas import json_records, limits
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import TidegateError
-from tidegate.schemas.records import ControlRecord, Reply
+from tidegate.schemas.records import ControlRecord
 from tidegate.topology.settings import Settings
 
-# One record leaves at once. Many would then leave in hundreds of requests, which cost the broker.
-_BULK, _BULK_LINGER_MS = 100, 4
+Part = TypeVar("Part", bound=Sender | Listener | Feed)
+
+_BULK_RECORDS = 100
+_EXIT_PATIENCE_S = 2.0
 
 
 class Session:
-    """Each Kafka client is made when first needed. Whatever `is_ready` denies may block."""
+    """Each Kafka client is made when first needed, in an attempt that all its callers share.
+
+    Only `publish` and `close` block, so an event loop may call the rest.
+    """
 
     def __init__(self, catalog: Catalog, settings: Settings, producer: Producer | None) -> None:
         self.catalog = catalog
         self.cluster = Cluster(catalog.name, settings)
+        self._attempts = self.cluster.attempts
         self._borrowed = None if producer is None else BorrowedProducer(self.cluster, producer)
         self._senders: dict[bool, Sender] = {}  # by whether it is for many records at once
         self._listener: Listener | None = None
-        self._feeds: WeakSet[Feed] = WeakSet()
+        self._parts: WeakSet[Sender | Listener | Feed] = WeakSet()  # what `close` closes
         self._lock = threading.Lock()
         self._pid: int | None = None  # of the process that its threads are in
-        self._closed = False
         _sessions.add(self)
 
-    def is_ready(self, topic: str) -> bool:
-        sender = self._senders.get(False)
-        if sender is None or not (sender.usable and sender.has_room()):
-            return False
-        if topic == "controls":
-            return self._listener is not None and self._listener.listening
-        return self._borrowed is None and self.cluster.knows(topic, "WRITE")
+    def sender(self, topic: str, count: int) -> Future[Sender] | Future[BorrowedProducer]:
+        """What to give so many starts or events to."""
+        self.check_open()
+        if (borrowed := self._borrowed) is not None:
+            if borrowed.knows(topic):
+                return fulfilled(borrowed)
+            return self._attempts.join(("borrow", topic), partial(borrowed.look_up, topic))
+        bulk = count >= _BULK_RECORDS
+        if sender := self._usable_sender(topic, bulk):
+            return fulfilled(sender)
+        return self._attempts.join(("send", topic, bulk), partial(self._prepare, topic, bulk))
 
     def publish(self, topic: str, records: list[Keyed]) -> Future[None]:
-        self._check_open()
-        if records and self._borrowed is None:
-            return self._sender_to(topic, len(records) >= _BULK).send(topic, records)
-        if records and self._borrowed is not None:
-            self._borrowed.send(topic, records)
-        done = promise()
-        done.set_result(None)
-        return done
+        self.check_open()
+        if not records:
+            return fulfilled(None)
+        ready: Future[Any] = self.sender(topic, len(records))
+        sent: Future[None] = result_of(ready).send(topic, records)
+        return sent
 
-    def request(self, key: str, record: ControlRecord) -> Future[Reply]:
+    def request(self, key: str, record: ControlRecord) -> Request:
         """Never in the caller's transaction, where no node could see it before the commit."""
-        self._check_open()
+        self.check_open()
         request_id = limits.check_name("id", record.id)
         value = json_records.write(record)
         limits.check_json(f"the {record.op} request", value, limits.INPUT_BYTES // 2)
-        sender = self._sender_to("controls")
-        reply = self._listening().expect(request_id)
+        request = Request()
+
+        def send(ready: Future[tuple[Sender, Listener]]) -> None:
+            try:
+                sender, listener = result_of(ready)
+                listener.expect(request_id, request)
+                request.sent = True  # before the check, or a caller could be told wrongly
+                if not request.cancelled():
+                    sender.send("controls", [(key, value)]).add_done_callback(pass_on)
+            except Exception as error:
+                fail(request, error)
 
         def pass_on(sent: Future[None]) -> None:
             if (error := sent.exception()) is not None:
-                fail(reply, error)
+                fail(request, error)
 
-        sender.send("controls", [(key, value)]).add_done_callback(pass_on)
-        return reply
+        sender, listener = self._usable_sender("controls", False), self._listener
+        if sender is not None and listener is not None and listener.listening:
+            send(fulfilled((sender, listener)))
+        else:
+            self._attempts.join("request", self._prepare_requests).add_done_callback(send)
+        return request
 
-    def feed(self, group: str | None, since: Since, timeout_s: float | None) -> Feed:
-        self._check_open()
-        feed = Feed(self.cluster, self.catalog.sealer, group, since, timeout_s)
-        with self._lock:
-            self._feeds.add(feed)
-        return feed
+    def reach(self) -> Future[Any]:
+        self.check_open()
+        return self.cluster.reach()
+
+    def feed(self, group: str | None, since: Since, timeout_s: float | None) -> Future[Feed]:
+        self.check_open()
+        make = partial(Feed, self.cluster, self.catalog.sealer, group, since, timeout_s)
+        return self._attempts.join(make, lambda: self._keep(make()))
 
     def close(self) -> None:
+        """It does not wait for attempts. Each closes what it makes afterwards."""
         if self._pid not in (None, os.getpid()):
             return
         with self._lock:
-            self._closed = True
-            parts = [*self._feeds, self._listener, *self._senders.values()]
+            self.cluster.close()
+            parts, self._parts = list(self._parts), WeakSet()
             self._listener, self._senders = None, {}
         for part in parts:
-            if part is not None:
-                part.close()
-        self.cluster.close()
+            part.close()
 
-    def _check_open(self) -> None:
-        if self._closed:
-            raise TidegateError("the client is closed; make a new one")
+    def check_open(self) -> None:
+        if self.cluster.closed.is_set():
+            raise closed()
         self._pid = self._pid or os.getpid()
         if self._pid != os.getpid():
             raise TidegateError("the client was used before this process forked; make a new one")
 
-    def _sender_to(self, topic: str, bulk: bool = False) -> Sender:
-        self.cluster.require(topic, "WRITE")
-        if (sender := self._senders.get(bulk)) is not None and sender.usable:
-            return sender  # without the lock, for which an event loop must not wait
-        with self._lock:
-            self._check_open()
-            if bulk in self._senders and not self._senders[bulk].usable:
-                self._senders.pop(bulk).close()
-            if bulk not in self._senders:
-                self._senders[bulk] = Sender(self.cluster, topic, _BULK_LINGER_MS if bulk else 0)
-            return self._senders[bulk]
+    def _usable_sender(self, topic: str, bulk: bool) -> Sender | None:
+        sender = self._senders.get(bulk)
+        return sender if sender and sender.usable and self.cluster.knows(topic, "WRITE") else None
 
-    def _listening(self) -> Listener:
-        if (listener := self._listener) is not None and listener.listening:
-            return listener
-        self.cluster.require("replies", "READ")
+    def _prepare(self, topic: str, bulk: bool) -> Sender:
+        def make() -> Sender:
+            if (sender := self._senders.get(bulk)) is not None:
+                if sender.usable:
+                    return sender
+                sender.close()
+            self._senders[bulk] = sender = self._keep(Sender(self.cluster, topic, bulk))
+            return sender
+
+        self.cluster.require(topic, "WRITE")
+        return result_of(self._attempts.join(("sender", bulk), make))  # one for all topics
+
+    def _prepare_requests(self) -> tuple[Sender, Listener]:
+        sender, listener = self._prepare("controls", False), self._listener
+        if listener is None or not listener.listening:
+            self._listener = listener = self._keep(Listener(self.cluster))
+        return sender, listener
+
+    def _keep(self, part: Part) -> Part:
         with self._lock:
-            self._check_open()
-            if self._listener is None or not self._listener.listening:
-                self._listener = Listener(self.cluster)
-            return self._listener
+            if not self.cluster.closed.is_set():
+                self._parts.add(part)
+                return part
+        part.close()
+        raise closed()
 
 
 _sessions: WeakSet[Session] = WeakSet()
@@ -130,3 +162,4 @@ def _close_all() -> None:
     """A thread that is inside librdkafka while the interpreter ends can crash it."""
     for session in list(_sessions):
         session.close()
+        session.cluster.attempts.wait(_EXIT_PATIENCE_S)

@@ -120,9 +120,7 @@ class Nodes:
         record = msgspec.structs.replace(request, id=f"console-{token_hex(10)}")
         key = record.run_id or record.start_id or record.workflow or record.id or ""
         async with asyncio.timeout(_REPLY_S):
-            if self._session.is_ready("controls"):
-                return await asyncio.wrap_future(self._session.request(key, record))
-            return await asyncio.wrap_future(await in_thread(self._session.request, key, record))
+            return await asyncio.wrap_future(self._session.request(key, record))
 
 
 def _result(reply: Reply) -> Json:

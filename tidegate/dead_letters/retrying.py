@@ -24,6 +24,7 @@ from tidegate.schemas.sealing import Sealer, is_sealed
 from tidegate.topology.intake.records import InputPosition, Intake
 from tidegate.topology.intake.routing import Router, event_key
 from tidegate.topology.kafka import inquiries
+from tidegate.topology.kafka.headers import headers_of
 
 
 def value_of(letter: DeadLetter, sealer: Sealer) -> bytes | None:
@@ -96,7 +97,7 @@ class Retrier:
             raise InvalidInput(f"its record is no longer in {letter.topic}")
         message = Message(
             *(letter.topic, letter.partition, letter.offset),
-            *(found.key(), found.value(), found.headers() or [], found.timestamp()[1]),  # type: ignore[arg-type]
+            *(found.key(), found.value(), headers_of(found), found.timestamp()[1]),  # type: ignore[arg-type]
         )
         converters = (Converter(self._catalog, each) for each in sources)
         converter = next((it for it in converters if it.name_of(message) == letter.id), None)

@@ -1,10 +1,13 @@
 """The one place that makes Kafka clients, and that words their failures.
 
 A client's properties are Tidegate's tuning, then the user's, then what the guarantees rest on.
+Users give the properties that their other programs have, so those that set a client's pace count
+only with the prefix `tidegate.`.
 """
 
 import logging
 import re
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -36,8 +39,18 @@ _NOT_THE_USERS = frozenset(
     group.id group.instance.id group.protocol group.remote.assignor partition.assignment.strategy
     isolation.level enable.auto.commit auto.commit.enable enable.auto.offset.store
     auto.offset.reset enable.partition.eof allow.auto.create.topics bootstrap.servers
-    metadata.broker.list""".split()  # noqa: SIM905
+    metadata.broker.list on_delivery on_commit default.topic.config""".split()  # noqa: SIM905
 )
+# Tuned for another program, these would delay heartbeats, commits and takeovers, lift a bound on
+# memory, or contradict a value of ours, so that librdkafka makes no client at all.
+_PACE = re.compile(
+    r"""(fetch|queued|queue\.buffering|batch|retry\.backoff|reconnect\.backoff)\..*
+    | (socket|session|transaction|request)\.timeout\.ms | linger\.ms
+    | (heartbeat|max\.poll|auto\.commit|coordinator\.query|topic\.metadata\.refresh)\.interval\.ms
+    | (max\.partition\.fetch|receive\.message\.max)\.bytes | max\.poll\.records""",
+    re.VERBOSE,
+)
+_MEANT = "tidegate."
 _SPELLINGS = {"queue.buffering.max.ms": "linger.ms", "compression.codec": "compression.type"}
 _COMMON = {
     "client.id": "tidegate",
@@ -115,7 +128,9 @@ def admin(settings: Settings, fixed: Properties | None = None) -> AdminClient:
     return _make(AdminClient, settings, {}, {"allow.auto.create.topics": False, **(fixed or {})})
 
 
-def connect(settings: Settings, seconds: float = CONNECT_SECONDS) -> AdminClient:
+def connect(
+    settings: Settings, seconds: float = CONNECT_SECONDS, *, stop: threading.Event | None = None
+) -> AdminClient:
     """An admin client that has reached the cluster, or one error that says why it has not."""
     errors: list[KafkaError] = []
 
@@ -126,7 +141,7 @@ def connect(settings: Settings, seconds: float = CONNECT_SECONDS) -> AdminClient
     client = admin(settings, {"error_cb": note, "log_level": 0})
     deadline = time.monotonic() + seconds
     patience = 0.5
-    while (left := deadline - time.monotonic()) > 0:
+    while (left := deadline - time.monotonic()) > 0 and not (stop and stop.is_set()):
         try:
             client.list_topics(timeout=min(patience, left))
         except KafkaException:
@@ -146,6 +161,13 @@ def refusal(error: KafkaError, what: str) -> BrokerUnavailable | None:
             f"Kafka does not let this user {what}: an ACL on {resource} is missing; {ACL_HINT}"
         )
     return None
+
+
+def session_refused(whose: str) -> ConfigError:
+    return ConfigError(
+        f"the broker does not allow {whose} session timeout; set tidegate.session.timeout.ms "
+        "in --kafka-config to at least the broker's group.min.session.timeout.ms"
+    )
 
 
 def codec(app_name: str, settings: Settings) -> Codec:
@@ -168,10 +190,13 @@ def registry(settings: Settings) -> SchemaSource | None:
 
 def users_properties(settings: Settings) -> dict[str, Any]:
     """Those of the user's properties that govern Kafka clients, with the brokers' address."""
+    given = settings.kafka_config
+    shared = {name: given[name] for name in given if not _PACE.fullmatch(name)}
+    meant = {name.removeprefix(_MEANT): given[name] for name in given if name.startswith(_MEANT)}
     properties = {
         _SPELLINGS.get(name, name): value
-        for name, value in settings.kafka_config.items()
-        if name not in _NOT_THE_USERS and not name.startswith(_FOR_REGISTRY)
+        for name, value in (shared | meant).items()
+        if name not in _NOT_THE_USERS and not name.startswith((_MEANT, *_FOR_REGISTRY))
     }
     return {**properties, "bootstrap.servers": settings.bootstrap}
 

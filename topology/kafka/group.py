@@ -81,10 +81,7 @@ class KafkaGroup:
         if error.code() in (KafkaError._FATAL, KafkaError.FENCED_INSTANCE_ID) or error.fatal():
             self._rejoin(error)
         if error.code() == KafkaError.INVALID_SESSION_TIMEOUT:
-            raise ConfigError(
-                "the broker does not allow this node's session timeout; set session.timeout.ms "
-                "in --kafka-config to at least the broker's group.min.session.timeout.ms"
-            )
+            raise clients.session_refused("this node's")
 
     def _rejoin(self, error: KafkaError) -> None:
         """A member whose session ran out can be fenced by its own next request to join."""

@@ -1,0 +1,19 @@
+"""A record's headers, whatever its producer put in their names."""
+
+import gc
+from contextlib import suppress
+from typing import Any
+
+from confluent_kafka import Message
+
+
+def headers_of(message: Message) -> list[tuple[str, bytes | None]]:
+    """Those whose names are UTF-8. Kafka takes any bytes as a name.
+
+    For any other name, confluent-kafka raises once, and from then on gives a pair that lacks its
+    first item. Reading that item crashes the interpreter. The collector's view skips it.
+    """
+    with suppress(SystemError):
+        message.headers()
+    pairs: Any = message.headers() or ()
+    return [pair for pair in pairs if len(gc.get_referents(pair)) == 2]
