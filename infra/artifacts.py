@@ -17,7 +17,7 @@ from pathlib import Path
 from tidegate.schemas.errors import ConfigError, TidegateError
 
 PINS = Path(__file__).with_name("pins")
-DEFAULT_KAFKA_VERSION = "4.4.0"
+DEFAULT_KAFKA_VERSION = "4.2.2"  # 4.3.0 to 4.4.0 can leave a transaction hanging (KAFKA-20734)
 _PARALLEL_DOWNLOADS = 8
 _ATTEMPTS = 3
 
@@ -53,8 +53,8 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tidegate"
 
 
-def chosen_kafka_version() -> str:
-    return os.environ.get("TIDEGATE_KAFKA_VERSION") or DEFAULT_KAFKA_VERSION
+def chosen_kafka_version(default: str = DEFAULT_KAFKA_VERSION) -> str:
+    return os.environ.get("TIDEGATE_KAFKA_VERSION") or default
 
 
 def kafka_jars(version: str, notify: Notify | None = None) -> list[Path]:

@@ -1,7 +1,8 @@
 """A real Apache Kafka on loopback, with no set-up.
 
 The data directory holds `server.properties` and `broker.log`, which every start writes anew, and
-Kafka's own files in `kafka/`.
+Kafka's own files in `kafka/`. An older Kafka cannot read a newer one's files, so `kafka.version`
+names the release that opened them last, and that one opens them again.
 """
 
 import base64
@@ -28,6 +29,7 @@ _STOP_PATIENCE_S = 15
 _LOCK_PATIENCE_S = 2
 _FENCING_PATIENCE_S = 5
 _POLL_S = 0.02
+_UNNAMED_VERSION = "4.4.0"  # of a data directory that has no `kafka.version`
 
 
 def new_cluster_id() -> str:
@@ -63,7 +65,8 @@ class Broker:
         self._config_path = self.data_dir / "server.properties"
         self._storage = self.data_dir / "kafka"
         self._properties = dict(properties or {})
-        self.version = version or chosen_kafka_version()
+        self._version_path = self.data_dir / "kafka.version"
+        self.version = version or self._usual_version()
         self._jvm_flags = jvm_flags
         self._controller_port = controller_port or free_port()
         self._format_args = ["-t", cluster_id or new_cluster_id(), *format_args]
@@ -101,6 +104,7 @@ class Broker:
             elif self._has_former_session():
                 self._end_former_session(java, lock)
             self._boot(java, lock, self._settings())
+            self._name_version()
 
     def stop(self) -> None:
         """Shut Kafka down cleanly, or kill it if that takes too long."""
@@ -132,6 +136,17 @@ class Broker:
         status = jvm.process.wait()
         if self._jvm is jvm:
             raise self._failure(f"ended with status {status}")
+
+    def _usual_version(self) -> str:
+        if not os.path.exists(self._storage / "meta.properties"):
+            return chosen_kafka_version()
+        named = self._version_path.read_text("ascii") if self._version_path.exists() else ""
+        return chosen_kafka_version(named.strip() or _UNNAMED_VERSION)
+
+    def _name_version(self) -> None:
+        draft = self._version_path.with_suffix(".draft")
+        draft.write_text(f"{self.version}\n", "ascii")
+        draft.replace(self._version_path)
 
     def _started(self) -> Tethered:
         if self._jvm is None:
@@ -229,6 +244,7 @@ class Broker:
             tool.kill()
         if status != 0:
             raise self._failure("could not format its data directory")
+        self._name_version()
         draft.replace(self._storage)
 
     def _logs(self, line: bytes, within_s: float) -> bool:

@@ -1,4 +1,4 @@
-"""Pin a Kafka release's jars: `python -m tidegate.infra.repin 4.4.0`."""
+"""Pin a Kafka release's jars: `python -m tidegate.infra.repin 4.2.2`."""
 
 import tempfile
 from pathlib import Path

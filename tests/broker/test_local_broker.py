@@ -72,9 +72,11 @@ def test_the_shared_broker_serves_transactions(brokers):
     assert read(at(brokers), topic, 1) == [b"one"]
 
 
-@pytest.mark.parametrize(("version", "end"), [("4.4.0", Broker.kill), ("3.9.2", Broker.stop)])
-def test_a_data_directory_keeps_its_records(tmp_path, monkeypatch, version, end):
-    monkeypatch.setenv("TIDEGATE_KAFKA_VERSION", version)
+@pytest.mark.parametrize(
+    ("version", "end"), [("4.2.2", Broker.kill), ("4.4.0", Broker.kill), ("3.9.2", Broker.stop)]
+)
+def test_a_data_directory_keeps_its_records_and_its_release(tmp_path, monkeypatch, version, end):
+    monkeypatch.setenv("TIDEGATE_KAFKA_VERSION", "" if version == "4.2.2" else version)
     folder = tmp_path / "dätä \\ dir"
     with Broker(data_dir=folder) as first:
         jvm = psutil.Process(first.pid)
@@ -84,8 +86,12 @@ def test_a_data_directory_keeps_its_records(tmp_path, monkeypatch, version, end)
         topic = create_topic(at(first.address))
         commit(at(first.address), topic, b"kept")
         end(first)  # a kill usually comes before Kafka has written the commit marker
+    monkeypatch.delenv("TIDEGATE_KAFKA_VERSION")
+    if version == "4.4.0":
+        (folder / "kafka.version").unlink()  # as Tidegate's first release left it
     with Broker(data_dir=folder) as second:
         jvm = psutil.Process(second.pid)
+        assert f"kafka_2.13-{version}.jar" in " ".join(jvm.cmdline())
         assert read(at(second.address), topic, 1) == [b"kept"]
     assert has_ended(jvm)
 

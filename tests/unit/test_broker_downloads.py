@@ -67,7 +67,7 @@ def test_a_file_with_another_checksum_is_never_kept(mirror, tmp_path):
 
 
 def test_an_unpinned_version_lists_the_pinned_ones():
-    with pytest.raises(ConfigError, match=r"3\.9\.2 or 4\.4\.0"):
+    with pytest.raises(ConfigError, match=r"3\.9\.2 or 4\.2\.2 or 4\.4\.0"):
         kafka_jars("2.8.0")
 
 
