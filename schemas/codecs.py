@@ -19,14 +19,15 @@ import msgspec
 from tidegate.schemas import json_records
 from tidegate.schemas.errors import ConfigError, InvalidInput, RegistryUnavailable
 from tidegate.schemas.limits import INPUT_BYTES, MIB, cut
-from tidegate.schemas.records import OUTPUTS, TOPIC_OF, Input, Output
+from tidegate.schemas.records import OUTPUTS, TENANT_IN_HEADER, TOPIC_OF, Input, Output
 
 if TYPE_CHECKING:
     from tidegate.schemas.avro_records import Reader
 
-__all__ = ["Codec", "RegistryUnavailable", "SchemaSource", "read_back", "to_plain"]
+__all__ = ["Codec", "RegistryUnavailable", "SchemaSource", "headers_of", "read_back", "to_plain"]
 
 SCHEMA_HEADER = "__value_schema_id"
+TENANT_HEADER = "tenant"
 Headers = Iterable[tuple[str, Any]] | Mapping[str, Any] | None
 R = TypeVar("R", bound=Input | Output)
 
@@ -71,6 +72,9 @@ class Codec:
     def read_output(self, topic: str, value: bytes | None, headers: Headers = None) -> Output:
         """Free-form fields come as plain values."""
         record: Output = self._read(topic, value, headers)
+        if headers and isinstance(record, TENANT_IN_HEADER):
+            tenant = dict(headers).get(TENANT_HEADER)
+            record.tenant = tenant.decode(errors="replace") if tenant else None
         return record
 
     def write(self, record: Input | Output) -> bytes:
@@ -88,8 +92,9 @@ class Codec:
 
     def _writer(self, kind: type) -> Callable[[Any], bytes]:
         if self._encoding == "json":
-            self._writers[kind] = json_records.write
-            return json_records.write
+            in_header = kind in TENANT_IN_HEADER
+            self._writers[kind] = _json_without_tenant if in_header else json_records.write
+            return self._writers[kind]
         from tidegate.schemas import avro_records
 
         topic = TOPIC_OF[kind]
@@ -119,8 +124,7 @@ class Codec:
 
     def _avro(self, topic: str, value: bytes, headers: Headers) -> tuple[Reader, bytes] | None:
         """The record's reader and the bytes to give it, unless the record is JSON."""
-        pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
-        if prefix := dict(pairs).get(SCHEMA_HEADER):
+        if prefix := dict(headers or ()).get(SCHEMA_HEADER):
             return self._registered(topic, prefix), value
         if size := _PREFIX_BYTES.get(value[0]):
             return self._registered(topic, value[:size]), value[size:]
@@ -142,6 +146,19 @@ class Codec:
 
             self._readers[topic, schema_id] = Reader(topic, self._registry.schemas(schema_id))
         return self._readers[topic, schema_id]
+
+
+def headers_of(record: Input | Output) -> list[tuple[str, bytes]] | None:
+    """The headers that go with the value that `Codec.write` gives."""
+    if isinstance(record, TENANT_IN_HEADER) and record.tenant is not None:
+        return [(TENANT_HEADER, record.tenant.encode())]
+    return None
+
+
+def _json_without_tenant(record: msgspec.Struct) -> bytes:
+    fields = msgspec.structs.asdict(record)
+    del fields["tenant"]
+    return json_records.write(fields)
 
 
 def _own(topic: str, header: bytes) -> Reader:

@@ -45,6 +45,7 @@ class EventRecord(Struct, omit_defaults=True, gc=False):
     name: str
     payload: Raw = NULL
     id: str | None = None
+    tenant: str | None = None
 
 
 class ControlRecord(Struct, omit_defaults=True, gc=False):
@@ -83,6 +84,7 @@ class Receipt(Struct, kw_only=True, gc=False):
     retry_after_ms: int | None = None
     reason: str
     at: int
+    tenant: str | None = None  # travels in a header
 
 
 class Admission(Struct, kw_only=True, gc=False):
@@ -128,6 +130,7 @@ class Reply(Struct, kw_only=True, gc=False):
     result: Any = None
     reason: str | None = None
     at: int
+    tenant: str | None = None  # the request's, since its id is that tenant's; travels in a header
 
 
 class LedgerEntry(Struct, kw_only=True, gc=False):
@@ -178,6 +181,7 @@ OUTPUTS: dict[str, type[Output]] = {
     "ledger": LedgerEntry,
     "dead-letters": DeadLetter,
 }
+TENANT_IN_HEADER = (Receipt, Reply)  # their readers pin schemas that have no such field
 TOPIC_OF: dict[type, str] = {kind: topic for topic, kind in {**INPUTS, **OUTPUTS}.items()}
 
 

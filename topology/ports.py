@@ -8,8 +8,8 @@ from msgspec import Struct, field
 from tidegate.processors.tables import Backing, Change
 
 Shard = tuple[str, int]  # one partition of a topic; the engine knows topics by their short names
-# A topic's short name, partition, key and value.
-Outgoing = tuple[str, int, bytes | None, bytes | None]
+# A topic's short name, partition, key, value and headers.
+Outgoing = tuple[str, int, bytes | None, bytes | None, Any]
 BY_KEY = -1  # in place of a partition number: the producer chooses one by the record's key
 
 

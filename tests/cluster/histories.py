@@ -101,7 +101,7 @@ def _play(world, cluster):
 
 def _bytes_of(transaction):
     rows = [part or b"" for changes in transaction.rows.values() for it in changes for part in it]
-    return b"".join([*rows, *(value for _, value in transaction.outputs)])
+    return b"".join([*rows, *(value for _, value, _ in transaction.outputs)])
 
 
 def _settle(world, cluster, traffic):

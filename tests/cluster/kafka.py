@@ -87,9 +87,9 @@ class Kafka:
         self._epochs = Counter()
         self._last = {}  # each producer's last transaction, until all its markers are written
 
-    def append(self, topic, partition, key, value, transaction=None):
+    def append(self, topic, partition, key, value, transaction=None, headers=None):
         if topic in OUTPUTS:
-            transaction.outputs.append((topic, value))
+            transaction.outputs.append((topic, value, headers))
             return None
         if partition == BY_KEY:
             partition = crc32(key) % self.counts[topic]

@@ -138,8 +138,8 @@ class SimulatedLog:
     def write(self, records):
         """A transaction that was begun ahead may have timed out before its records come."""
         self._kafka.require_epoch(self._id, self._epoch)
-        for topic, partition, key, value in records:
-            self._kafka.append(topic, partition, key, value, self.open)
+        for topic, partition, key, value, headers in records:
+            self._kafka.append(topic, partition, key, value, self.open, headers)
 
     def write_rows(self, rows):
         for partition, changes in rows.items():

@@ -127,8 +127,8 @@ class Traffic:
         self._checks.garbage.append((topic, *where))
 
     def _read(self, transaction):
-        for topic, value in transaction.outputs:
-            record = self._cluster.codec.read_output(topic, value)
+        for output in transaction.outputs:
+            record = self._cluster.codec.read_output(*output)
             self._world.note("output", record)
             self._checks.saw(record)
             self._react(record)

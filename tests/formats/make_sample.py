@@ -89,7 +89,7 @@ def write(sample):
         [
             Record("meta", 0, META_KEY, dump(layout)),
             *(Record("changelog", number, *row) for number in rows for row in rows[number]),
-            *transaction.outgoing(Codec("sample"), layout),
+            *(each[:4] for each in transaction.outgoing(Codec("sample"), layout)),
         ]
     )
     with TemporaryDirectory() as folder:

@@ -19,7 +19,7 @@ SAMPLES = [
     r.StartRecord("w", DATA, "id", AT, 1.5, "t", DATA),
     r.StartRecord("w" * 64, DATA, "é" * 9000, "2030-01-01T00:00:00Z", -7),
     r.EventRecord("e"),
-    r.EventRecord("e", DATA, "id"),
+    r.EventRecord("e", DATA, "id", "t"),
     r.ControlRecord("list"),
     r.ControlRecord("finish", "id", run_id="r", generation=2**63 - 1, output=DATA, error=ERROR),
     r.Receipt(start_id="s", workflow="w", status="dropped", retry_after_ms=0, reason="", at=AT),

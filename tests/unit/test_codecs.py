@@ -11,15 +11,23 @@ from msgspec import Raw
 from tests.support.records import SAMPLES, apache_avro
 from tidegate.schemas import avro_records
 from tidegate.schemas.avro_records import header_of, own_readers, schema_text
-from tidegate.schemas.codecs import Codec, read_back, to_plain
+from tidegate.schemas.codecs import Codec, headers_of, read_back, to_plain
 from tidegate.schemas.errors import ConfigError, InvalidInput
 from tidegate.schemas.json_records import FREE_FORM
-from tidegate.schemas.records import INPUTS, OUTPUTS, TOPIC_OF, EventRecord, StartRecord
+from tidegate.schemas.records import (
+    INPUTS,
+    OUTPUTS,
+    TENANT_IN_HEADER,
+    TOPIC_OF,
+    EventRecord,
+    StartRecord,
+)
 
 # Records that carry these are on users' topics. Add to this table; never change or remove a row.
 FINGERPRINTS = [
     ("starts", "41cb6db3a755cc8a"),
     ("events", "a84bfcbaad9b2c71"),
+    ("events", "498c8164bbbb8b88"),
     ("controls", "ab2f545af6cd3557"),
     ("controls", "0f3534c140da72ff"),
     ("receipts", "d6aa048e3aec3207"),
@@ -30,6 +38,10 @@ FINGERPRINTS = [
     ("ledger", "6b5ad25c08953b6e"),
     ("dead-letters", "24e38327825d57c2"),
 ]
+
+
+def in_value(kind):
+    return kind.__struct_fields__[: -1 if kind in TENANT_IN_HEADER else None]
 
 
 def read(codec, topic, value):
@@ -43,10 +55,21 @@ def test_every_record_reads_back_whatever_the_readers_own_encoding(encoding):
         assert (read_back(found) if type(found) in INPUTS.values() else found) == read_back(record)
 
 
+@pytest.mark.parametrize("encoding", ["avro", "json"])
+def test_the_tenant_of_a_receipt_or_reply_travels_in_a_header_and_leaves_the_value_alone(encoding):
+    codec = Codec("app", encoding)
+    for bare in [each for each in SAMPLES if isinstance(each, TENANT_IN_HEADER)]:
+        record = msgspec.structs.replace(bare, tenant="café")
+        assert (codec.write(record), headers_of(bare)) == (codec.write(bare), None)
+        assert b"tenant" not in codec.write(record)
+        found = codec.read_output(TOPIC_OF[type(record)], codec.write(record), headers_of(record))
+        assert found == read_back(record)
+
+
 def test_avro_bytes_are_those_of_apaches_own_library():
     for record in SAMPLES:
         text = schema_text(TOPIC_OF[type(record)])
-        datum = msgspec.structs.asdict(record)
+        datum = {name: getattr(record, name) for name in in_value(type(record))}
         for field in json.loads(text)["fields"]:
             if field["name"] in FREE_FORM[type(record)]:
                 value = msgspec.json.encode(datum[field["name"]]).decode()
@@ -61,8 +84,8 @@ def test_avro_bytes_are_those_of_apaches_own_library():
 def test_schemas_have_the_records_fields_with_docs_and_defaults():
     for topic, kind in {**INPUTS, **OUTPUTS}.items():
         fields = json.loads(schema_text(topic))["fields"]
-        assert tuple(each["name"] for each in fields) == kind.__struct_fields__
-        for field, declared in zip(fields, msgspec.structs.fields(kind), strict=True):
+        assert tuple(each["name"] for each in fields) == in_value(kind)
+        for field, declared in zip(fields, msgspec.structs.fields(kind), strict=False):
             assert field["doc"]
             assert declared.required or "default" in field
 

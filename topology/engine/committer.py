@@ -54,7 +54,7 @@ class Committer:
         that does not exist, where `partition` will write anyway, lets that time pass meanwhile.
         """
         self._begin()
-        self._log.write([("changelog", partition, _NO_ROW, None)])
+        self._log.write([("changelog", partition, _NO_ROW, None, None)])
 
     def commit(self, transaction: Transaction, assignment: Assignment, wait: bool = True) -> None:
         records = transaction.outgoing(self._codec, self._layout)

@@ -8,7 +8,7 @@ import msgspec
 
 from tidegate.processors.tables import Change
 from tidegate.schemas.asks import AnyAsk
-from tidegate.schemas.codecs import Codec
+from tidegate.schemas.codecs import Codec, headers_of
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.keys import partition_of
@@ -50,21 +50,21 @@ class Transaction:
     def outgoing(self, codec: Codec, layout: Layout) -> list[Outgoing]:
         effects, write = self.effects, codec.write
         records: list[Outgoing] = [
-            (TOPIC_OF[type(record)], BY_KEY, kafka_key(record).encode(), write(record))
-            for record in effects.records
+            (TOPIC_OF[type(it)], BY_KEY, kafka_key(it).encode(), write(it), headers_of(it))
+            for it in effects.records
         ]
         for number, commands in effects.commands.items():
-            records += [("commands", number, None, each) for each in envelopes(commands)]
+            records += [("commands", number, None, each, None) for each in envelopes(commands)]
         for number, turn in self.turn_logs.items():
-            records.append(("commands", number, TURN_KEY, dump(turn)))
+            records.append(("commands", number, TURN_KEY, dump(turn), None))
         for worker, notices in effects.notices.items():
             number, key = layout.task_partition_of(worker), worker.encode()
-            records += [("tasks", number, key, each) for each in envelopes(notices)]
+            records += [("tasks", number, key, each, None) for each in envelopes(notices)]
         by_partition: defaultdict[int, list[AnyAsk]] = defaultdict(list)
         for ask in effects.asks:
             by_partition[partition_of(ask.about, layout.task_partitions)].append(ask)
         for number, asks in by_partition.items():
-            records += [("asks", number, None, each) for each in envelopes(asks)]
+            records += [("asks", number, None, each, None) for each in envelopes(asks)]
         return records
 
 

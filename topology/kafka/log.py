@@ -98,8 +98,8 @@ class KafkaLog(KafkaReader):
         produce, names = self._transactional().producer.produce, self.names
         self._commit().note_writing()
         with asking(WHAT):
-            for topic, partition, key, value in records:
-                produce(names[topic], value, key, partition)
+            for topic, partition, key, value, headers in records:
+                produce(names[topic], value, key, partition, headers=headers)
 
     def write_rows(self, rows: Mapping[int, Sequence[Change]]) -> None:
         produce, changelog = self._transactional().producer.produce, self.names["changelog"]
