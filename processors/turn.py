@@ -56,6 +56,7 @@ class Turn(Tables):
         self.local: deque[Command] = deque()
         self.guard: Guard | None = None  # if set, it makes this turn's calls of handlers
         self.work = 0  # one per command, row of a loop or 4 KiB; the same on every replay
+        self.dispatched = 0  # bytes of payloads and journals that it has given to workers
         # For a simulation's summary: subject, workflow, control, bucket, starts and time.
         self.on_wait: Callable[[str, str, str, str | None, int, int], None] | None = None
         self._forgetting: dict[tuple[str, int], Forget] = {}
@@ -63,7 +64,7 @@ class Turn(Tables):
     def open(self, now_ms: int, effects: Effects) -> None:
         """Begin a turn at `now_ms`, or at the last turn's time if that is later."""
         self.now_ms = self.meta.clock_ms = max(self.now_ms, now_ms)
-        self.effects = effects
+        self.effects, self.dispatched = effects, 0
         self._forgetting.clear()
 
     def serial(self) -> int:

@@ -16,6 +16,9 @@ INTENT = f"{PART}intent"
 RESULT = f"{PART}result"
 AGAIN = f"{PART}again"  # the latest round of a call that repeats, such as a back-off
 
+# How long a worker goes on unheard, unless it is told otherwise. A stock failover takes 11 s.
+LEASE_MS = 15_000
+
 # In place of an event: one that the wait may have wanted is past its `keep`.
 EXPIRED = ErrorInfo("EventExpired", "an event is no longer kept")
 
@@ -128,6 +131,8 @@ class WorkerInfo(Stored):
     capacity: int
     workflows: dict[str, list[str]]
     patches: dict[str, list[str]] = field(default_factory=dict)  # of those that have some
+    lease_ms: int = LEASE_MS
+    refusing: Literal["full", "out of threads"] | None = None  # why it takes no runs for now
 
 
 class Notice(Tagged):

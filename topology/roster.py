@@ -1,18 +1,22 @@
 """Who is alive, by the heartbeats on `members`.
 
 Silence is measured in that topic's own append times, so neither a reader's lag nor its clock can
-make a member look dead.
+make a member look dead. A worker may be silent for its lease, and then for a margin in which it
+stops its bodies.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.stored import FORMAT, Loader, Tagged
+from tidegate.schemas.tasks import LEASE_MS as LEASE_MS
 from tidegate.schemas.tasks import WorkerInfo
 
-BEAT_MS = 1500
-LEASE_MS = 5000  # a worker stops its bodies before any node gives their runs away
-SILENCE_MS = 8000
+BEAT_MS = 1500  # of a node
+SILENCE_MS = 8000  # after which a node counts as gone
+OUTAGE_MS = 5000  # if nobody at all is heard for this long, Kafka was away
+LEASE_MARGIN_MS = 2000
 MEMORY_MS = 60_000  # how far back a new reader starts
 
 
@@ -44,6 +48,10 @@ class Goodbye(Tagged):
 Beat = WorkerBeat | NodeBeat | Goodbye
 
 
+def _silence_ms(worker: WorkerInfo) -> int:
+    return worker.lease_ms + LEASE_MARGIN_MS
+
+
 class Roster:
     def __init__(self, version: int = FORMAT) -> None:
         """It hears only the members that store this format."""
@@ -53,6 +61,7 @@ class Roster:
         self.heard_ms: dict[str, int] = {}
         self.now_ms = 0
         self.highest_stamp_ms = 0
+        self.read_from_ms = 0  # it has heard every heartbeat since then
         self._crashed: dict[str, bool] = {}  # the workers that are gone, oldest first
         self._outage_ms = 0
 
@@ -65,13 +74,24 @@ class Roster:
         return None
 
     def advance(self, now_ms: int) -> None:
-        if now_ms - self.now_ms > LEASE_MS:
+        if now_ms - self.now_ms > OUTAGE_MS:
             self._outage_ms = now_ms
         self.now_ms = max(self.now_ms, now_ms)
         for member, heard_ms in list(self.heard_ms.items()):
-            if self.now_ms - heard_ms > SILENCE_MS:
+            worker = self.workers.get(member)
+            if self.now_ms - heard_ms > (_silence_ms(worker.info) if worker else SILENCE_MS):
                 # When nobody at all could be heard, the fault was not that of the worker's runs.
                 self._drop(member, crashed=heard_ms >= self._outage_ms)
+
+    def live_workers(self, known: Mapping[str, WorkerInfo]) -> dict[str, WorkerInfo]:
+        """Those that it hears, and those of `known` whose lease may be older than its reading."""
+        read_ms = self.now_ms - self.read_from_ms
+        unheard = {
+            worker: info
+            for worker, info in known.items()
+            if worker not in self._crashed and read_ms <= _silence_ms(info)
+        }
+        return unheard | {worker: beat.info for worker, beat in self.workers.items()}
 
     def crashed(self, worker: str) -> bool:
         return self._crashed.get(worker, False)

@@ -6,13 +6,17 @@ and a worker has room. `serve` works through the lanes whenever there may be new
 
 Each partition may fill a worker's whole capacity, since it cannot see the others. The worker queues
 what is too much, and hands back what it cannot start soon. It is then *busy*, and until it has room
-again the partition keeps to its even share.
+again the partition keeps to its even share. A worker that is full in bytes says so to all.
+
+A task carries the run's payload and whole journal. When a turn has sent `DISPATCH_BYTES` of those,
+further runs wait in their lanes, unless they are small, and a timer goes on with them.
 
 Invariants:
 - A ready run is in one lane, and a running run is assigned to one worker. `meta.lanes` and
   `meta.loads` count them.
 - Each assignment raises the run's token, so that earlier workers' reports no longer count.
 - A worker gets the task first, and then the whole journal in order.
+- Small runs apart, a command sends at most `DISPATCH_BYTES` and one run, however many it wakes.
 """
 
 from tidegate.processors import tally
@@ -21,7 +25,10 @@ from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import Dispatch, FindStalls
 from tidegate.schemas.keys import EVERYWHERE, PLACE
+from tidegate.schemas.limits import MIB
 from tidegate.schemas.tasks import Appended, ForPermits, OpenWait, Task, WorkerInfo
+
+DISPATCH_BYTES = 4 * MIB
 
 
 def lane_of(run: Run) -> str:
@@ -38,7 +45,9 @@ def make_ready(turn: Turn, run: Run) -> None:
     if run.state != "running":
         run.progress_ms = turn.now_ms
     watch_stalls(turn)
-    worker = None if lane in turn.meta.lanes else _choose(turn, run)
+    is_small = not run.entries and run.input is not None
+    queues = lane in turn.meta.lanes or (turn.dispatched >= DISPATCH_BYTES and not is_small)
+    worker = None if queues else _choose(turn, run)
     if worker is not None:
         _assign(turn, run, worker)
         return
@@ -65,10 +74,12 @@ def withdraw(turn: Turn, run: Run) -> None:
         run.worker, run.alone = None, False
 
 
-def serve(turn: Turn, _command: Dispatch | None = None) -> None:
+def serve(turn: Turn, command: Dispatch | None = None) -> None:
     """Assign ready runs while workers have room. After `CHUNK`, a further command goes on."""
+    if command is not None:
+        turn.dispatched = 0  # it comes from a timer, and the turn's budget bounds those
     most = turn.work + CHUNK
-    while turn.meta.lanes:
+    while turn.meta.lanes and turn.dispatched < DISPATCH_BYTES:
         if turn.work >= most:
             turn.later(Dispatch(EVERYWHERE))
             return
@@ -132,6 +143,8 @@ def _share(turn: Turn, worker: WorkerInfo) -> int:
     That is one more than its capacity, which tells it to suspend bodies that only wait. A busy
     worker gets an even share of its capacity.
     """
+    if worker.refusing:
+        return 0
     if worker.id in turn.meta.busy or not worker.capacity:
         return -(-worker.capacity // turn.partitions)
     return worker.capacity + 1
@@ -147,6 +160,13 @@ def is_granted(wait: Wait) -> bool:
     return isinstance(wait.what, ForPermits) and wait.permits == len(wait.what.limits)
 
 
+def _count_sent(turn: Turn, size: int) -> None:
+    turn.charge(size)
+    if turn.dispatched < DISPATCH_BYTES <= turn.dispatched + size:
+        turn.later(Dispatch(EVERYWHERE))  # for the runs that will have to wait
+    turn.dispatched += size
+
+
 def _assign(turn: Turn, run: Run, worker: str) -> None:
     run.worker, run.news, run.skipped = worker, 0, None
     run.token += 1
@@ -156,7 +176,7 @@ def _assign(turn: Turn, run: Run, worker: str) -> None:
     given = input_of(turn, run)
     journal = turn.journal.all(run.id) if run.entries else ()
     waits = turn.waits.all(run.id) if run.waits else ()
-    turn.charge(len(given.payload))
+    _count_sent(turn, len(given.payload))
     turn.tell(
         worker,
         Task(
@@ -185,5 +205,5 @@ def _assign(turn: Turn, run: Run, worker: str) -> None:
         ),
     )
     for _, entry in journal:
-        turn.charge(len(entry.value or b""))
+        _count_sent(turn, len(entry.value or b"") + len(entry.traceback or b""))
         turn.tell(worker, Appended(run.id, run.token, entry))

@@ -6,12 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.outages import steps_run_again
 from tests.support.processes import Deployment
 from tests.support.run_app import make_app, read_marks
+from tests.support.scraping import get, scrape
 from tests.support.waiting import wait_until
-from tidegate.topology.roster import SILENCE_MS
+from tidegate.infra.broker import Broker
+from tidegate.infra.ports import free_port
+from tidegate.worker.threads import SPARE_THREADS
 
 STEPS = ["first", "second", "inner", "last"]
+SHORT_LEASE = ("--lease", "5s")  # so that a lost worker's runs go on sooner
 
 
 @pytest.fixture
@@ -60,7 +65,7 @@ def send_wave(app, marks, numbers, victim):
 def test_a_thousand_runs_outlast_a_killed_worker_a_killed_node_and_a_frozen_worker(
     app, marks, record_property
 ):
-    node, killed, frozen = app.node(), app.worker(), app.worker()
+    node, killed, frozen = app.node(), *(app.command("worker", *SHORT_LEASE) for _ in range(2))
     app.seen("outcomes")
     wait_for_workers(app, 2)
 
@@ -119,17 +124,77 @@ def assert_only_steps_in_flight_ran_twice(app, marks, lost_workers):
 
 
 def test_a_body_that_blocks_the_event_loop_costs_no_other_run_its_worker(app, marks):
-    app.worker()
+    app.command("worker", "--lease", "3s")
     app.thread_node(app=make_app(app.name)).ready()
     app.start("held", "neighbour", name="neighbour", marks=marks)
     wait_for_marks(marks, 1)
     [before] = app.members().workers
-    app.start("blocking", "culprit", name="culprit", marks=marks, seconds=SILENCE_MS / 1000 + 2)
+    app.start("blocking", "culprit", name="culprit", marks=marks, seconds=6)
     wait_for_marks(marks, 2)
     release(marks)
     app.wait_for("outcomes", 2, status="succeeded")
     assert [each.step for each in read_marks(marks)] == ["hold", "block", "after"]
     assert [each.id for each in app.members().workers] == [before.id]
+
+
+def test_a_step_that_holds_the_interpreter_for_seven_seconds_runs_once(app, marks):
+    app.worker()
+    app.thread_node(app=make_app(app.name)).ready()
+    app.start("held", "neighbour", name="neighbour", marks=marks)
+    wait_for_marks(marks, 1)
+    app.start("hogging", "culprit", name="culprit", marks=marks, seconds=7)
+    app.wait_for("outcomes", status="succeeded")
+    release(marks)
+    app.wait_for("outcomes", 2, status="succeeded")
+    assert [each.step for each in read_marks(marks)] == ["hold", "hog", "after"]
+
+
+def test_a_pause_of_kafka_for_twelve_seconds_runs_no_step_again(tmp_path):
+    with Broker(data_dir=tmp_path / "kafka") as broker:
+
+        def pause():
+            broker.freeze()
+            time.sleep(12)
+            broker.thaw()
+
+        assert steps_run_again(broker.address, tmp_path, lambda _: pause()) == []
+
+
+def test_a_worker_stops_with_no_node_and_its_last_result_is_kept(app, marks):
+    leaving, node = app.worker(), app.thread_node(app=make_app(app.name)).ready()
+    app.start("held", "a", name="a", marks=marks)
+    wait_for_marks(marks, 1)
+    node.stop()
+    leaving.popen.terminate()
+    release(marks)
+    assert leaving.wait() == 0
+    app.worker()
+    app.thread_node(app=make_app(app.name))
+    app.wait_for("outcomes", status="succeeded")
+    assert [each.step for each in read_marks(marks)] == ["hold", "after"]
+
+
+def test_a_worker_whose_threads_all_hang_is_unhealthy_and_hands_its_runs_back(app, marks):
+    port, threads = free_port(), 2 + SPARE_THREADS
+    sick = app.command("worker", "--capacity", 2, "--metrics-port", port)
+    app.thread_node(app=make_app(app.name)).ready()
+    app.start("hanging", "culprit", name="culprit", marks=marks, seconds=threads + 4)
+    wait_until(lambda: f"{threads} of its {threads} threads hang" in str(get(port, "/healthz")), 60)
+    assert get(port, "/healthz")[0] == 503
+    assert scrape(port)["tidegate_worker_threads", "lost"] == threads
+    release(marks)
+    app.start("held", "other", name="other", marks=marks)
+    wait_until(lambda: scrape(port)["tidegate_worker_runs",] == 0, 60, "its runs to leave")
+
+    heir = app.worker()
+    app.wait_for("outcomes", 2, status="succeeded")
+    assert Counter((each.step, each.pid) for each in read_marks(marks)) == {
+        ("hang", sick.popen.pid): threads,
+        ("hang", heir.popen.pid): 4,
+        ("hold", heir.popen.pid): 1,
+        ("after", heir.popen.pid): 1,
+    }
+    sick.stop()
 
 
 def test_sigterm_lets_steps_in_flight_finish_and_hands_their_runs_to_another_worker(app, marks):
@@ -150,7 +215,7 @@ def test_sigterm_lets_steps_in_flight_finish_and_hands_their_runs_to_another_wor
 
 
 def test_a_body_that_kills_its_process_is_parked_and_its_neighbour_is_not(app, marks):
-    workers = [app.worker()]
+    workers = [app.command("worker", *SHORT_LEASE)]
     app.thread_node(app=make_app(app.name, max_crashes=2)).ready()
     app.start("held", "neighbour", name="neighbour", marks=marks)
     wait_for_marks(marks, 1)
@@ -160,7 +225,7 @@ def test_a_body_that_kills_its_process_is_parked_and_its_neighbour_is_not(app, m
 
     def supervised():
         if not workers[-1].running:
-            workers.append(app.worker())
+            workers.append(app.command("worker", *SHORT_LEASE))
         return app.seen("outcomes") and app.seen("ledger", type="parked")
 
     [parked] = wait_until(supervised, 90, "one run to end and the other to be parked")

@@ -10,7 +10,7 @@ from tests.support.processes import Deployment
 from tests.support.served_app import thread_worker
 from tests.support.waiting import wait_until
 from tidegate import App, Client, Concurrency, Retry, RunFailed
-from tidegate.worker import executor
+from tidegate.worker import threads
 
 ONCE = Retry(max_attempts=1)
 
@@ -54,7 +54,7 @@ def test_a_thread_past_its_timeout_keeps_its_permit_beyond_its_run(deployment):
 
 
 def test_the_wait_for_a_thread_is_no_part_of_a_timeout(deployment, monkeypatch):
-    monkeypatch.setattr(executor, "_SPARE_THREADS", -999)  # which leaves one
+    monkeypatch.setattr(threads, "SPARE_THREADS", -999)  # which leaves one
     app, began, released = App(deployment.name), threading.Event(), threading.Event()
 
     @app.workflow

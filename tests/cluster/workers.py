@@ -5,21 +5,21 @@ from collections import defaultdict
 from tests.cluster.world import Alarm
 from tidegate.schemas.keys import partition_of
 from tidegate.schemas.stored import dump, envelopes
-from tidegate.schemas.tasks import load_notices
+from tidegate.schemas.tasks import LEASE_MS, load_notices
 from tidegate.simulation.loop import VirtualLoop
-from tidegate.topology.roster import BEAT_MS, LEASE_MS, Goodbye, WorkerBeat
+from tidegate.topology.roster import Goodbye, WorkerBeat
 from tidegate.worker.executor import Executor
 from tidegate.worker.lease import Lease
 
-_MESSAGE_TIMEOUT_MS = 2 * LEASE_MS
+_MESSAGE_TIMEOUT_MS = 10_000  # less than on Kafka, so that a history is long enough to meet it
 
 
 class Worker:
-    def __init__(self, cluster, app):
+    def __init__(self, cluster, app, lease_ms=None):
         self.cluster, self.app = cluster, app
         self.world = world = cluster.world
         self.id = f"worker-{next(cluster.numbers)}"
-        self.alive, self.lease = True, Lease()
+        self.alive, self.lease = True, Lease(lease_ms or world.pick(5000, 5000, LEASE_MS))
         self.frozen_until_ms = self.cut_off_until_ms = self.clock_offset_ms = 0
         self.trap = None  # what happens when it next has reports on their way
         self._pace_ms = world.between(*cluster.pace_ms)
@@ -28,12 +28,14 @@ class Worker:
         self._loop.set_exception_handler(self._on_exception)
         self._outbox = defaultdict(list)
         self._unsent = []
-        self._beat, self._beat_ms = None, 0
+        self._beat_ms = 0
         self._draining = None
         self._has_work = False
         capacity = world.pick(2, 5, 50, 50)
         self._executor = Executor(
-            app.catalog, self.id, capacity, self._send, self.lease.alive, self._now_ms
+            *(app.catalog, self.id, capacity, self._send, self.lease.alive, self._now_ms),
+            lease_ms=self.lease.length_ms,
+            announce=self._announce,
         )
         self._tasks = cluster.kafka.logs["tasks", cluster.layout.task_partition_of(self.id)]
         self._position = self._tasks.stable
@@ -94,7 +96,7 @@ class Worker:
         if not self.lease.alive() or (self._draining and self._draining.done()):
             self._end_session()
             return
-        wakes_ms = (self._beat_ms + BEAT_MS, self._loop.due_ms, self.cut_off_until_ms)
+        wakes_ms = (self._beat_ms + self.lease.beat_ms, self._loop.due_ms, self.cut_off_until_ms)
         soonest_ms = min((at for at in wakes_ms if at and at > world.now_ms), default=world.now_ms)
         self._alarm.set(max(soonest_ms - world.now_ms, self._pace_ms))
 
@@ -121,19 +123,25 @@ class Worker:
             self.world.note(self.id, "reports", commands)
             self._unsent += [("commands", partition, it, now_ms) for it in envelopes(commands)]
         self._outbox.clear()
-        if self.lease.alive() and (self._draining or now_ms >= self._beat_ms + BEAT_MS):
-            self._beat_ms = now_ms
-            self._unsent.append(("members", 0, dump(WorkerBeat(self._executor.info(), "")), now_ms))
+        if self.lease.alive() and now_ms >= self._beat_ms + self.lease.beat_ms:
+            self._announce(self._executor.info())
+
+    def _announce(self, info):
+        self._beat_ms = now_ms = self.world.now_ms
+        self._unsent.append(("members", 0, dump(WorkerBeat(info, "")), now_ms))
+        if info.refusing:
+            self.world.struck(f"worker {info.refusing}", self.id)
 
     def transmit(self, only=lambda partition: True):
         unsent, self._unsent = self._unsent, []
         for topic, partition, value, sent_ms in unsent:
             if self.world.now_ms - sent_ms > _MESSAGE_TIMEOUT_MS and self.world.chance(0.5):
-                self.lease.lose("a record timed out")
+                if topic == "commands":
+                    self.lease.lose("a report timed out")
             elif only(partition):
                 self.cluster.kafka.append(topic, partition, None, value)
                 if topic == "members":
-                    self.lease.renew(sent_ms / 1000)
+                    self.lease.renew(sent_ms / 1000, self.world.now_ms)
 
     def _end_session(self):
         """What it could not send is lost. Its successor says goodbye for it, once connected."""

@@ -1,14 +1,16 @@
 """The apps of the tests of durable runs. Each execution of a step appends a line to a file."""
 
 import asyncio
+import ctypes
 import os
+import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from tidegate import App
+from tidegate import App, Retry
 
 
 class Job(BaseModel):
@@ -55,6 +57,17 @@ async def block(job: Job) -> None:
     time.sleep(job.seconds)
 
 
+def hog(job: Job) -> None:
+    """Holds the interpreter's lock, as a long regular expression does."""
+    mark(job, "hog")
+    ctypes.PyDLL(None).sleep(int(job.seconds))
+
+
+def hang(job: Job) -> None:
+    mark(job, "hang")
+    threading.Event().wait()
+
+
 def die(job: Job) -> None:
     mark(job, "die")
     os._exit(70)
@@ -82,6 +95,16 @@ def make_app(name, **options):
     @app.workflow
     async def blocking(ctx, job: Job) -> None:
         await ctx.step("block", block, job)
+
+    @app.workflow
+    async def hogging(ctx, job: Job) -> None:
+        await ctx.step("hog", hog, job)
+
+    @app.workflow
+    async def hanging(ctx, job: Job) -> None:
+        options = {"timeout": 0.1, "retry": Retry(max_attempts=1)}
+        steps = [ctx.step(f"hang-{n}", hang, job, **options) for n in range(int(job.seconds))]
+        await asyncio.gather(*steps, return_exceptions=True)
 
     @app.workflow
     async def deadly(ctx, job: Job) -> None:

@@ -1,6 +1,5 @@
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +15,7 @@ from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.records import Receipt
 from tidegate.topology.engine.observer import Vitals
 from tidegate.topology.settings import Settings
+from tidegate.worker.link import Worker
 
 CATALOG = make_app("metered").catalog
 
@@ -92,7 +92,7 @@ def test_a_node_that_starts_over_stops_counting_what_it_held(monitor, port):
 
 def test_the_docs_list_exactly_the_metrics_that_are_served(monitor, port):
     monitor.node_observer(CATALOG)
-    monitor.watch_worker(SimpleNamespace(runs=0, capacity=1, leases_lost=0))
+    monitor.watch_worker(Worker(CATALOG, Settings()))
     monitor.watch_sources(source_app.catalog, Settings(f"127.0.0.1:{free_port()}"))
     served = set(re.findall(r"# TYPE (\w+)", get(port, "/metrics")[1]))
     page = (Path(__file__).parents[2] / "docs/operating.md").read_text()

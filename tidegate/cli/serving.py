@@ -21,6 +21,8 @@ from tidegate.cli.options import (
 from tidegate.cli.signals import interrupt, on_stop
 from tidegate.cli.terminal import print_json, say
 from tidegate.monitoring.monitor import Monitor
+from tidegate.schemas.durations import duration_text
+from tidegate.schemas.tasks import LEASE_MS
 from tidegate.topology.settings import Settings
 
 
@@ -76,11 +78,24 @@ def node(app: App, settings: Settings, monitor: Monitor) -> None:
     help="How long steps in flight get after SIGTERM. Other workers then run them again.  "
     "[default: all they need]",
 )
+@click.option(
+    "--lease",
+    type=SECONDS,
+    default=duration_text(LEASE_MS),
+    show_default=True,
+    help="How long it goes on while Kafka takes none of its heartbeats. If it is killed, its runs "
+    "wait 2 s longer than this.",
+)
 @common_options
 @monitoring_options
 @logging_options
 def worker(
-    app: App, settings: Settings, capacity: int, drain_timeout: float | None, monitor: Monitor
+    app: App,
+    settings: Settings,
+    capacity: int,
+    drain_timeout: float | None,
+    lease: float,
+    monitor: Monitor,
 ) -> None:
     """Run workflows' bodies. Start more to scale. SIGTERM lets the steps in flight finish."""
 
@@ -89,7 +104,7 @@ def worker(
         on_stop(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
         from tidegate.worker.link import Worker
 
-        this = Worker(app.catalog, settings, capacity, drain_timeout)
+        this = Worker(app.catalog, settings, capacity, drain_timeout, round(lease * 1000))
         monitor.watch_worker(this)
         await this.run(stop)
 

@@ -77,6 +77,8 @@ def _print_members(members: Members) -> None:
         rows.append((node.id, node.host, state))
     for worker in members.workers:
         room = f"up to {counted(worker.info.capacity, 'run')}"
+        if worker.info.refusing:
+            room += f", but {worker.info.refusing}"
         rows.append((worker.id, worker.host, room if worker.info.capacity else "draining"))
     print_table(["member", "host", "state"], rows)
 

@@ -24,6 +24,9 @@ class WorkerMetrics(Collector):
         yield gauge("worker_runs", "Runs in this worker's memory.", (), {(): worker.runs})
         yield gauge("worker_capacity", "The most that it executes.", (), {(): worker.capacity})
         yield counter("worker_leases_lost", "Times it dropped all.", (), {(): worker.leases_lost})
+        taken, lost = worker.threads.taken, worker.threads.lost
+        threads: dict[Labels, int] = {("working",): taken - lost, ("lost",): lost}
+        yield gauge("worker_threads", "Threads in sync steps.", ("state",), threads)
 
 
 class SourceMetrics(Collector):

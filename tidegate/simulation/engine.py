@@ -15,7 +15,7 @@ from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import EVERYWHERE
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.records import Admission, Cancellation, ControlRecord, Outcome, Output
-from tidegate.schemas.tasks import AnyNotice
+from tidegate.schemas.tasks import AnyNotice, WorkerInfo
 from tidegate.simulation.lifespans import Lifespans
 from tidegate.simulation.loop import VirtualLoop
 from tidegate.simulation.real_waits import PATIENCE_S
@@ -96,7 +96,8 @@ class SimulationEngine:
         alive = partial(self.workers.__contains__, name)
         resources = self._lifespans.resources(catalog)
         self.workers[name] = Executor(
-            catalog, name, capacity, send, alive, lambda: node.now_ms, resources=resources
+            *(catalog, name, capacity, send, alive, lambda: node.now_ms, resources),
+            announce=self._announce,
         )
         self._apps[name] = catalog
         node.effects.broadcast(WorkerUp(EVERYWHERE, self.workers[name].info()))
@@ -113,6 +114,10 @@ class SimulationEngine:
     def _report(self, worker: str, command: Command) -> None:
         if worker in self.workers:
             self.node.effects.send(command)
+
+    def _announce(self, info: WorkerInfo) -> None:
+        if info.id in self.workers:
+            self.node.effects.broadcast(WorkerUp(EVERYWHERE, info))
 
     def kill_worker(self, name: str, *, crashed: bool = True) -> None:
         """It reports nothing more from this instant, even when a step of its own calls this."""

@@ -21,6 +21,7 @@ class Attempt:
     name: str
     step_id: str
     number: int
+    on_thread: Callable[[], None]  # called when a sync function has been given its thread
     had_effect: bool = False
     thread: "asyncio.Future[Any] | None" = None
 
@@ -76,13 +77,15 @@ class Attempt:
                 raise RuntimeError("the step raised StopIteration") from error
 
         wanted.set()
-        context, threads = contextvars.copy_context(), self.home.host.threads
-        self.thread = loop.run_in_executor(threads, context.run, in_thread)
-        self.thread.add_done_callback(lambda done: done.cancelled() or done.exception())
+        threads = self.home.host.threads
+        self.thread = thread = threads.start(contextvars.copy_context().run, in_thread)
+        self.on_thread()
         try:
-            result = await asyncio.shield(self.thread)
+            result = await asyncio.shield(thread)
         finally:
             wanted.clear()
+            if not thread.done():
+                threads.give_up(thread)
         if not inspect.isawaitable(result):
             return result
         if on_call is not None:

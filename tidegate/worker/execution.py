@@ -131,7 +131,7 @@ class Execution:
         home = self.home
         self._calls.leaving = True
         self._unwind()
-        if self._runners.stuck and home.host.draining:
+        if self._runners.stuck:
             home.report(c.Release)
         else:
             home.report(c.Suspend, home.seen, home.journal.end, self._skipped())

@@ -1,18 +1,35 @@
-"""Runs many bodies on one event loop, up to a capacity. It knows nothing of Kafka."""
+"""Runs many bodies on one event loop, up to a capacity. It knows nothing of Kafka.
+
+Theory of operation. A task becomes an `Execution` when its journal has come, and waits in a queue
+until fewer than `capacity` bodies run. Homes cannot see each other, so together they may send too
+much. The executor gives back what it cannot start soon, and a body that only waits gives way.
+
+It takes no runs at all while it is draining, full (see `memory`) or out of threads (see `threads`).
+`info` says so, and the tasks that are already on their way are handed back unread. When it is
+draining or out of threads it also gives back the runs that it has, as their steps end.
+
+Invariants:
+- No more than `capacity` bodies run, whichever homes they came from.
+- A run is never given back while one of its steps executes, or a result awaits its commit.
+"""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Literal
 
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import ConfigError
-from tidegate.schemas.tasks import AnyNotice, Appended, Proceed, Stop, Task, WorkerInfo
+from tidegate.schemas.tasks import LEASE_MS, AnyNotice, Appended, Proceed, Stop, Task, WorkerInfo
 from tidegate.worker import branch_order, logs
 from tidegate.worker.execution import Execution
 from tidegate.worker.host import Host
+from tidegate.worker.memory import RunMemory
+from tidegate.worker.threads import StepThreads
 
 LINGER_SECONDS = 2.0  # a body stays in memory across waits that are shorter
 HAND_BACK_SECONDS = 2.0  # a run that is queued for longer is offered to other workers
@@ -20,7 +37,9 @@ SPARE_ROOM_SECONDS = 1.0  # room that lasts this long is offered to the homes th
 # A suspect's trial waits this long, so that a dead worker's other runs, which come at the same
 # time, have had their chance to crash this one.
 TRIAL_DELAY_SECONDS = 2.0
-_SPARE_THREADS = 64  # for parallel steps, and for calls that outlive their timeout
+UNANSWERED_SECONDS = 5.0  # how long a drain waits for homes that say nothing
+
+log = logging.getLogger("tidegate.worker")
 
 
 def wall_ms() -> int:
@@ -37,15 +56,22 @@ class Executor:
         alive: Callable[[], bool],
         now_ms: Callable[[], int] = wall_ms,
         resources: object = None,
+        *,
+        lease_ms: int = LEASE_MS,
+        threads: StepThreads | None = None,
+        announce: Callable[[WorkerInfo], object],
     ) -> None:
+        """`announce` tells the homes that `info` has changed."""
         catalog.check()
         if capacity < 1:
             raise ConfigError(f"capacity is {capacity}; it must be at least 1")
         branch_order.install()
         logs.install()
-        threads = ThreadPoolExecutor(capacity + _SPARE_THREADS, thread_name_prefix="tidegate-step")
+        threads = threads or StepThreads(capacity)
+        threads.on_exhaustion = self._on_exhaustion
         self._host = Host(catalog, worker_id, send, alive, now_ms, threads, resources)
-        self._capacity = capacity
+        self._capacity, self._lease_ms, self._announce = capacity, lease_ms, announce
+        self._memory = RunMemory(capacity, now_ms)
         self._runs: dict[str, Execution] = {}
         self._running = 0
         self._queue: deque[tuple[int, Execution]] = deque()
@@ -55,8 +81,10 @@ class Executor:
         self._declined: dict[int, str] = {}  # an address on each home that was told we are busy
         self._room_since_ms: int | None = None
         self._tidy: asyncio.TimerHandle | None = None
+        self._was_full = False  # since the homes were last offered room
         self._making_room = False
         self._emptied = asyncio.Event()
+        self._notices = 0
 
     def info(self) -> WorkerInfo:
         host = self._host
@@ -66,7 +94,15 @@ class Executor:
             0 if host.draining else self._capacity,
             {each.name: each.versions for each in bodies},
             {each.name: each.patches for each in bodies if each.patches},
+            self._lease_ms,
+            self._refusing,
         )
+
+    @property
+    def _refusing(self) -> Literal["full", "out of threads"] | None:
+        if self._host.threads.exhausted:
+            return "out of threads"
+        return "full" if self._memory.full else None
 
     @property
     def in_memory(self) -> int:
@@ -77,14 +113,12 @@ class Executor:
         return any(run.in_step for run in self._runs.values())
 
     def deliver(self, notice: AnyNotice) -> None:
+        self._notices += 1
         run = self._runs.get(notice.run_id)
         if type(notice) is Task:
             if run is not None:
                 run.drop()
-            run = Execution(self._host, notice, self._on_idle, self._on_gone)
-            self._runs[notice.run_id] = run
-            if not notice.entries:
-                self._enqueue(run)
+            self._on_task(notice)
         elif run is None or run.task.token != notice.token:
             return
         elif type(notice) is Appended:
@@ -98,23 +132,49 @@ class Executor:
         else:
             run.drop()
 
-    def _on_appended(self, run: Execution, notice: Appended) -> None:
-        if run.unloaded:
-            run.load(notice.entry)
-            if not run.unloaded:
-                self._enqueue(run)
+    def _on_task(self, task: Task) -> None:
+        host, full = self._host, self._memory.full
+        if full or host.handing_back:
+            if full:
+                self._declined[task.home] = task.run_id
+            host.send(c.Release(task.run_id, host.worker_id, task.token, full))
             return
-        run.on_appended(notice.entry)
-        if run is self._alone and notice.entry.kind == "step":  # it has shown that it gets on
-            self._alone = None
-            self._start_more()
+        run = self._runs[task.run_id] = Execution(host, task, self._on_idle, self._on_gone)
+        self._memory.add(run, len(task.payload))
+        if not task.entries:
+            self._enqueue(run)
+
+    def _on_appended(self, run: Execution, notice: Appended) -> None:
+        journal, loading = run.home.journal, run.unloaded
+        before = journal.size
+        (run.load if loading else run.on_appended)(notice.entry)
+        self._memory.add(run, journal.size - before)
+        if not loading:
+            self._review_memory()
+            if run is self._alone and notice.entry.kind == "step":  # it has shown that it gets on
+                self._alone = None
+                self._start_more()
+        elif not run.unloaded:
+            self._enqueue(run)
 
     def _enqueue(self, run: Execution) -> None:
-        if self._host.draining:
+        if self._host.handing_back:
             self._hand_back(run)
             return
-        (self._suspects if run.task.suspect else self._queue).append((self._host.now_ms(), run))
+        if run.task.suspect:
+            self._suspects.append((self._host.now_ms(), run))
+        else:
+            self._queue.append((self._host.now_ms(), run))
+            self._memory.enqueue(run)
         self._start_more()
+
+    def _review_memory(self) -> None:
+        self._memory.collect_garbage()
+        if self._memory.review():
+            self._announce(self.info())
+        if self._memory.full:
+            self._was_full = True
+            self._tidy_soon()
 
     def _start_more(self) -> None:
         while self._running < self._capacity:
@@ -123,11 +183,13 @@ class Executor:
                 self._alone = None if run.home.closed else run
             elif self._queue:
                 _, run = self._queue.popleft()
+                self._memory.dequeue(run)
             else:
                 break
             if not run.home.closed:
                 self._running += 1
                 run.start()
+        self._review_memory()
         if self._suspects and self._alone is None:
             self._tidy_soon()
         if self._queue:
@@ -138,20 +200,21 @@ class Executor:
 
     def _offer_room(self) -> None:
         """Homes that keep to their share leave room unused when few of them have work."""
-        if self._running >= self._capacity:
+        if self._running >= self._capacity or self._memory.full:
             self._room_since_ms = None
             return
         now_ms = self._host.now_ms()
         if self._room_since_ms is None:
             self._room_since_ms = now_ms
         lasting = now_ms - self._room_since_ms >= SPARE_ROOM_SECONDS * 1000
-        if not lasting and self._running > self._capacity // 2:
+        # Large tasks cost too much to send twice, so a moment's room is not offered to them.
+        if not lasting and (self._was_full or self._running > self._capacity // 2):
             self._tidy_soon()
             return
         for address in self._declined.values():
             self._host.send(c.HasRoom(address, self._host.worker_id))
         self._declined.clear()
-        self._room_since_ms = None
+        self._room_since_ms, self._was_full = None, False
 
     def _trial_is_due(self) -> bool:
         due_ms = self._suspects[0][0] + TRIAL_DELAY_SECONDS * 1000
@@ -166,6 +229,7 @@ class Executor:
     def _on_gone(self, run: Execution) -> None:
         del self._runs[run.task.run_id]
         self._idle.pop(run, None)
+        self._memory.remove(run)
         if run is self._alone:
             self._alone = None
         if run.started:
@@ -180,7 +244,7 @@ class Executor:
             self._idle.pop(run, None)
             self._idle[run] = (self._host.now_ms(), run.home.seen)
         self._tidy_soon()
-        if self._queue or self._host.draining:
+        if self._queue or self._host.handing_back:
             self._make_room()
 
     def _make_room(self) -> None:
@@ -189,10 +253,10 @@ class Executor:
         def evict() -> None:
             self._making_room = False
             for run, since in candidates:
-                if not (self._queue or self._host.draining):
+                if not (self._queue or self._host.handing_back):
                     return
                 self._evict(run, since)
-            if self._queue or self._host.draining:
+            if self._queue or self._host.handing_back:
                 self._make_room()
 
         if self._idle and not self._making_room:
@@ -222,21 +286,45 @@ class Executor:
         if self._idle:
             self._tidy_soon()
 
-    async def drain(self) -> None:
-        """Let the steps in flight be recorded, and hand every run back."""
-        self._host.draining = True
+    def _on_exhaustion(self) -> None:
+        threads = self._host.threads
+        if threads.exhausted:
+            log.error("%s hands its runs back: %s", self._host.worker_id, threads.problem)
+            self._hand_all_back()
+        else:
+            log.info("%s has threads again, and takes runs", self._host.worker_id)
+        self._announce(self.info())
+
+    def _hand_all_back(self) -> None:
+        self._host.threads.turn_away()
         for run in list(self._runs.values()):
             if not run.started:
                 self._hand_back(run)
             elif run.idle:
                 self._on_idle(run)
-        if self._runs:
-            await self._emptied.wait()
+
+    async def drain(self) -> None:
+        """Let the steps in flight end, and hand every run back.
+
+        It does not wait long for homes that say nothing, as when no node runs. Its reports stay in
+        their topic, where a home reads them before it hears that this worker has gone.
+        """
+        self._host.draining = True
+        self._announce(self.info())
+        self._hand_all_back()
+        quiet_seconds, notices = 0, self._notices
+        while self._runs and quiet_seconds < UNANSWERED_SECONDS:
+            self._emptied.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._emptied.wait(), 1)
+            stirred = self.in_step or self._host.lingering or notices != self._notices
+            quiet_seconds, notices = 0 if stirred else quiet_seconds + 1, self._notices
         if self._host.lingering:  # their permits would be given out when the worker has gone
             await asyncio.wait(self._host.lingering)
 
     def abandon(self) -> None:
         """Stop every body, and report nothing."""
+        self._announce = self._host.threads.on_exhaustion = bool
         self._queue.clear()
         self._suspects.clear()
         self._declined.clear()
@@ -244,4 +332,4 @@ class Executor:
             run.drop()
         if self._tidy is not None:
             self._tidy.cancel()
-        self._host.threads.shutdown(wait=False, cancel_futures=True)
+        self._host.threads.turn_away()

@@ -4,12 +4,12 @@ import asyncio
 import contextvars
 import decimal
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
 from tidegate.schemas.commands import Command
 from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.worker.threads import StepThreads
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Host:
     send: Callable[[Command], None]
     alive: Callable[[], bool]
     now_ms: Callable[[], int]
-    threads: ThreadPoolExecutor
+    threads: StepThreads
     resources: object = None
     draining: bool = False
     lingering: set["asyncio.Future[Any]"] = field(default_factory=set)  # threads that hold permits
@@ -28,6 +28,11 @@ class Host:
         self._context = contextvars.copy_context()
         self._has_decimals = any(isinstance(it, decimal.Context) for it in self._context.values())
         self._due: list[Callable[[], None]] = []
+
+    @property
+    def handing_back(self) -> bool:
+        """Whether it begins no further step, and gives each run back when its steps have ended."""
+        return self.draining or self.threads.exhausted
 
     def new_context(self) -> contextvars.Context:
         """For a body, which sees what was set at start-up and nothing of another run."""

@@ -8,22 +8,22 @@ class Journal:
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
         self.end = 0  # every entry's `seq` is below this
-        self._bytes = 0
+        self.size = 0  # in bytes
 
     def add(self, entry: Entry) -> None:
         self.entries[entry.name] = entry
         self.end = entry.seq + 1
-        self._bytes += _size(entry)
+        self.size += _size(entry)
 
     def remove(self, name: str) -> int | None:
         """Take out a round of a call that repeats, which the next replaces. Gives its `seq`."""
         if (entry := self.entries.pop(name, None)) is None:
             return None
-        self._bytes -= _size(entry)
+        self.size -= _size(entry)
         return entry.seq
 
     def has_room(self, size: int) -> bool:
-        return self._bytes + size <= limits.JOURNAL_BYTES
+        return self.size + size <= limits.JOURNAL_BYTES
 
 
 def _size(entry: Entry) -> int:

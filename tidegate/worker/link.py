@@ -10,12 +10,15 @@ from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.stored import FORMAT
+from tidegate.schemas.tasks import LEASE_MS
 from tidegate.topology.kafka import clients, inquiries, layouts
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import Layout, topic_name
+from tidegate.worker.lease import check_lease
 from tidegate.worker.lifespan import Lifespan
-from tidegate.worker.session import WorkerSession
+from tidegate.worker.session import Terms, WorkerSession
+from tidegate.worker.threads import StepThreads
 
 log = logging.getLogger("tidegate.worker")
 
@@ -31,9 +34,11 @@ class Worker:
         settings: Settings,
         capacity: int = 1000,
         drain_s: float | None = None,
+        lease_ms: int = LEASE_MS,
     ) -> None:
         self._catalog, self._settings, self.capacity = catalog, settings, capacity
-        self._drain_s = drain_s
+        self._drain_s, self._lease_ms = drain_s, check_lease(lease_ms)
+        self.threads = StepThreads(capacity)
         self._lifespan: Lifespan | None = None
         self.leases_lost = 0
         self._session: WorkerSession | None = None
@@ -49,7 +54,7 @@ class Worker:
             return None
         if (session := self._session) is None:
             return "not connected to Kafka, or the app's topics do not exist yet"
-        return None if session.lease.alive() else session.lease.why_lost
+        return self.threads.problem if session.lease.alive() else session.lease.why_lost
 
     @property
     def runs(self) -> int:
@@ -58,16 +63,17 @@ class Worker:
     async def run(self, stop: asyncio.Event) -> None:
         """Work until `stop`, then drain. After a lost lease it goes on under a new id."""
         self._catalog.check()
-        admin = await asyncio.to_thread(clients.connect, self._settings)
+        await asyncio.to_thread(clients.connect, self._settings)
         self._lifespan = lifespan = Lifespan(self._catalog, asyncio.get_running_loop())
         lifespan.task.add_done_callback(lambda _: stop.set())  # no run may outlast it
         stopping: asyncio.Future[object] = asyncio.create_task(stop.wait())
         try:
             await asyncio.wait([lifespan.entered, stopping], return_when=asyncio.FIRST_COMPLETED)
             if lifespan.entered.done():
-                await self._serve_sessions(admin, stop, lifespan.entered.result())
+                await self._serve_sessions(stop, lifespan.entered.result())
         finally:
             stopping.cancel()
+            self.threads.close()
             lifespan.leave()
             await asyncio.wait([lifespan.task])
             if lifespan.failure is not None and (cause := lifespan.failure.__cause__):
@@ -75,14 +81,15 @@ class Worker:
         if lifespan.failure is not None:
             raise lifespan.failure
 
-    async def _serve_sessions(
-        self, admin: AdminClient, stop: asyncio.Event, resources: object
-    ) -> None:
+    async def _serve_sessions(self, stop: asyncio.Event, resources: object) -> None:
+        terms = Terms(
+            self._catalog, self._settings, self.capacity, self._lease_ms, self.threads, resources
+        )
         # A thousand bodies at once outlive the default's nursery, and those that wait leave cycles.
         gc.freeze()
         gc.set_threshold(20_000, 3, 3)
         predecessor = None
-        while session := await self._begin_session(admin, stop, resources):
+        while session := await self._begin_session(stop, terms):
             self._session = session
             greeting = asyncio.create_task(self._greet(session))
             try:
@@ -101,18 +108,26 @@ class Worker:
         log.info("%s of app %r takes up to %d runs", session.id, self._catalog.name, self.capacity)
         self.ready.set()
 
-    async def _begin_session(
-        self, admin: AdminClient, stop: asyncio.Event, resources: object
-    ) -> WorkerSession | None:
+    async def _begin_session(self, stop: asyncio.Event, terms: Terms) -> WorkerSession | None:
         if stop.is_set():
             return None
         worker_id, give_up = f"worker-{secrets.token_hex(6)}", threading.Event()
+        admin = clients.admin(self._settings)
+
+        def attempt() -> tuple[Layout, KafkaReader] | None:
+            nonlocal admin
+            try:
+                return self._open(admin, worker_id)
+            except inquiries.NoAnswer:
+                admin = clients.admin(self._settings)  # the old one may keep asking a dead broker
+                raise
+
         stopping = asyncio.create_task(stop.wait())
         stopping.add_done_callback(lambda _: give_up.set())
         try:
             opened = await asyncio.to_thread(
                 inquiries.persist,
-                lambda: self._open(admin, worker_id),
+                attempt,
                 give_up,
                 f"a node to lay out the topics of {self._catalog.name!r}",
             )
@@ -120,9 +135,7 @@ class Worker:
             stopping.cancel()
         if opened is None:
             return None
-        return WorkerSession(
-            worker_id, self._catalog, self.capacity, *opened, self._settings, resources
-        )
+        return WorkerSession(worker_id, terms, *opened)
 
     def _open(self, admin: AdminClient, worker_id: str) -> tuple[Layout, KafkaReader] | None:
         name = self._catalog.name

@@ -5,6 +5,7 @@ the body, so it can outlive the branch that awaited it.
 """
 
 import asyncio
+import inspect
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import Any
 
 from tidegate.schemas.tasks import AGAIN, Entry, EntryKind, WaitFor
 from tidegate.worker.home import HomeLink
+from tidegate.worker.threads import StepThreads
 
 
 @dataclass(slots=True)
@@ -20,6 +22,12 @@ class StepRunner:
     wanted: bool = True  # or else it begins no further attempt
     executing: bool = False  # the user's function has been called, and has not returned
     interrupted: bool = False
+    reserved: StepThreads | None = None  # has a thread for the attempt that is about to begin
+
+    def end_reservation(self) -> None:
+        if (threads := self.reserved) is not None:
+            self.reserved = None
+            threads.release()
 
     def interrupt(self) -> None:
         if not self.interrupted:
@@ -46,7 +54,7 @@ class StepRunners:
         """Unless the call has an entry or a runner."""
 
         def on_done(_: object) -> None:
-            del self.by_name[name]
+            self.by_name.pop(name).end_reservation()
             if not self._home.has(name):
                 self._home.forgo_attempt(name)
                 self._changed()
@@ -94,14 +102,23 @@ class StepRunners:
         self._home.open_wait(call + AGAIN, kind, what, note, replaces=last, **more)
         await self.rest_until(call + AGAIN)
 
-    async def may_execute(self) -> None:
-        """A worker that is leaving, or has lost its lease, calls no further function."""
+    async def may_execute(self, runner: StepRunner, fn: Callable[..., Any]) -> None:
+        """Wait until `fn` can be called, which for a sync function takes a thread.
+
+        A worker that hands its runs back, or has lost its lease, calls no further function.
+        """
+        runner.end_reservation()
         if self._home.unconfirmed:
             await self._home.values_confirmed()
         host = self._home.host
-        if host.draining or not host.alive():
-            self.stuck = True
-            await self._rest(asyncio.Event().wait())
+        while not host.handing_back and host.alive():
+            if runner.reserved is not None or inspect.iscoroutinefunction(fn):
+                return
+            if await host.threads.reserve(self._home.task.run_id):
+                runner.reserved = host.threads
+        runner.end_reservation()
+        self.stuck = True
+        await self._rest(asyncio.Event().wait())
 
     async def _rest(self, wait: Coroutine[Any, Any, object]) -> None:
         self._resting += 1

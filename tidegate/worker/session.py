@@ -1,7 +1,8 @@
 """One session of a worker: one id, one lease and one executor, with their Kafka clients.
 
 Notices are read, and heartbeats sent, on threads of their own, so that a body which blocks the
-event loop does not make the worker look dead.
+event loop does not make the worker look dead. Heartbeats also have their own producer, so that they
+never wait behind reports. `lease` says what holds when a session ends unannounced.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,47 +22,74 @@ from tidegate.schemas.commands import Command
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.keys import partition_of
 from tidegate.schemas.stored import dump, envelopes
-from tidegate.schemas.tasks import AnyNotice, load_notices
+from tidegate.schemas.tasks import LEASE_MS, AnyNotice, WorkerInfo, load_notices
 from tidegate.topology.engine.transaction import open_envelope
 from tidegate.topology.kafka import clients
 from tidegate.topology.kafka.layouts import parse_layout
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.ports import Fetched, Interrupted
-from tidegate.topology.roster import BEAT_MS, LEASE_MS, Goodbye, WorkerBeat
+from tidegate.topology.roster import Goodbye, WorkerBeat
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import META_KEY, Layout
 from tidegate.worker.executor import Executor
 from tidegate.worker.lease import Lease
+from tidegate.worker.threads import StepThreads
 
 _WATCH_SECONDS = 0.2
+_POLLS_AHEAD = 2  # of the event loop, so that tasks do not pile up while it is blocked
+_REPORT_MS = 120_000  # a report that cannot be written for this long ends the session
+# A leader that loses power closes no connection. A producer turns to the next only after a timeout.
+_REPORTS = {"linger.ms": 0, "socket.timeout.ms": 10_000}
+_HEARTBEATS = {
+    "enable.idempotence": False,
+    "linger.ms": 0,
+    "retry.backoff.ms": 50,
+    "retry.backoff.max.ms": 250,
+    "socket.timeout.ms": 3000,
+    "socket.connection.setup.timeout.ms": 3000,
+}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What all sessions of a worker have in common."""
+
+    catalog: Catalog
+    settings: Settings
+    capacity: int
+    lease_ms: int
+    threads: StepThreads
+    resources: object
 
 
 class WorkerSession:
-    def __init__(
-        self,
-        worker_id: str,
-        catalog: Catalog,
-        capacity: int,
-        layout: Layout,
-        reader: KafkaReader,
-        settings: Settings,
-        resources: object,
-    ) -> None:
+    def __init__(self, worker_id: str, terms: Terms, layout: Layout, reader: KafkaReader) -> None:
         """`reader` is already at the end of this worker's tasks, so that none can be missed."""
-        self.id, self.lease = worker_id, Lease()
+        self.id = worker_id
         self.heard = asyncio.Event()  # Kafka has acknowledged a heartbeat
         self.failure: BaseException | None = None  # what a new session would not mend
         self._layout, self._reader = layout, reader
         self._loop = asyncio.get_running_loop()
-        self._producer = clients.producer(
-            settings, {"message.timeout.ms": 2 * LEASE_MS}, tuning={"linger.ms": 0}
-        )
+        patience = {"message.timeout.ms": max(_REPORT_MS, terms.lease_ms)}
+        self._reports = clients.producer(terms.settings, patience, tuning=_REPORTS)
+        patience = {"message.timeout.ms": min(LEASE_MS, terms.lease_ms)}
+        self._heartbeats = clients.producer(terms.settings, _HEARTBEATS | patience)
+        self.lease = Lease(terms.lease_ms, partial(self._heartbeats.poll, 0))
         self._outbox: defaultdict[int, list[Command]] = defaultdict(list)
         self._executor = Executor(
-            catalog, worker_id, capacity, self._send, self.lease.alive, resources=resources
+            terms.catalog,
+            worker_id,
+            terms.capacity,
+            self._send,
+            self.lease.alive,
+            resources=terms.resources,
+            lease_ms=terms.lease_ms,
+            threads=terms.threads,
+            announce=self._on_new_info,
         )
         self._beat = WorkerBeat(self._executor.info(), socket.gethostname())
         self._ended = threading.Event()
+        self._polls_ahead = threading.Semaphore(_POLLS_AHEAD)
         self._threads = [
             threading.Thread(target=self._guard, args=(job,), name=job.__name__, daemon=True)
             for job in (self._read_notices, self._send_heartbeats)
@@ -92,11 +121,10 @@ class WorkerSession:
 
     async def _while_alive(self, task: "asyncio.Task[Any]") -> None:
         try:
-            await asyncio.sleep(0)
             while self.lease.alive() and not task.done():
-                if (info := self._executor.info()) != self._beat.info:
-                    self._beat = WorkerBeat(info, self._beat.host)
                 await asyncio.wait([task], timeout=_WATCH_SECONDS)
+                self.lease.catch_up()
+                self._reports.poll(0)
             if task.done():
                 task.result()
         finally:
@@ -112,48 +140,67 @@ class WorkerSession:
         outbox, self._outbox = self._outbox, defaultdict(list)
         for partition, commands in outbox.items():
             for envelope in envelopes(commands):
-                self._produce("commands", partition, envelope, self._delivered)
+                self._report(partition, envelope)
 
-    def _announce(self, beat: WorkerBeat | Goodbye) -> None:
-        self._produce("members", 0, dump(beat), partial(self._acknowledged, time.monotonic()))
-
-    def _produce(self, topic: str, partition: int, value: bytes, then: Callable[..., None]) -> None:
+    def _report(self, partition: int, envelope: bytes) -> None:
+        topic = self._reader.names["commands"]
         try:
-            self._producer.produce(self._reader.names[topic], value, None, partition, then)
+            self._reports.produce(topic, envelope, None, partition, self._on_reported)
         except (KafkaException, BufferError) as error:
             self.lease.lose(f"it could not write to {topic}: {error}")
 
-    def _delivered(self, error: KafkaError | None, message: Any) -> None:
+    def _on_reported(self, error: KafkaError | None, message: Any) -> None:
+        """Its run would wait for ever for a report that is lost, so the session must end."""
         if error is not None:
             self.failure = self.failure or clients.refusal(error, f"write to {message.topic()}")
             self.lease.lose(f"it could not write to {message.topic()}: {error.str()}")
 
-    def _acknowledged(self, sent_at: float, error: KafkaError | None, message: Any) -> None:
-        self._delivered(error, message)
-        if error is None:
-            self.lease.renew(sent_at)
+    def _on_new_info(self, info: WorkerInfo) -> None:
+        self._beat = WorkerBeat(info, self._beat.host)
+        self._announce(self._beat)
+
+    def _announce(self, beat: WorkerBeat | Goodbye) -> None:
+        """One that is lost costs nothing while the lease lasts."""
+        then = partial(self._on_announced, beat, time.monotonic())
+        with suppress(KafkaException, BufferError):
+            self._heartbeats.produce(self._reader.names["members"], dump(beat), None, 0, then)
+
+    def _on_announced(
+        self, beat: WorkerBeat | Goodbye, sent_at: float, error: KafkaError | None, message: Any
+    ) -> None:
+        if error is not None:
+            if refusal := clients.refusal(error, f"write to {message.topic()}"):
+                self.failure = self.failure or refusal
+                self.lease.lose(str(refusal))
+        elif isinstance(beat, WorkerBeat):
+            self.lease.renew(sent_at, message.timestamp()[1])
             if not self.heard.is_set():
                 self._loop.call_soon_threadsafe(self.heard.set)
 
     def _send_heartbeats(self) -> None:
-        clients.hurry(self._producer, self._reader.names["members"])
-        sent, due_at = None, 0.0
-        while self.lease.alive() and not self._ended.is_set():
-            if self._beat is not sent or time.monotonic() >= due_at:
-                sent, due_at = self._beat, time.monotonic() + BEAT_MS / 1000
-                self._announce(sent)
-            # Waiting in `poll` instead would take the interpreter from the loop for each report.
-            self._ended.wait(_WATCH_SECONDS / 2)
-            self._producer.poll(0)
+        """It waits once for each heartbeat, since a step may hold the interpreter at each wait."""
+        clients.hurry(self._reports, self._reader.names["members"])
+        while self.lease.alive():
+            self._announce(self._beat)
+            if self._ended.wait(self.lease.beat_ms / 1000):
+                return
 
     def _read_notices(self) -> None:
-        key = self.id.encode()
         while not self._ended.is_set():
-            for (topic, _), batch in self._reader.poll(int(_WATCH_SECONDS * 1000)).items():
-                if topic == "meta":
-                    self._check_layout(batch.records)
-                elif mine := [record.value for record in batch.records if record.key == key]:
-                    self._loop.call_soon_threadsafe(self._deliver, _notices(mine))
+            if self._polls_ahead.acquire(timeout=_WATCH_SECONDS):
+                if notices := self._poll():
+                    self._loop.call_soon_threadsafe(self._deliver, notices)
+                else:
+                    self._polls_ahead.release()
+
+    def _poll(self) -> list[AnyNotice]:
+        key, notices = self.id.encode(), []
+        for (topic, _), batch in self._reader.poll(int(_WATCH_SECONDS * 1000)).items():
+            if topic == "meta":
+                self._check_layout(batch.records)
+            else:
+                notices += _notices([record.value for record in batch.records if record.key == key])
+        return notices
 
     def _check_layout(self, records: list[Fetched]) -> None:
         values = [record.value for record in records if record.key == META_KEY and record.value]
@@ -161,6 +208,7 @@ class WorkerSession:
             raise Interrupted("the app is being repartitioned")
 
     def _deliver(self, notices: list[AnyNotice]) -> None:
+        self._polls_ahead.release()
         if self.lease.alive() and not self._ended.is_set():
             for notice in notices:
                 self._executor.deliver(notice)
@@ -178,11 +226,13 @@ class WorkerSession:
         """The goodbye follows the last report, so that no finished run is given out again."""
         self._threads[1].join()
         with suppress(KafkaException):
-            self._producer.flush(LEASE_MS / 1000 if self.lease.alive() else 1)
+            self._reports.flush(LEASE_MS / 1000 if self.lease.alive() else 1)
             self._announce(Goodbye(self.id))
-            self._producer.flush(1)
-            self._producer.purge()
-            self._producer.poll(0)
+            self._heartbeats.flush(1)
+        for producer in (self._reports, self._heartbeats):
+            with suppress(KafkaException):
+                producer.purge()
+                producer.poll(0)
         self._threads[0].join()
         self._reader.close()
 

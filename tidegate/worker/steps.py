@@ -129,11 +129,13 @@ class Steps:
         last = await self._runners.last_round(step.name) if home.has(step.name + AGAIN) else None
         attempts = _load_attempts(last.note) if last and last.note else None
         while True:
-            await self._clearance(step)
+            await self._clearance(step, runner)
             attempts = attempts or Attempts(home.host.now_ms())
             name = step.name.replace(PART, ":")
-            attempt = Attempt(home, name, self._step_id(step, name), attempts.count + 1)
+            step_id = self._step_id(step, name)
+            attempt = Attempt(home, name, step_id, attempts.count + 1, runner.end_reservation)
             error = await self._attempt(step, runner, attempt, attempts)
+            runner.end_reservation()  # a hook may not have called the function
             if error is None or not runner.wanted:
                 return
             now_ms = home.host.now_ms()
@@ -158,7 +160,7 @@ class Steps:
                 step.name, "retry", Sleep(wait_ms), dump(attempts), traceback=traceback, **failure
             )
 
-    async def _clearance(self, step: Step) -> None:
+    async def _clearance(self, step: Step, runner: StepRunner) -> None:
         """Wait until an attempt may begin."""
         home, permits = self._home, step.name + PERMITS
         if step.permits is not None:
@@ -166,14 +168,14 @@ class Steps:
             await self._runners.rest_until(permits)
         if step.undo is None and self._last_intent in home.open:
             await home.news_of(self._last_intent)  # so that steps begin in the order of their calls
-        await self._runners.may_execute()
+        await self._runners.may_execute(runner, step.fn)
         if step.undo is not None and step.name not in self.doubtful:
             self._last_intent = step.name + INTENT
             home.open.add(self._last_intent)
             home.report(c.Intend, step.name)
             await home.news_of(self._last_intent)
             if not home.host.alive():
-                await self._runners.may_execute()
+                await self._runners.may_execute(runner, step.fn)
         if step.permits is not None:
             home.report(c.Begin, permits)
 

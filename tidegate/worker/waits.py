@@ -122,9 +122,10 @@ class Waits:
             raise timed_out(home, call, f"headroom in budget {name!r}", timeout_ms)
 
     async def _has_headroom(self, call: str, check: Callable[[], Any], runner: StepRunner) -> bool:
-        await self._runners.may_execute()
+        await self._runners.may_execute(runner, check)
         task = self._home.task
-        attempt = Attempt(self._home, call, f"{task.run_id}:{task.generation}:{call}", 1)
+        step_id = f"{task.run_id}:{task.generation}:{call}"
+        attempt = Attempt(self._home, call, step_id, 1, runner.end_reservation)
         current_attempt.set(attempt)
         runner.executing = True
         try:

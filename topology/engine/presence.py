@@ -123,6 +123,7 @@ class Presence:
             )
         self._checked_origin_ms = sent_ms - sent_ticks_ms
         if not self.stamp_ms:
+            self.roster.read_from_ms = appended_ms - (MEMORY_MS - CLOCK_SKEW_MS)
             self._choose_stamp(sent_ms)
 
     def _choose_stamp(self, now_ms: int) -> None:

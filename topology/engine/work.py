@@ -144,9 +144,9 @@ class Work:
 
     def send_worker_changes(self, roster: Roster, transaction: Transaction) -> None:
         """Send `WorkerUp` or `WorkerGone`, once, to each partition whose list is out of date."""
-        live = {worker: beat.info for worker, beat in roster.workers.items()}
         for owned in self._assigned.partitions:
             known = owned.partition.workers()
+            live = roster.live_workers(known)
             differing = {
                 worker: live.get(worker)
                 for worker in sorted({*live, *known})

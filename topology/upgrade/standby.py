@@ -20,7 +20,7 @@ from tidegate.topology.kafka import clients, layouts
 from tidegate.topology.kafka.members import live_members
 from tidegate.topology.offline import LoggedProgress
 from tidegate.topology.ports import Interrupted
-from tidegate.topology.roster import BEAT_MS, LEASE_MS, SILENCE_MS, Goodbye, NodeBeat
+from tidegate.topology.roster import BEAT_MS, OUTAGE_MS, SILENCE_MS, Goodbye, NodeBeat
 from tidegate.topology.settings import Settings
 from tidegate.topology.state_dir import StateDir
 from tidegate.topology.topics import topic_name
@@ -78,7 +78,7 @@ class Standby:
     def _reason_to_wait(self, stored: int) -> str | None:
         older = live_members(self._app_name, self._settings, stored).nodes
         now = time.monotonic()
-        if now - self._looked_at > LEASE_MS / 1000:  # Kafka was away, so nobody could be heard
+        if now - self._looked_at > OUTAGE_MS / 1000:  # Kafka was away, so nobody could be heard
             self._trusted_from = now + SILENCE_MS / 1000
         self._looked_at = now
         if older:
@@ -106,7 +106,7 @@ class Standby:
 
     @contextmanager
     def _heartbeats(self) -> Iterator[None]:
-        lossy = {"enable.idempotence": False, "message.timeout.ms": LEASE_MS}
+        lossy = {"enable.idempotence": False, "message.timeout.ms": OUTAGE_MS}
         producer, ended = clients.producer(self._settings, lossy), threading.Event()
         since_ms, host = time.time_ns() // 1_000_000, socket.gethostname()
 
