@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.stored import FORMAT, Loader, Tagged
-from tidegate.schemas.tasks import LEASE_MS as LEASE_MS
 from tidegate.schemas.tasks import WorkerInfo
 
 BEAT_MS = 1500  # of a node

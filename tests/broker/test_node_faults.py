@@ -252,7 +252,7 @@ def test_a_node_killed_and_restarted_on_its_disk_is_the_same_member(app):
 def test_a_run_goes_on_when_its_worker_is_lost(app, tmp_path, fault):
     marks = tmp_path / "marks"
     marks.touch()
-    lost = app.worker()
+    lost = app.command("worker", "--lease", "5s")
     app.thread_node().ready()
     app.start("held", "a", marks=str(marks))
     wait_until(lambda: "hold" in marks.read_text(), 60, "the second step")
@@ -274,7 +274,7 @@ def test_a_run_goes_on_when_its_worker_is_lost(app, tmp_path, fault):
 
 def test_node_and_worker_outlast_a_brokers_death(tmp_path):
     with Broker(data_dir=tmp_path / "kafka") as broker, Deployment(broker.address, tmp_path) as app:
-        node, worker = app.thread_node().ready(), app.worker()
+        node, worker = app.thread_node().ready(), app.command("worker", "--lease", "5s")
         wait_until(lambda: app.members().workers, 60, "the worker")
         ids = send_traffic(app, range(3000))
         app.wait_for("outcomes")

@@ -17,7 +17,7 @@ KINDS = (
     *("kill worker", "freeze worker", "stop worker", "kill broker", "freeze broker"),
 )
 # Both sides of the sessions and leases (5 to 8 s) and of the transaction timeout (10 s).
-FROZEN_SECONDS = (1, 13)
+FROZEN_SECONDS = (1, 22)  # some outlast a worker's lease
 DOWN_SECONDS = (0, 8)
 GAP_SECONDS = (0.5, 6)
 _RESPITE_SECONDS = 2

@@ -15,11 +15,12 @@ from tests.cluster.traffic import Traffic
 from tests.cluster.world import Broken, World
 from tidegate.processors.controls import permits
 from tidegate.processors.partition import BUDGET, Partition
+from tidegate.processors.runs import dispatch
 from tidegate.schemas import records as r
 from tidegate.topology import replay
 from tidegate.topology.engine import assigned, pacing, turn_log
 from tidegate.topology.topics import DAY_MS
-from tidegate.worker import lease
+from tidegate.worker import lease, memory
 
 _PATIENCE_MS = 300_000  # for all work to end, once the faults have
 
@@ -70,6 +71,9 @@ def _rig(world, stack):
         stack.enter_context(patch.object(assigned, "CACHED_ROWS", 8))
         stack.enter_context(patch.object(permits, "OWN_HOLDERS", 1))
         stack.enter_context(patch.object(assigned, "BUFFER_BYTES", 600))
+        stack.enter_context(patch.object(dispatch, "DISPATCH_BYTES", 100))
+        bounds = {"BYTES_PER_RUN": 0, "LEAST_BYTES": 400, "QUEUE_BYTES": 150}
+        stack.enter_context(patch.multiple(memory, **bounds))
     stack.enter_context(patch.object(lease, "time", monotonic))
     stack.callback(logging.disable, logging.root.manager.disable)
     logging.disable(logging.NOTSET if world.trace else logging.CRITICAL)

@@ -11,8 +11,6 @@ from tidegate.topology.roster import Goodbye, WorkerBeat
 from tidegate.worker.executor import Executor
 from tidegate.worker.lease import Lease
 
-_MESSAGE_TIMEOUT_MS = 10_000  # less than on Kafka, so that a history is long enough to meet it
-
 
 class Worker:
     def __init__(self, cluster, app, lease_ms=None):
@@ -135,7 +133,8 @@ class Worker:
     def transmit(self, only=lambda partition: True):
         unsent, self._unsent = self._unsent, []
         for topic, partition, value, sent_ms in unsent:
-            if self.world.now_ms - sent_ms > _MESSAGE_TIMEOUT_MS and self.world.chance(0.5):
+            # Sooner than on Kafka, so that a history is long enough to meet a timeout.
+            if self.world.now_ms - sent_ms > self.lease.length_ms and self.world.chance(0.5):
                 if topic == "commands":
                     self.lease.lose("a report timed out")
             elif only(partition):

@@ -15,7 +15,7 @@ from tidegate.topology.kafka.commit import WHAT, Commit, Transactor
 from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, asking
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.ports import Outgoing, RecordBatch, Shard
-from tidegate.topology.roster import LEASE_MS
+from tidegate.topology.roster import OUTAGE_MS
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import META_KEY, Layout, topic_specs
 
@@ -39,7 +39,7 @@ class KafkaLog(KafkaReader):
         self._transactional_id = f"{app_name}.{node_id}"
         self._transactor: Transactor | None = None
         self._open: Commit | None = None  # of the transaction that has begun, until it succeeds
-        lossy = {"enable.idempotence": False, "message.timeout.ms": LEASE_MS}
+        lossy = {"enable.idempotence": False, "message.timeout.ms": OUTAGE_MS}
         self._announcer = clients.producer(settings, lossy)
         self.origin = ""
         self._check()
