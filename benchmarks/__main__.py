@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import others, scale, takeover, workloads
+from benchmarks import large, others, scale, takeover, workloads
 from benchmarks.targets import judge
 
 PEERS = {
@@ -15,7 +15,8 @@ PEERS = {
     "dbos": ("plain", "gated", "steps", "debounce", "handover", "latency"),
     "temporal": ("plain", "steps", "latency"),
 }
-ONCE = ("sleepers", "long_run", "simulate")  # they take minutes, and are compared with no peer
+# These take minutes, and are compared with no peer.
+ONCE = ("sleepers", "long_run", "simulate", "payloads", "journals")
 
 
 def measurements(peers, results):
@@ -39,6 +40,8 @@ def measurements(peers, results):
         "sleepers": scale.sleepers,
         "long_run": scale.long_run,
         "simulate": scale.simulate,
+        "payloads": large.payloads,
+        "journals": large.journals,
         "takeover": takeover.measure,
     }
 

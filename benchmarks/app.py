@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -9,6 +10,7 @@ from benchmarks.peers import common
 from tidegate import App, CancelOn, Concurrency, Debounce, RateLimit, Singleton, Throttle
 
 DEBOUNCE_SECONDS = 2.0  # as in the DBOS benchmark
+LARGE_BYTES = 500_000
 app = App("bench")
 
 
@@ -29,6 +31,11 @@ class Wide(BaseModel):
     region: str
     session: str
     rank: int
+
+
+class Bulky(BaseModel):
+    text: str
+    hold: float
 
 
 class Session(BaseModel):
@@ -101,3 +108,27 @@ async def sleeper(ctx, item: Item) -> None:
 @app.workflow
 async def long_run(ctx, count: int) -> int:
     return sum([await ctx.step(f"step-{n}", step) for n in range(count)])
+
+
+@app.workflow
+async def bulky(ctx, item: Bulky) -> int:
+    await ctx.step("hold", asyncio.sleep, item.hold)
+    return len(item.text)
+
+
+async def large() -> str:
+    return "x" * LARGE_BYTES
+
+
+async def wait_at_gate(mark: Path) -> None:
+    mark.touch()
+    while not mark.with_suffix("").exists():
+        await asyncio.sleep(0.1)
+    await asyncio.sleep(2)
+
+
+@app.workflow
+async def long_journal(ctx, mark: str) -> None:
+    for n in range(60):
+        await ctx.step(f"step-{n}", large)
+    await ctx.step("gate", wait_at_gate, Path(mark))

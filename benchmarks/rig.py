@@ -80,8 +80,8 @@ class Rig:
         flags = ["--state-dir", self.folder / name, "--partitions", self.settings.partitions]
         self.nodes[name] = self._spawn(name, "node", *flags)
 
-    def start_worker(self):
-        self.worker = self._spawn("worker", "worker")
+    def start_worker(self, *flags):
+        self.worker = self._spawn("worker", "worker", *flags)
 
     def wipe(self, name):
         shutil.rmtree(self.folder / name)

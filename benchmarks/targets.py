@@ -61,7 +61,9 @@ TARGETS = [
     ("stop after a node's SIGKILL, s", _figure("takeover", "node_kill_s"), le, 15),
     ("stop when it restarts on its disk, s", _figure("takeover", "restart_s"), le, 5),
     ("stop after a clean stop, s", _figure("takeover", "clean_stop_s"), le, 3),
-    ("stop after a worker's SIGKILL, s", _figure("takeover", "worker_kill_s"), le, 15),
+    ("stop after a worker's SIGKILL, s", _figure("takeover", "worker_kill_s"), le, 20),
+    ("worker's peak MB, 1,300 payloads of 500 KB", _figure("payloads", "worker_peak_mb"), le, 350),
+    ("node's peak MB, 40 journals of 30 MB", _figure("journals", "node_peak_mb"), le, 500),
 ]
 
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 
 from tests.support.brokers import Cluster
@@ -23,7 +24,7 @@ def steps_run_again(brokers, folder, outage):
     (marks := Path(folder, "marks")).touch()
     with Deployment(brokers, folder, app_path="tests.support.run_app:app") as app:
         app.node()
-        worker = app.worker()
+        app.worker()
         app.seen("outcomes")
         for n in range(RUNS):
             workflow = "held" if n % 2 else "child"
@@ -32,7 +33,9 @@ def steps_run_again(brokers, folder, outage):
         outage(app)
         Path(f"{marks}.go").touch()
         app.wait_for("outcomes", RUNS, timeout=180, status="succeeded")
-        print(*(line for line in worker.output.splitlines() if "stopped its" in line), end="")
+        beats = [each for each in app.kafka.read(app.topic("members")) if b"Worker" in each.value()]
+        silence_ms = max(b.timestamp()[1] - a.timestamp()[1] for a, b in pairwise(beats))
+        print(f"the worker went unheard for {silence_ms / 1000:.1f} s")
     counts = Counter((each.name, each.step) for each in read_marks(marks))
     return [step for step, count in counts.items() if count > 1]
 
