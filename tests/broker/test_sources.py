@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from confluent_kafka import TopicPartition
 
 from tests.support.brokers import SecuredBroker
 from tests.support.plain_kafka import PlainKafka
@@ -58,6 +59,22 @@ class Rig:
             env = {**os.environ, "TIDEGATE_TEST_APP": self.name, **env}
             self.processes.append(subprocess.Popen(command, env=env, cwd=self.folder, stderr=log))
         return self.processes[-1]
+
+    def command(self, *flags, **env):
+        """The same app, under the command and its flags."""
+        brokers = ["--brokers", self.kafka.config["bootstrap.servers"]]
+        command = [sys.executable, "-m", "tidegate", "sources", SCRIPT, *brokers, *flags]
+        with self.log.open("a") as log:
+            env = {**os.environ, "TIDEGATE_TEST_APP": self.name, **env}
+            self.processes.append(subprocess.Popen(command, env=env, cwd=self.folder, stderr=log))
+        return self.processes[-1]
+
+    def delete_before(self, offset, partition=0):
+        """As retention does."""
+        for done in self.kafka.admin.delete_records(
+            [TopicPartition(self.topic, partition, offset)]
+        ).values():
+            done.result(30)
 
     def stop(self, process):
         process.terminate()

@@ -5,17 +5,24 @@ import logging
 import os
 import sys
 
-from tidegate import App, Concurrency, Event, Start
+from tidegate import App, Concurrency, Event, Start, Unavailable
 
 app = App(os.environ.get("TIDEGATE_TEST_APP", "orders"))
 seen = app.event("seen", dict)
 app.external("ship", dict, concurrency=Concurrency(limit=10_000, key="customer"))
 
 
-@app.source(f"{app.name}-orders", since=os.environ.get("TEST_SINCE", "beginning"))
+@app.source(
+    f"{app.name}-orders",
+    name=os.environ.get("TEST_NAME"),
+    since=os.environ.get("TEST_SINCE", "beginning"),
+)
 def orders(record):
     if record.value is None:
         yield Event(seen, {"gone": record.key.decode(), "headers": repr(record.headers)})
+    elif record.value.startswith(b"wait for "):
+        if not os.path.exists(record.value.removeprefix(b"wait for ")):
+            raise Unavailable(retry_after=0.1)
     else:
         yield Start("ship", json.loads(record.value))
 

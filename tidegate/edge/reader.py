@@ -1,4 +1,4 @@
-"""Reading topics with faust-streaming. Every use of its private names, or aiokafka's, is here.
+"""Reading topics with faust-streaming. Only this package uses its private names, or aiokafka's.
 
 Both are pinned for that reason. Faust only reads: it creates no topic, file or web route, sets up
 no logging, handles no signal, and commits only the offsets that it is given.
@@ -16,7 +16,9 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 from mode.threads import WorkerThread
 
+from tidegate.edge import batches
 from tidegate.edge.credentials import credentials
+from tidegate.edge.progress import Gap, Progress, Where
 from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
 
@@ -42,8 +44,9 @@ Handler = Callable[[Message], Awaitable[None]]
 class FaustReader:
     """Hands committed records to `handle`, one at a time and in each partition's order.
 
-    With a `group`, it shares the partitions and goes on from the group's offsets, or else from the
-    beginning; whatever was not committed may come again. Without one, it follows all the ends.
+    With a `group`, it shares the partitions and goes on from the group's offsets, or else from 0;
+    whatever was not committed may come again, and a partition waits at a gap until it is told to
+    `skip`. Without a group, it follows all the ends.
     """
 
     def __init__(
@@ -57,6 +60,8 @@ class FaustReader:
         self._group = group
         self._app: Any = None
         self._failure: Exception | None = None
+        self._progress = Progress()
+        batches.install()
         for name in ("faust", "mode", "aiokafka"):
             # They report each rebalance and reconnection with a traceback; `run` has one line.
             if not log.isEnabledFor(logging.DEBUG):
@@ -81,7 +86,7 @@ class FaustReader:
         """Whether it is connected, and not in a rebalance."""
         return self._app is not None and bool(self._app.flow_control.is_active())
 
-    async def commit(self, offsets: Mapping[tuple[str, int], int]) -> bool:
+    async def commit(self, offsets: Mapping[Where, int]) -> bool:
         """Sets where the group goes on, by topic and partition. False if it should be tried again.
 
         Faust's own commit follows acknowledgements, which it also gives when an agent raises; it
@@ -95,6 +100,32 @@ class FaustReader:
                 await consumer.commit(kept)
 
         return await self._with_consumer(commit)
+
+    async def standing(self) -> tuple[dict[Where, int], list[Gap]]:
+        """The next offsets, and any gaps, of the partitions that have no record left to handle.
+
+        Such an offset is past transaction markers and aborted records, which `handle` never sees.
+        """
+        positions: dict[Where, int] = {}
+        gaps: list[Gap] = []
+        progress = self._progress
+
+        async def ask(consumer: Any) -> None:
+            positions.update(progress.positions(consumer))
+            gaps.extend(await progress.gaps(consumer))
+
+        return (positions, gaps) if await self._with_consumer(ask) else ({}, [])
+
+    async def skip(self, gap: Gap) -> bool:
+        """Goes on from the first offset that the partition holds."""
+        progress = self._progress
+
+        async def skip(consumer: Any) -> None:
+            progress.skip(consumer, gap)
+
+        if self._app is not None:  # Faust drops the records below the last that it has seen
+            self._app.consumer._read_offset.pop((gap.topic, gap.partition), None)
+        return await self._with_consumer(skip)
 
     async def skip_to_end(self) -> bool:
         """For a follower that lags. Records that were already fetched may still come."""
@@ -123,6 +154,7 @@ class FaustReader:
 
     async def _session(self) -> BaseException | None:
         """Runs one Faust app until it crashes, and returns the cause."""
+        self._progress = Progress()
         app = self._app = self._new_app()
         topic = app.topic(*self._topics, acks=False, key_serializer="raw", value_serializer="raw")
         reading = asyncio.create_task(self._read(app.stream(topic).noack()))
@@ -162,6 +194,7 @@ class FaustReader:
             except Exception as error:
                 self._failure = error
                 return
+            self._progress.handled[found.topic, found.partition] = found.offset
 
     def _new_app(self) -> Any:
         addresses = [
@@ -188,7 +221,7 @@ class FaustReader:
             web_enabled=False,
         )
         app.client_only = self._group is None
-        _adapt(app.consumer._thread)
+        _adapt(app.consumer._thread, self._progress if self._group else None)
         return app
 
 
@@ -222,12 +255,20 @@ class _Thread(WorkerThread):
         self.join(_STOP_SECONDS)
 
 
-def _adapt(thread: Any) -> None:
+def _adapt(thread: Any, progress: Progress | None) -> None:
     create = thread._create_consumer
 
     def create_consumer(loop: asyncio.AbstractEventLoop) -> Any:
         consumer = create(loop)
         consumer._isolation_level = "read_committed"  # Faust has no setting for it
+        start = consumer.start
+
+        async def start_and_watch() -> None:
+            await start()
+            if progress is not None:
+                progress.watch(consumer)
+
+        consumer.start = start_and_watch
         return consumer
 
     async def rewind() -> Any:
@@ -237,8 +278,9 @@ def _adapt(thread: Any) -> None:
         """
         consumer = thread._ensure_consumer()
         offsets = await consumer.seek_to_committed()
-        if unread := [where for where, offset in offsets.items() if not offset]:
-            await consumer.seek_to_beginning(*unread)
+        for where, offset in offsets.items():
+            if not offset:
+                consumer.seek(where, 0)
         return offsets
 
     thread.Worker = _Thread

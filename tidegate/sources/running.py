@@ -8,16 +8,18 @@ import logging
 import signal
 import threading
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 
+from tidegate.edge.progress import Gap, Where
 from tidegate.edge.reader import FaustReader, Message
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.sources import SourceDeclaration
-from tidegate.schemas.errors import ConfigError
+from tidegate.schemas.errors import ConfigError, TidegateError
 from tidegate.sources.converting import Converter
 from tidegate.sources.outbox import Outbox
-from tidegate.sources.positions import group_of, prepare
+from tidegate.sources.positions import describe_gap, group_of, prepare
 from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
 
@@ -35,21 +37,32 @@ def run_sources(
     settings: Settings,
     stop: threading.Event | None = None,
     tally: Tally | None = None,
+    new: Collection[str] = (),
 ) -> None:
     """Blocks until `stop` is set or, without one, until SIGTERM or SIGINT.
 
-    `tally` counts by source name and by "records", "starts", "events" or "dead-letters".
+    `tally` counts by source name and by "records", "starts", "events" or "dead-letters". `new`
+    names the sources that may begin although they look like renamed ones.
     """
     catalog.check()
     if not catalog.sources:
         raise ConfigError(
             f"app {catalog.name!r} has no source; declare one with @app.source(TOPIC)"
         )
-    asyncio.run(_serve(catalog, settings, stop, Counter() if tally is None else tally))
+    names = {each.name for each in catalog.sources}
+    if unknown := set(new) - names:
+        raise ConfigError(
+            f"--new-source {min(unknown)!r} is not a source; use {', '.join(sorted(names))}"
+        )
+    asyncio.run(_serve(catalog, settings, stop, Counter() if tally is None else tally, new))
 
 
 async def _serve(
-    catalog: Catalog, settings: Settings, stop: threading.Event | None, tally: Tally
+    catalog: Catalog,
+    settings: Settings,
+    stop: threading.Event | None,
+    tally: Tally,
+    new: Collection[str],
 ) -> None:
     if stop is None:
         stop = threading.Event()
@@ -58,7 +71,7 @@ async def _serve(
     codec = clients.codec(catalog.name, settings)
     pipes = [_Pipe(catalog, source, settings, codec, tally) for source in catalog.sources]
     await asyncio.to_thread(clients.connect, settings)
-    running = [asyncio.create_task(pipe.run(stop)) for pipe in pipes]
+    running = [asyncio.create_task(pipe.run(stop, new)) for pipe in pipes]
     await asyncio.wait(running, return_when=asyncio.FIRST_EXCEPTION)
     stop.set()
     await asyncio.wait(running)
@@ -76,7 +89,7 @@ class _Pipe:
         codec: Codec,
         tally: Tally,
     ) -> None:
-        self._app_name = catalog.name
+        self._catalog = catalog
         self._source = source
         self._settings = settings
         self._tally = tally
@@ -85,11 +98,13 @@ class _Pipe:
         self._reader = FaustReader(
             settings, [source.topic], self._take, group_of(catalog.name, source)
         )
-        self._offsets: dict[tuple[str, int], int] = {}
+        self._offsets: dict[Where, int] = {}  # not yet committed
+        self._positions: dict[Where, int] = {}  # as the reader last gave them
         self._sending = asyncio.Lock()
 
-    async def run(self, stop: threading.Event) -> None:
-        if not await prepare(self._app_name, self._source, self._settings, stop):
+    async def run(self, stop: threading.Event, new: Collection[str]) -> None:
+        is_new = self._source.name in new
+        if not await prepare(self._catalog, self._source, self._settings, stop, is_new):
             return
         log.info("source %r reads %s", self._source.name, self._source.topic)
         tasks = [asyncio.create_task(each) for each in (self._reader.run(), self._checkpoints())]
@@ -133,6 +148,24 @@ class _Pipe:
         await self._checkpoint()
 
     async def _checkpoint(self) -> None:
+        """It commits past transaction markers too, since their expiry would look like a loss."""
+        positions, gaps = await self._reader.standing()
+        for where, offset in positions.items() - self._positions.items():
+            self._offsets[where] = max(offset, self._offsets.get(where, 0))
+        self._positions |= positions
         await self._outbox.flush()
         if self._offsets and await self._reader.commit(self._offsets):
             self._offsets.clear()
+        await self._meet(gaps)
+
+    async def _meet(self, gaps: list[Gap]) -> None:
+        if gaps and not self._settings.accept_lost_input:
+            raise TidegateError(
+                f"source {self._source.name!r}: {'; '.join(map(describe_gap, gaps))}. Send what is "
+                "missing again if you can, and run `tidegate sources` with --accept-lost-input "
+                "to go on from the first record that is left"
+            )
+        for gap in gaps:
+            if await self._reader.skip(gap):
+                self._offsets.pop((gap.topic, gap.partition), None)
+                log.error("source %r goes on, though %s", self._source.name, describe_gap(gap))
