@@ -160,7 +160,7 @@ def _visit_start(turn: Turn, ref: str, row: Waiting) -> None:
     jobs.recheck(turn, row)
     if row.stage == "debounce" and start.route.debounce:
         debounce.arm(turn, start.route.debounce, turn.bursts[start.route.debounce], start.workflow)
-    if row.stage not in ("cancel_on", "delay"):
+    if row.stage not in ("cancel_on", "delay", "repeat"):
         stopping.arm_expiry(turn, row)
         turn.starts.put(ref, row)
 
@@ -195,7 +195,7 @@ def _visit_paused(turn: Turn, _key: str, job: Job) -> None:
         jobs.advance(turn, job)
 
 
-def _visit_bucket(turn: Turn, address: str, _crowded: bool) -> None:
+def _visit_bucket(turn: Turn, address: str, _crowded: str) -> None:
     turn.send(ServeBucket(address))
 
 

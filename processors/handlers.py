@@ -6,7 +6,7 @@ from typing import Any
 from tidegate.processors import deploys, failures, housekeeping, schedules
 from tidegate.processors.controls import identity, permits, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
-from tidegate.processors.requests import describe, gather, replies, targets
+from tidegate.processors.requests import describe, erase, gather, replies, targets
 from tidegate.processors.runs import dispatch, repairs, reports, step_permits, waits, workers
 from tidegate.processors.starts import jobs, route, stopping
 from tidegate.processors.tickets import parse_step_ticket
@@ -61,6 +61,8 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.BatchDue: route.on_batch_due,
     c.Claim: identity.on_claim,
     c.Claimed: route.on_claimed,
+    c.AwaitClaim: identity.on_await_claim,
+    c.MayClaim: route.on_may_claim,
     c.ReleaseClaim: identity.on_release_claim,
     c.CheckRate: rate_limit.on_check,
     c.RateChecked: jobs.on_rate_checked,
@@ -95,6 +97,10 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Gather: gather.on_gather,
     c.Gathered: gather.on_gathered,
     c.Regather: gather.on_regather,
+    c.EraseRound: erase.on_round,
+    c.Erase: erase.on_erase,
+    c.Erased: erase.on_erased,
+    c.Nudge: erase.on_nudge,
     # Runs.
     c.Record: reports.on_record,
     c.Await: reports.on_await,

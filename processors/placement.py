@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from tidegate.processors import tally
-from tidegate.processors.rows import Bucket, Job, Meta, Run, Waiting
+from tidegate.processors.rows import Bucket, Job, Meta, Run, Waiting, control_at
 from tidegate.processors.tables import group_of_key
 from tidegate.schemas.commands import Command
 from tidegate.schemas.keys import control_of
@@ -38,7 +38,7 @@ class TableSpec(NamedTuple):
 
 def count_start(meta: Meta, _ref: str, row: Waiting) -> None:
     if row.stage != "job":  # a job counts its own items
-        tally.add(meta.counts, tally.name("waiting", row.start.workflow, row.stage), 1)
+        tally.add(meta.counts, tally.name("waiting", row.start.workflow, control_at(row.stage)), 1)
 
 
 def count_job(meta: Meta, _key: str, job: Job) -> None:

@@ -5,13 +5,13 @@ says. Each partition's own rows, with its counts, are built anew.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, assert_never
 
 from tidegate.processors import rows
 from tidegate.processors.placement import Placement, TableSpec
 from tidegate.processors.store import ONLY
-from tidegate.processors.tables import Backing
+from tidegate.processors.tables import Backing, rows_of
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.effects import load_command
@@ -19,13 +19,19 @@ from tidegate.schemas.keys import EVERYWHERE, PLACE, partition_of
 from tidegate.schemas.stored import dump
 
 Placed = tuple[int, tuple[bytes, bytes] | c.Command]
-_SCAN_ROWS = 256
+RowSource = Callable[[Backing], Iterable[tuple[bytes, bytes]]]
 # Commands about the old partitions themselves. `_Mover.finish` sends new ones where needed.
-_OBSOLETE = (c.Gather, c.Gathered, c.Regather, c.FireDeadlines, c.FindStalls, c.HasRoom, c.Dispatch)
+_OBSOLETE = (
+    *(c.Gather, c.Gathered, c.Regather, c.EraseRound, c.Erase, c.Erased, c.Nudge),
+    *(c.FireDeadlines, c.FindStalls, c.HasRoom, c.Dispatch),
+)
 
 
 def rehome(
-    backings: list[Backing], unread: list[list[c.Command]], partitions: int
+    backings: list[Backing],
+    unread: list[list[c.Command]],
+    partitions: int,
+    read: RowSource = rows_of,
 ) -> Iterator[Placed]:
     """Yield each new partition's rows and commands, as pairs of its number and one of them.
 
@@ -34,11 +40,8 @@ def rehome(
     turns = [Turn(number, len(backings), each, 0) for number, each in enumerate(backings)]
     mover = _Mover(turns, partitions)
     for turn, backing in zip(turns, backings, strict=True):
-        low = b""
-        while found := backing.scan(low, b"\xff", _SCAN_ROWS):
-            low = found[-1][0] + b"\x00"
-            for key, value in found:
-                yield from mover.row(turn, key, value)
+        for key, value in read(backing):
+            yield from mover.row(turn, key, value)
     yield from mover.finish(unread)
 
 
@@ -102,9 +105,10 @@ class _Mover:
                 shares[self._at(each)].append(each)
             for number, keys in shares.items():
                 yield number, (apart, dump(c.Forget(EVERYWHERE, command.table, keys)))
+        elif isinstance(command, _OBSOLETE):
+            pass
         elif command.to == EVERYWHERE:
-            if not isinstance(command, _OBSOLETE):
-                yield from ((number, (apart, dump(command))) for number in range(self._partitions))
+            yield from ((number, (apart, dump(command))) for number in range(self._partitions))
         elif isinstance(command, c.Relay):  # it belongs to the run at the end of its path
             yield self._at(load_command(command.command).to), (key, dump(command))
         else:

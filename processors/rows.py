@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import field
 
 from tidegate.processors.tickets import UNRANKED, Rank
-from tidegate.schemas.commands import Answer, Caller, Ending, Holder, Request
+from tidegate.schemas.commands import Answer, Caller, Ending, EraseStep, Holder, Request
 from tidegate.schemas.records import ErrorInfo, ReceiptStatus
 from tidegate.schemas.starts import ClosePolicy, Route, RoutedStart
 from tidegate.schemas.stored import Stored
 from tidegate.schemas.tasks import EntryKind, Stopping, WaitFor
 
-StartStage = Literal["", "id", "cancel_on", "delay", "debounce", "idempotency_key", "job"]
+StartStage = Literal["", "id", "cancel_on", "delay", "repeat", "debounce", "idempotency_key", "job"]
 if TYPE_CHECKING:
     JobStage = Literal[
         "", "batch", "rate_limit", "pause", "singleton", "concurrency", "throttle", "validation"
@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 else:
     JobStage = str  # the stored format allows any text, so the decoder must too
 RunState = Literal["new", "ready", "running", "waiting", "parked", "external", "ended"]
+
+
+def control_at(stage: StartStage) -> str:
+    """The control that a start at this stage is said to wait for."""
+    return "idempotency_key" if stage == "repeat" else stage
 
 
 class Meta(Stored):
@@ -38,6 +43,8 @@ class Meta(Stored):
     unlogged: list[tuple[int, int]] = field(default_factory=list)  # later turns: clock and offset
     # By event, the latest cursor of one that has expired and left no trace at its key.
     forgotten: dict[str, str] | None = None
+    erasing: dict[str, str] | None = None  # by the erasure's address, the tenant that is closed
+    nudge: str | None = None  # the timer of the next `Nudge`
 
 
 class Pause(Stored):
@@ -89,7 +96,6 @@ class Fate(Stored):
     ref: str | None = None  # of the start that stands for this one
     expires_ms: int | None = None
     requests: list[Request] | None = None
-    cancel: Request | None = None
 
 
 class Restart(Stored):
@@ -283,6 +289,7 @@ class Child(Stored):
     deadlock: str | None = None
     ending: Ending | None = None
     again: bool = False  # its parent's call is to be made again, and goes on from this start
+    tenant: str | None = None  # as in a request, once it is known
 
 
 class SeenRequest(Stored):
@@ -290,6 +297,7 @@ class SeenRequest(Stored):
 
     repeats: int = 0
     answer: Answer | None = None
+    shared: bool = False  # whose id it is was not recorded, so it is every tenant's
 
 
 class Gathering(Stored):
@@ -298,6 +306,16 @@ class Gathering(Stored):
     request: Request
     missing: int
     merged: bytes | None = None
+
+
+class Erasure(Stored):
+    """An `erase` that is under way."""
+
+    request: Request
+    step: EraseStep = "close"
+    missing: int = 0  # partitions that have yet to answer
+    found: bool = False  # whether this round has met anything
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 class Calendar(Stored):

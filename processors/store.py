@@ -11,7 +11,7 @@ from tidegate.processors import placement, rows
 from tidegate.processors.placement import Placement, TableSpec
 from tidegate.processors.run_sets import RunSets
 from tidegate.processors.tables import Backing, ByTime, Change, Queues, Table
-from tidegate.schemas.commands import Command, Regather, Request, Subscriber
+from tidegate.schemas.commands import Command, EraseRound, Regather, Request, Subscriber
 from tidegate.schemas.effects import ANY_COMMAND
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.starts import RoutedEvent
@@ -83,7 +83,7 @@ class Tables:
         self.rate_pages = table("p", list[int], keyed("controls.rate_limit"))
         self.singletons = table("o", rows.SingletonKey, keyed("controls.singleton"))
         self.buckets = table("k", rows.Bucket, keyed("controls.permits", placement.count_permits))
-        self.crowded = table("K", bool, keyed("controls.permits"), cached=False)
+        self.crowded = table("K", str, keyed("controls.permits"), cached=False)
         self.queue = queues("q", rows.Ticket, keyed("controls.permits"))
         self.holders = queues("h", rows.Ticket, keyed("controls.permits"))
         self.spent = queues("t", int, keyed("controls.permits"))
@@ -123,6 +123,12 @@ class Tables:
             "G",
             rows.Gathering,
             TableSpec("requests.gather", Placement.KEY, after_move=Regather),
+            cached=False,
+        )
+        self.erasures = table(
+            "X",
+            rows.Erasure,
+            TableSpec("requests.erase", Placement.KEY, after_move=EraseRound),
             cached=False,
         )
 

@@ -12,7 +12,7 @@ Invariants:
 
 from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Generic, Protocol, TypeVar
@@ -44,6 +44,14 @@ class Backing(Protocol):
         self, low: bytes, high: bytes, limit: int, reverse: bool = False
     ) -> list[tuple[bytes, bytes]]:
         """Rows with low <= key < high."""
+
+
+def rows_of(backing: Backing, code: str = "") -> Iterator[tuple[bytes, bytes]]:
+    """The rows of one table, or of all, in the order of their keys."""
+    low, high = code.encode(), code.encode() + b"\xff"
+    while found := backing.scan(low, high, 2 * _READ_AHEAD):
+        low = found[-1][0] + b"\x00"
+        yield from found
 
 
 class Table(Generic[R]):
@@ -224,18 +232,20 @@ class Queues(Generic[R]):
         name = self.first_name(group)
         return None if name is None else (name, self.table[f"{group}\x00{name}"])
 
-    def scan(self, group: str, limit: int, after: str = "") -> list[tuple[str, R]]:
-        rows = self._scan(group, f"{group}\x00{after}" if after else group, limit)
+    def scan(
+        self, group: str, limit: int, after: str = "", before: str = ""
+    ) -> list[tuple[str, R]]:
+        rows = self._scan(group, f"{group}\x00{after}" if after else group, limit, before)
         return [(key[len(group) + 1 :], row) for key, row in rows]
 
     def all(self, group: str) -> list[tuple[str, R]]:
         """A whole group. Only for groups whose size has a limit, such as a journal."""
         return self.scan(group, 2**31)
 
-    def _scan(self, group: str, after: str, limit: int) -> list[tuple[str, R]]:
-        dirty = self.table._dirty
-        changed = [key for key in self._changed.get(group, ()) if key > after and key in dirty]
-        return self.table._merge(after, f"{group}\x01", changed, limit, False)
+    def _scan(self, group: str, after: str, limit: int, before: str = "") -> list[tuple[str, R]]:
+        dirty, end = self.table._dirty, f"{group}\x00{before}" if before else f"{group}\x01"
+        changed = [it for it in self._changed.get(group, ()) if after < it < end and it in dirty]
+        return self.table._merge(after, end, changed, limit, False)
 
     def flush(self, changes: list[Change]) -> None:
         self.table.flush(changes)

@@ -78,6 +78,10 @@ class Turn(Tables):
     def owns(self, address: str) -> bool:
         return partition_of(address, self.partitions) == self.number
 
+    def is_closed(self, tenant: str | None) -> bool:
+        """Whether a tenant is being erased, so that nothing of it may begin."""
+        return self.meta.erasing is not None and tenant in self.meta.erasing.values()
+
     def send(self, command: Command) -> None:
         """Send a command. Those from one address to another arrive in the order of sending."""
         partition = partition_of(command.to, self.partitions)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
+from msgspec import field
+
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.records import ErrorInfo, OutcomeStatus, ReceiptStatus, ReplyStatus
 from tidegate.schemas.starts import RoutedEvent, RoutedStart
@@ -108,11 +112,23 @@ class Claim(Command):
     start_id: str
     heir_of: str | None = None
     child: bool = False  # it takes over from an earlier start of the same call of its parent
+    peek: bool = False  # only ask who holds the key
 
 
 class Claimed(Command):
     instead: str | None = None
     instead_ref: str | None = None
+
+
+class AwaitClaim(Command):
+    """Tell the start at `ref` when the start at this address no longer has a key to claim."""
+
+    ref: str
+    waited: bool = False
+
+
+class MayClaim(Command):
+    pass
 
 
 class ReleaseClaim(Command):
@@ -217,6 +233,7 @@ class Subscriber(Stored):
     reads: bool = True  # whether it needs the event's payload
     taken: tuple[str, ...] = ()  # as in `ForEvent`
     knows_gap: bool = False
+    tenant: str | None = None
 
 
 class Subscribe(Command):
@@ -256,6 +273,8 @@ class Caller(Stored):
 
     id: str
     seen_at: str | None = None
+    tenant: str | None = None  # whose id it is
+    about: str = ""  # the tag of the tenant whose work the reply tells of
 
 
 class Request(Command):
@@ -280,6 +299,8 @@ class Request(Command):
     item_only: bool = False  # a cancel that spares the rest of the start's batch
     subject: str | None = None  # the target, as the sender named it
     accept_divergence: bool = False
+    sent_ms: int | None = None  # of a cancel or terminate from outside
+    order: int = 0  # as a start's
 
 
 class Open(Command):
@@ -292,6 +313,8 @@ class Answer(Command):
     status: ReplyStatus
     result: bytes | None = None
     reason: str | None = None
+    tenant: str | None = None  # these two as in `Caller`
+    about: str = ""
 
 
 class GiveUpOnStart(Command):
@@ -319,6 +342,36 @@ class Gathered(Command):
 
 class Regather(Command):
     """Ask again, because the partitions have changed."""
+
+
+EraseStep = Literal["close", "clear", "open"]
+
+
+class EraseRound(Command):
+    """Have every partition take a step of an erasure."""
+
+    step: EraseStep = "close"
+
+
+class Erase(Command):
+    """One partition's step. While it clears, the last three fields say how far it has come."""
+
+    erasure: str
+    tenant: str
+    step: EraseStep
+    part: int = 0
+    cursor: str = ""
+    counts: dict[str, int] = field(default_factory=dict)
+
+
+class Erased(Command):
+    counts: dict[str, int]
+
+
+class Nudge(Command):
+    """Write to the changelog again and again, since Kafka compacts only a log that grows."""
+
+    since_ms: int
 
 
 # Runs. Reports come from the worker that holds `token`.
@@ -452,6 +505,7 @@ class ChildRouted(Command):
     name: str
     start_id: str
     deadlock: str | None
+    tenant: str | None = None
 
 
 class Ending(Stored):

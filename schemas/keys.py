@@ -1,16 +1,17 @@
-"""Keys as text, and the addresses that place state on partitions.
+"""The addresses that place state on partitions.
 
 An address starts with its *place*: eight hex digits of a hash. Its partition is the place modulo
 the partition count, so no row or id holds a partition number, and the count can change.
 
-    start   place + hash of workflow and start id
+    start   place + hash of workflow and start id + the tenant's tag
     run     place + time + serial number, then `x` if its data is encrypted
-    bucket  place + the control's name + the key
+    bucket  place + the control's name + the key, then the tenant's tag if it is per tenant
+
+A tenant's *tag* is a hash of its name, and empty for work with no tenant. It comes last and leaves
+the place alone, so all tenants' rows of one id or key lie side by side.
 """
 
 import re
-from datetime import date, time
-from enum import Enum
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Self
@@ -18,14 +19,15 @@ from zlib import crc32
 
 import msgspec
 
-from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.limits import KEY_BYTES
-
 PLACE = 8
 _TIME_DIGITS = 11
 SERIAL_AT = PLACE + _TIME_DIGITS  # in a run's id
 EVERYWHERE = ""  # the address of what each partition has its own copy of
+UNTAGGED = 32  # the length of a start's address without a tag
+NO_TENANT = ""  # in a request: only work with no tenant. None means anybody's.
+TAG_MARK = "\x00"  # no key and no id holds it
 _KEY_MARK = "\x1f"
+_MASK = "[#"  # no key begins so: one that begins with a bracket is a JSON array
 _PLACED_ID = re.compile(r"st-([0-9a-f]{8})-")
 _RUN_ID = re.compile(r"[0-9a-f]{20,40}x?")
 
@@ -62,42 +64,6 @@ class ControlName(msgspec.Struct, frozen=True, gc=False):
         return self.scope.startswith(f"{workflow}(")
 
 
-def key_text(value: object) -> str:
-    """A key's value as text. Several parts become a JSON array, so they cannot run together."""
-    if type(value) is str:
-        parts = [value]
-    elif isinstance(value, tuple | list):
-        parts = [_part_text(part) for part in value]
-    else:
-        parts = [_part_text(value)]
-    text = parts[0] if len(parts) == 1 else None
-    try:
-        if text is None or text.startswith("[") or "\x00" in text:
-            text = msgspec.json.encode(parts).decode()
-        size = len(text.encode())
-    except UnicodeError:
-        raise InvalidInput("is not valid Unicode") from None
-    if size > KEY_BYTES:
-        raise InvalidInput(f"is {size:,} bytes, over the limit of 1 KiB")
-    return text
-
-
-def _part_text(part: object) -> str:
-    if isinstance(part, Enum):
-        part = part.value
-    if part is None:
-        raise InvalidInput("is null or missing")
-    if isinstance(part, bool):
-        return "true" if part else "false"
-    if isinstance(part, float) and part.is_integer():
-        return str(int(part))
-    if isinstance(part, date | time):
-        return part.isoformat()
-    if isinstance(part, dict | list | tuple | set | frozenset):
-        return msgspec.json.encode(part, order="sorted", enc_hook=str).decode()
-    return str(part)
-
-
 def place(text: str | bytes) -> str:
     """The eight hex digits with which the addresses of a key begin."""
     return crc32(text.encode() if isinstance(text, str) else text).to_bytes(4).hex()
@@ -105,6 +71,29 @@ def place(text: str | bytes) -> str:
 
 def partition_of(address: str, partitions: int) -> int:
     return int(address[:PLACE], 16) % partitions
+
+
+@lru_cache(maxsize=4096)
+def tag(tenant: str | None) -> str:
+    return _digest(tenant) if tenant else ""
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(), digest_size=12).hexdigest()
+
+
+def scoped(address: str, tenant: str | None) -> str:
+    """The address of one tenant's own row, for a bucket or an id."""
+    return f"{address}{TAG_MARK}{tag(tenant)}" if tenant else address
+
+
+def unscoped(address: str) -> str:
+    return address.partition(TAG_MARK)[0]
+
+
+def covers(named: str | None, owner: str | None) -> bool:
+    """Whether a request that names this tenant, or none, may see the work of `owner`."""
+    return named is None or named == (owner or NO_TENANT)
 
 
 def bucket(control: str, key: str | None, at: str | None = None) -> str:
@@ -120,7 +109,7 @@ def bucket(control: str, key: str | None, at: str | None = None) -> str:
 @lru_cache(maxsize=1024)
 def control_of(address: str) -> str:
     """The text of the `ControlName` in a bucket's address."""
-    return address[PLACE:].partition(_KEY_MARK)[0]
+    return unscoped(address)[PLACE:].partition(_KEY_MARK)[0]
 
 
 @lru_cache(maxsize=1024)
@@ -131,8 +120,15 @@ def kind_of(address: str) -> str:
 
 def key_of(address: str) -> str | None:
     """The key in a bucket's address. None if its control has no key."""
-    _, mark, key = address.partition(_KEY_MARK)
+    _, mark, key = unscoped(address).partition(_KEY_MARK)
     return key if mark else None
+
+
+@lru_cache(maxsize=1024)
+def masked(address: str) -> str:
+    """A limit's address with a hash for its key, for the counts that outlive an erased tenant."""
+    lead, mark, key = address.partition(_KEY_MARK)
+    return f"{lead}{mark}{_MASK}{_digest(key)}" if mark and not key.startswith(_MASK) else address
 
 
 def burst_key(batch: str | None, debounce: str | None) -> str | None:
@@ -170,11 +166,15 @@ def placed_id(home: str, unique: str) -> str:
     return f"st-{home}-{unique}"
 
 
-def identity(workflow: str, start_id: str) -> str:
+def is_placed(start_id: str) -> bool:
+    return _PLACED_ID.match(start_id) is not None
+
+
+def identity(workflow: str, start_id: str, tenant: str | None = None) -> str:
     """The address at which a start id is claimed: its start is there, or a pointer to it."""
-    digest = blake2b(f"{workflow}\x00{start_id}".encode(), digest_size=12).hexdigest()
+    digest = _digest(f"{workflow}\x00{start_id}")
     placed = _PLACED_ID.match(start_id)
-    return (placed[1] if placed else digest[:PLACE]) + digest
+    return f"{placed[1] if placed else digest[:PLACE]}{digest}{tag(tenant) if tenant else ''}"
 
 
 def new_run_id(home: str, now_ms: int, serial: int, sealed: bool) -> str:

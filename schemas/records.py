@@ -24,6 +24,7 @@ OutcomeStatus = Literal["succeeded", "failed", "cancelled"]
 ReplyStatus = Literal["confirmed", "already_terminal", "not_found", "rejected"]
 
 NULL = Raw(b"null")
+AMBIGUOUS = {"ambiguous": True}  # the result of a request whose target several tenants have
 
 
 class ErrorInfo(Struct, frozen=True, gc=False):
@@ -39,6 +40,7 @@ class StartRecord(Struct, omit_defaults=True, gc=False):
     delay: int | float | str | None = None  # seconds, or text like "15m"
     tenant: str | None = None
     context: Raw = NULL
+    after: str | None = None  # the id of a start that was sent earlier with its idempotency key
 
 
 class EventRecord(Struct, omit_defaults=True, gc=False):

@@ -75,6 +75,8 @@ class RoutedStart(Stored):
     watches: tuple[Watch, ...] = ()
     on_failure: str | None = None
     origin: Origin | None = None
+    order: int = 0  # among what was sent in the same millisecond; 0 if that is not known
+    after: str | None = None  # the identity of a start that must claim its idempotency key first
 
 
 class RoutedEvent(Stored):
@@ -85,3 +87,10 @@ class RoutedEvent(Stored):
     keep_ms: int
     id: str | None = None
     serial: str = ""  # tells it from the others of its name, also at its key's partition
+    tenant: str | None = None
+    order: int = 0  # as a start's
+
+
+def is_before(start_ms: int, start_order: int, sent_ms: int, order: int) -> bool:
+    """Whether a start was sent before an event or a request. If nothing tells, it was."""
+    return (start_ms, start_order) < (sent_ms, order) if order else start_ms <= sent_ms

@@ -161,9 +161,10 @@ class App:
         *,
         key: Key | None = None,
         keep: Duration = "24h",
+        tenant: Key | None = None,
     ) -> EventType[P]:
         """Declare an event that can start, cancel and wake workflows."""
-        event: EventType[P] = EventType(name, payload, key, keep)
+        event: EventType[P] = EventType(name, payload, key, keep, tenant)
         self.catalog.add_event(event)
         return event
 

@@ -9,7 +9,7 @@ from tidegate.app import App
 from tidegate.interface.asynchronous import AsyncCalls, AsyncHandle
 from tidegate.interface.base import Keyed, StartOptions
 from tidegate.interface.blocking import BlockingCalls
-from tidegate.interface.handles import Handle, seconds
+from tidegate.interface.handles import Handle, StartName, seconds
 from tidegate.interface.outcomes import AsyncOutcomes, Since
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.durations import Duration
@@ -75,10 +75,10 @@ class Simulation(BaseSimulation, BlockingCalls):
         **options: Unpack[StartOptions],
     ) -> Handle[R]:
         """As `Client.start`. `runs` is how long its run lasts if no body executes it."""
-        (name, start_id), record = self._one_start(workflow, payload, options)
-        self._note_duration(start_id, runs)
+        name, record = self._one_start(workflow, payload, options)
+        self._note_duration(name, runs)
         self._publish("starts", [record])
-        return self.handle(name, start_id)
+        return Handle(name, self._catalog, self._ending)
 
     def send(self, topic: str, value: object, *, key: str | None = None) -> None:
         """Publish as another producer would, unchecked: bytes, None, or what JSON can hold."""
@@ -94,11 +94,14 @@ class Simulation(BaseSimulation, BlockingCalls):
     def _publish(self, topic: str, records: builtins.list[Keyed]) -> None:
         self._engine.block_on(self._publishing(topic, records))
 
+    def _let_pass(self, pause_s: float) -> None:
+        """Its inputs are ordered without that."""
+
     def _request(self, key: str, record: ControlRecord, timeout_s: float | None) -> Reply:
         return self._engine.block_on(self._requesting(key, record, timeout_s))
 
-    def _ending(self, workflow: str, start_id: str, timeout_s: float | None) -> dict[str, Any]:
-        return self._engine.block_on(self._awaiting_end(workflow, start_id, timeout_s))
+    def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
+        return self._engine.block_on(self._awaiting_end(start, timeout_s))
 
     # The operator's side.
 
@@ -181,10 +184,10 @@ class AsyncSimulation(BaseSimulation, AsyncCalls):
         **options: Unpack[StartOptions],
     ) -> AsyncHandle[R]:
         """As `AsyncClient.start`. `runs` is how long its run lasts if no body executes it."""
-        (name, start_id), record = self._one_start(workflow, payload, options)
-        self._note_duration(start_id, runs)
+        name, record = self._one_start(workflow, payload, options)
+        self._note_duration(name, runs)
         await self._publish("starts", [record])
-        return self.handle(name, start_id)
+        return AsyncHandle(name, self._catalog, self._ending)
 
     async def send(self, topic: str, value: object, *, key: str | None = None) -> None:
         """Publish as another producer would, unchecked: bytes, None, or what JSON can hold."""
@@ -210,13 +213,14 @@ class AsyncSimulation(BaseSimulation, AsyncCalls):
     async def _publish(self, topic: str, records: builtins.list[Keyed]) -> None:
         await self._run(self._publishing(topic, records))
 
+    async def _let_pass(self, pause_s: float) -> None:
+        """Its inputs are ordered without that."""
+
     async def _request(self, key: str, record: ControlRecord, timeout_s: float | None) -> Reply:
         return await self._run(self._requesting(key, record, timeout_s))
 
-    async def _ending(
-        self, workflow: str, start_id: str, timeout_s: float | None
-    ) -> dict[str, Any]:
-        return await self._run(self._awaiting_end(workflow, start_id, timeout_s))
+    async def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
+        return await self._run(self._awaiting_end(start, timeout_s))
 
     # The operator's side.
 

@@ -9,8 +9,8 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from tidegate.processors.partition import Partition
-from tidegate.processors.rehoming import rehome
-from tidegate.processors.tables import Backing
+from tidegate.processors.rehoming import RowSource, rehome
+from tidegate.processors.tables import Backing, rows_of
 from tidegate.schemas.commands import Command
 from tidegate.schemas.stored import Tagged, envelopes
 from tidegate.topology.engine.assigned import LostInput
@@ -88,12 +88,16 @@ class EpochWriter:
         self.rows = self.commands = 0
 
     def copy(
-        self, backings: Sequence[Backing], unread: list[list[Command]], progress: Progress
+        self,
+        backings: Sequence[Backing],
+        unread: list[list[Command]],
+        progress: Progress,
+        read: RowSource = rows_of,
     ) -> None:
         base: defaultdict[int, list[Tagged]] = defaultdict(list)
         commands: defaultdict[int, list[Tagged]] = defaultdict(list)
         with inquiries.asking("write the new epoch"):
-            for number, item in rehome(list(backings), unread, self._partitions):
+            for number, item in rehome(list(backings), unread, self._partitions, read):
                 if isinstance(item, Command):
                     commands[number].append(item)
                     self.commands += 1

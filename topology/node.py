@@ -87,7 +87,7 @@ class Node:
             lambda: [layouts.read_layout(admin, name, settings)], stop, "Kafka"
         )
         if found and found[0] and found[0].format < FORMAT:
-            self._standby = Standby(name, settings, folder, stop)
+            self._standby = Standby(self._catalog, settings, folder, stop)
             self._standby.until_migrated()
             self._standby = None
 

@@ -2,13 +2,13 @@
 
 import shutil
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal
 
 from tidegate.processors.partition import Partition
-from tidegate.processors.tables import Backing
+from tidegate.processors.tables import rows_of
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import ConfigError, TidegateError
 from tidegate.topology.engine.quarantine import CallGuard
@@ -19,8 +19,6 @@ from tidegate.topology.offline import Offline, Progress, open_offline
 from tidegate.topology.ports import Fetched, Store
 from tidegate.topology.settings import Settings
 from tidegate.topology.store import RocksStore
-
-_PAGE_ROWS = 2000
 
 
 class DigestsDiffer(TidegateError):
@@ -54,14 +52,6 @@ def replay(
                 "those commands, replay with that one. The state directory holds the changelog's"
             )
         return restored
-
-
-def rows_of(backing: Backing) -> Iterator[tuple[bytes, bytes]]:
-    """Every row of one partition, in the order of their keys."""
-    low = b""
-    while rows := backing.scan(low, b"\xff", _PAGE_ROWS):
-        yield from rows
-        low = rows[-1][0] + b"\x00"
 
 
 def summarise(store: Store, partitions: int) -> Replayed:

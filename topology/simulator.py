@@ -73,7 +73,7 @@ class Simulator:
         """Pass one input record to intake. Its commands are delivered by the next `settle`."""
         assert self._intake is not None
         self._offset += 1
-        source = InputPosition(topic, 0, self._offset, key, value, self.now_ms)
+        source = InputPosition(topic, 0, self._offset, key, value, self.now_ms, True)
         try:
             record = self._codec.read_input(topic, value)
         except InvalidInput as error:
@@ -107,7 +107,7 @@ class Simulator:
                 self._on_record(record)
         asks, effects.asks = effects.asks, []
         for ask in asks:
-            self._intake.answer(load_ask(dump(ask)), self.now_ms, effects)
+            self._intake.answer(load_ask(dump(ask)), self.now_ms, effects, self._offset + 1)
         while effects.notices:
             worker, notices = effects.notices.popitem()
             for envelope in envelopes(notices):

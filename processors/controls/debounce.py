@@ -71,6 +71,15 @@ def earlier(turn: Turn, address: str) -> Waiting | None:
     return turn.starts[burst.earlier] if burst and burst.earlier else None
 
 
+def only_replaces(turn: Turn, row: Waiting, holder: str) -> bool:
+    """Whether a start would take the place of its idempotency key's holder, and of no other."""
+    route = row.start.route
+    burst = turn.bursts.get(route.debounce or "")
+    if burst is None or burst.earlier != holder:
+        return False
+    return burst.latest is None or turn.starts[burst.latest].start.route.claim == route.claim
+
+
 def remember(turn: Turn, address: str, row: Waiting) -> None:
     """Note that a burst's winner has gone on, so that the next winner can replace it."""
     burst = turn.bursts.get(address) or Burst()

@@ -2,7 +2,7 @@
 
 If a start lives at its id's address, its own row is the claim. Otherwise it sends `ClaimId` there,
 which leaves a pointer to its home. An idempotency key is claimed later, after debounce, and its
-holder is a row of `claims`.
+holder is a row of `claims`. Each tenant has its own address for an id or a key.
 
 Invariants:
 - An id or key has at most one holder, and only that holder can release it.
@@ -14,27 +14,49 @@ Invariants:
 from msgspec.structs import replace
 
 from tidegate.processors.rows import Claimant, Fate
-from tidegate.processors.turn import Turn
+from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import (
+    AwaitClaim,
     Claim,
     Claimed,
     ClaimId,
     IdClaimed,
+    MayClaim,
     NoteRejection,
     ReleaseClaim,
     ReleaseId,
     Request,
 )
-from tidegate.schemas.keys import is_same_call
+from tidegate.schemas.keys import UNTAGGED, is_same_call
 
 UNCLAIMED = ("expected", "rejected")
+_ARRIVING = ("id", "cancel_on")
+_LOOK_AGAIN_MS = 5
 
 
-def early_requests(fate: Fate | None) -> list[Request]:
-    """The requests that came before their start."""
-    if fate is None:
-        return []
-    return [*([fate.cancel] if fate.cancel else []), *(fate.requests or [])]
+def take_requests(turn: Turn, address: str, fate: Fate | None) -> list[Request]:
+    """Clear a free id's row. Gives the requests that came before its start, oldest first."""
+    early = []
+    if fate is not None:
+        turn.fates.delete(address)
+        early = fate.requests or []
+    if address[UNTAGGED:] and (bare := turn.fates.get(address[:UNTAGGED])) and bare.requests:
+        early += [each for each in bare.requests if each.tenant is None]
+        bare.requests = [each for each in bare.requests if each.tenant is not None]
+        turn.fates.put(address[:UNTAGGED], bare)
+    return [replace(each, to=address, via="start") for each in early]
+
+
+def owners(turn: Turn, bare: str) -> list[str]:
+    """Where the tenants that have a start with this id have claimed it: the first two, at least.
+
+    If none has, the addresses at which a start with it was rejected.
+    """
+    after, before = bare[:-1] + chr(ord(bare[-1]) - 1) + "~", bare + "~"
+    fates = turn.fates.scan(after, CHUNK, before)
+    waiting = [address for address, _ in turn.starts.scan(after, 2, before)]
+    claimed = waiting + [address for address, it in fates if it.status not in UNCLAIMED]
+    return claimed or [address for address, it in fates if it.status == "rejected"]
 
 
 def on_claim_id(turn: Turn, claim: ClaimId) -> None:
@@ -44,8 +66,8 @@ def on_claim_id(turn: Turn, claim: ClaimId) -> None:
     elif (fate is not None and fate.status not in UNCLAIMED) or turn.starts.get(claim.to):
         turn.send(IdClaimed(claim.ref, claim.to, fresh=False))
     else:
+        early = [replace(each, to=claim.ref) for each in take_requests(turn, claim.to, fate)]
         turn.fates.put(claim.to, Fate("elsewhere", ref=claim.ref))
-        early = [replace(each, to=claim.ref, via="start") for each in early_requests(fate)]
         turn.send(IdClaimed(claim.ref, claim.ref, fresh=True, requests=early, identity=claim.to))
 
 
@@ -58,7 +80,8 @@ def on_release_id(turn: Turn, release: ReleaseId) -> None:
 def on_rejection(turn: Turn, note: NoteRejection) -> None:
     """Remember that intake rejected a start, for `describe` and `result`. Its id stays free."""
     fate = turn.fates.get(note.to) or Fate("expected")
-    if fate.status in UNCLAIMED and turn.starts.get(note.to) is None:
+    is_free = fate.status in UNCLAIMED and turn.starts.get(note.to) is None
+    if is_free and not turn.is_closed(note.tenant):
         fate.status, fate.reason, fate.at_ms = "rejected", note.reason, turn.now_ms
         fate.workflow, fate.start_id, fate.tenant = note.workflow, note.start_id, note.tenant
         keep(turn, note.to, fate, turn.plan.keep_runs_ms)
@@ -84,11 +107,28 @@ def on_claim(turn: Turn, claim: Claim) -> None:
         or holder.ref == claim.heir_of
         or (claim.child and is_same_call(claim.start_id, holder.start_id))
     ):
-        turn.claims.put(claim.to, Claimant(claim.ref, claim.start_id))
+        if not claim.peek:
+            turn.claims.put(claim.to, Claimant(claim.ref, claim.start_id))
         if claim.heir_of is None:
             turn.send(Claimed(claim.ref))
     elif claim.heir_of is None:
         turn.send(Claimed(claim.ref, holder.start_id, holder.ref))
+
+
+def on_await_claim(turn: Turn, ask: AwaitClaim) -> None:
+    """Let a start claim its key once an earlier start with that key, at another home, has.
+
+    Nobody waits for a start that itself waits so, or two could wait for each other.
+    """
+    row, fate = turn.starts.get(ask.to), turn.fates.get(ask.to)
+    if row is not None and row.start.after is None and (row.pending or row.stage in _ARRIVING):
+        turn.set_timer(ask, turn.now_ms + _LOOK_AGAIN_MS)
+    elif fate is not None and fate.status == "elsewhere":
+        turn.send(AwaitClaim(fate.ref or "", ask.ref, waited=True))
+    elif row is None and (fate is None or fate.status == "expected") and not ask.waited:
+        turn.set_deadline(replace(ask, waited=True), turn.now_ms)
+    else:
+        turn.send(MayClaim(ask.ref))
 
 
 def on_release_claim(turn: Turn, release: ReleaseClaim) -> None:

@@ -109,6 +109,19 @@ def apply(turn: Turn, request: Request) -> None:
             if each == group or (request.tenant is None and parts(each)[0] == workflow):
                 del turn.pauses[each]
         release(turn, workflow)
+    _save(turn)
+
+
+def lift_tenant(turn: Turn, tenant: str) -> int:
+    """Forget an erased tenant's pauses. Returns how many, counting each on one partition only."""
+    lifted = [group for group in turn.pauses if parts(group)[1] == tenant]
+    for group in lifted:
+        del turn.pauses[group]
+        _save(turn)
+    return len(lifted) if turn.number == 0 else 0
+
+
+def _save(turn: Turn) -> None:
     if turn.pauses:
         turn.pause_sets.put(ONLY, turn.pauses)
     else:

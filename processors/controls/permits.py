@@ -10,6 +10,7 @@ Invariants:
 - `held` counts the tickets in `Bucket.holders` and in the table `holders`. `waiting` counts the
   rows in `queue`, and `spent` those in `spent`.
 - A bucket is in `crowded` exactly while it has a queue. An unused bucket has no row.
+- A throttle's count outlives its runs, so its key is stored only as a hash, and in `crowded`.
 """
 
 import math
@@ -18,9 +19,14 @@ from tidegate.processors.rows import Bucket, Terms, Ticket
 from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import CHUNK, Turn, due_of
 from tidegate.schemas.commands import AskPermit, PermitGranted, ReturnPermit, ServeBucket
-from tidegate.schemas.keys import control_of, key_of, kind_of
+from tidegate.schemas.keys import control_of, key_of, kind_of, masked
 
 OWN_HOLDERS = 16  # holders kept in the bucket's own row, which is written at every change anyway
+
+
+def stored_at(address: str) -> str:
+    """The key of a bucket's rows."""
+    return masked(address) if kind_of(address) == "throttle" else address
 
 
 def terms(turn: Turn, address: str, bucket: Bucket) -> tuple[float, int]:
@@ -62,7 +68,7 @@ def holders(turn: Turn, address: str, bucket: Bucket, most: int) -> list[Ticket]
 
 
 def on_ask(turn: Turn, ask: AskPermit) -> None:
-    address = ask.to
+    address = stored_at(ask.to)
     bucket = turn.buckets.get(address) or Bucket()
     bucket.limit, bucket.period_ms = ask.limit, ask.period_ms
     ticket = Ticket(ask.ticket, ask.workflow, ask.tenant, ask.limit, ask.period_ms)
@@ -73,7 +79,7 @@ def on_ask(turn: Turn, ask: AskPermit) -> None:
         turn.buckets.put(address, bucket)
         return
     if not bucket.waiting:
-        turn.crowded.put(address, True)
+        turn.crowded.put(address, ask.to)
     bucket.waiting += 1
     turn.queue.add(address, ask.rank + ask.ticket, ticket)
     if bucket.held >= limit and not bucket.spent:  # only a returned permit can make room
@@ -82,12 +88,12 @@ def on_ask(turn: Turn, ask: AskPermit) -> None:
         _serve(turn, address, bucket)
         if turn.queue.get(address, ask.rank + ask.ticket) is None:
             return
-    run_id, control, key = run_id_of(ask.ticket), kind_of(address), key_of(address)
+    run_id, control, key = run_id_of(ask.ticket), kind_of(address), key_of(ask.to)
     turn.note(run_id, "waiting", ask.workflow, control=control, key=key, limit=limit)
 
 
 def on_return(turn: Turn, command: ReturnPermit) -> None:
-    address, ticket = command.to, command.ticket
+    address, ticket = stored_at(command.to), command.ticket
     bucket = turn.buckets.get(address)
     if bucket is None:
         return

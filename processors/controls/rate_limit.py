@@ -8,6 +8,7 @@ Invariants:
 - Only accepted arrivals are kept. One that a later rate limit drops is refunded.
 - `rates` has one summary for each row of `rate_pages`, in order of time.
 - A key with a row in `rates` has one `PruneRate` on its way, which deletes the row in the end.
+- The times outlive their starts, so a key is stored only as a hash.
 """
 
 from bisect import bisect_right, insort
@@ -16,7 +17,7 @@ from collections.abc import Iterator
 from tidegate.processors.rows import RatePage
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import CheckRate, PruneRate, RateChecked, RefundRate
-from tidegate.schemas.keys import ControlName, control_of
+from tidegate.schemas.keys import ControlName, control_of, masked
 
 _PAGE = 256
 _LATENESS_MS = 60_000  # how long times are kept beyond their period, for arrivals that lag
@@ -88,12 +89,13 @@ def on_check(turn: Turn, check: CheckRate) -> None:
     rule = turn.plan.limit(control_of(check.to))
     retry_after_ms = None
     if rule is not None:
-        arrivals = Arrivals(turn, check.to)
+        address = masked(check.to)
+        arrivals = Arrivals(turn, address)
         retry_after_ms = _retry_after_ms(arrivals, check.at_ms, rule.limit, rule.period_ms)
         if retry_after_ms is None:
-            if turn.rates.get(check.to) is None:
+            if turn.rates.get(address) is None:
                 due_ms = turn.now_ms + rule.period_ms + _LATENESS_MS
-                turn.set_deadline(PruneRate(check.to, due_ms), due_ms)
+                turn.set_deadline(PruneRate(address, due_ms), due_ms)
             arrivals.add(check.at_ms)
     turn.send(RateChecked(check.ticket, retry_after_ms))
 
@@ -110,7 +112,7 @@ def _retry_after_ms(arrivals: Arrivals, at_ms: int, limit: int, period_ms: int) 
 
 
 def on_refund(turn: Turn, refund: RefundRate) -> None:
-    Arrivals(turn, refund.to).remove(refund.at_ms)
+    Arrivals(turn, masked(refund.to)).remove(refund.at_ms)
 
 
 def on_prune(turn: Turn, command: PruneRate) -> None:

@@ -8,13 +8,14 @@ from tidegate.processors.starts import gate, route, stopping
 from tidegate.processors.turn import Turn
 from tidegate.schemas.asks import Match
 from tidegate.schemas.commands import Matched, Offer
+from tidegate.schemas.starts import is_before
 
 
 def on_offer(turn: Turn, offer: Offer) -> None:
     row, event = turn.starts.get(offer.to), offer.event
     fate = None if row else turn.fates.get(offer.to)
     start = row.start if row else fate.start if fate else None
-    if start is None:
+    if start is None or not is_before(start.sent_ms, start.order, event.sent_ms, event.order):
         return
     watches = [
         watch

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from tidegate.processors.controls import batch, debounce, pause, permits
 from tidegate.processors.requests.replies import answer
-from tidegate.processors.rows import Bucket, Fate, Job, Run, Wait, Waiting
+from tidegate.processors.rows import Bucket, Fate, Job, Run, Wait, Waiting, control_at
 from tidegate.processors.runs import journal, lifecycle
 from tidegate.processors.runs.states import input_of
 from tidegate.processors.starts.stages import bucket_of
@@ -51,7 +51,7 @@ def _start_wait(turn: Turn, row: Waiting) -> Json:
     if row.stage == "debounce" and start.route.debounce:
         until_ms = debounce.due_ms(turn, turn.bursts[start.route.debounce], start.workflow)
         return {"control": "debounce", "key": debounce.own_key(start.route), "until": until_ms}
-    return {"control": row.stage, "key": None, "until": start.due_ms}
+    return {"control": control_at(row.stage), "key": None, "until": start.due_ms}
 
 
 def _job_wait(turn: Turn, job: Job) -> Json:
@@ -85,21 +85,21 @@ def on_describe_bucket(turn: Turn, command: DescribeBucket) -> None:
         holders = [(key.holder.ticket, key.holder.workflow, key.holder.tenant)] if key else []
         wait: Json = {"control": "singleton", "key": key_of(address), "limit": 1}
     else:
-        bucket = turn.buckets.get(address) or Bucket()
-        tickets = permits.holders(turn, address, bucket, _MOST_HOLDERS)
+        bucket = turn.buckets.get(at := permits.stored_at(address)) or Bucket()
+        tickets = permits.holders(turn, at, bucket, _MOST_HOLDERS)
         holders = [(each.id, each.workflow, each.tenant) for each in tickets]
         wait = bucket_summary(turn, address, bucket)
     wait["holders"] = [
         {"run_id": run_id_of(ticket), "workflow": workflow}
         for ticket, workflow, owner in holders
-        if tenant in (None, owner)
+        if not tenant or tenant == owner
     ]
     answer(turn, command.request.caller, "confirmed", description | {"waiting_for": wait})
 
 
 def bucket_summary(turn: Turn, address: str, bucket: Bucket) -> Json:
     limit, period_ms = permits.terms(turn, address, bucket)
-    first = turn.spent.first(address) if bucket.spent else None
+    first = turn.spent.first(permits.stored_at(address)) if bucket.spent else None
     return {
         "control": kind_of(address),
         "name": ControlName.parse(control_of(address)).scope,

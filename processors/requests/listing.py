@@ -138,21 +138,22 @@ def _runs(turn: Turn, request: Request) -> Page:
 
 def _keys(turn: Turn, request: Request) -> Page:
     """Longest queue first, among the first `_MOST_ROWS` keys with a queue on each partition."""
+
+    def summary(address: str, readable: str) -> Json:
+        return describe.bucket_summary(turn, readable, turn.buckets[address])
+
     rules = turn.plan.workflows.get(request.workflow or "")
     items = {}
-    for address, _ in turn.crowded.scan("", _MOST_ROWS):
+    for address, readable in turn.crowded.scan("", _MOST_ROWS):
         if request.workflow and (rules is None or control_of(address) not in rules.limits):
             continue
         if request.tenant is not None:
             first = turn.queue.first(address)
             if first is None or first[1].tenant != request.tenant:
                 continue
-        items[f"{2**48 - turn.buckets[address].waiting:013x}{address}"] = address
+        items[f"{2**48 - turn.buckets[address].waiting:013x}{address}"] = address, readable
     top = sorted(key for key in items if key > request.cursor)[: request.limit + 1]
-    return _sorted_page(
-        request,
-        {key: describe.bucket_summary(turn, items[key], turn.buckets[items[key]]) for key in top},
-    )
+    return _sorted_page(request, {key: summary(*items[key]) for key in top})
 
 
 def _sorted_page(request: Request, items: dict[str, Any]) -> Page:

@@ -22,13 +22,13 @@ from tidegate.schemas.records import ErrorInfo, OutcomeStatus
 from tidegate.schemas.tasks import Stopping
 
 _MOST_WAITERS = 100
-_STOPS = ("cancel", "terminate")
+STOPS = ("cancel", "terminate")
 _STATUSES: dict[str | None, OutcomeStatus] = {"succeeded": "succeeded", "cancelled": "cancelled"}
 
 
 def on_start(turn: Turn, row: Waiting, request: Request) -> None:
     start = row.start
-    if request.op in _STOPS:
+    if request.op in STOPS:
         stopping.withdraw(turn, row, "cancelled", request.reason or request.op)
         _record(turn, request, start.id, start.workflow)
     elif request.op == "describe":
@@ -73,7 +73,7 @@ def on_run(turn: Turn, run: Run, request: Request) -> None:
         repairs.restart(turn, run, request)
     elif request.op == "result":
         _result(turn, run, request, over=run.state == "ended" and restarting is None)
-    elif restarting is not None and request.op in _STOPS:
+    elif restarting is not None and request.op in STOPS:
         jobs.refuse(turn, restarting, "cancelled", request.reason or request.op)
         _record(turn, request, run.id, run.workflow)
     elif run.state == "ended":

@@ -2,17 +2,18 @@
 
 A request that changes state goes first to the address of its id, where a `SeenRequest` row notes
 it. Its answer returns there, and is kept for a day. A repeat gets that answer, at once or when it
-comes. Any other request is answered directly.
+comes. Any other request is answered directly. Each tenant has its own request ids.
 """
 
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tidegate.processors.rows import SeenRequest
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Answer, Caller, Open, Request
-from tidegate.schemas.keys import PLACE
+from tidegate.schemas.keys import PLACE, unscoped
 from tidegate.schemas.limits import cut
 from tidegate.schemas.records import Reply, ReplyStatus, raw
 
@@ -21,14 +22,17 @@ KEEP_IDS_MS = 24 * 3_600_000
 
 def is_first(turn: Turn, command: Open) -> bool:
     """Whether this request id is new. A repeat is answered here, and must not act."""
-    seen = turn.seen_requests.get(command.to)
+    caller, seen = command.request.caller, turn.seen_requests.get(command.to)
+    assert caller is not None
+    if seen is None and caller.tenant and (bare := turn.seen_requests.get(unscoped(command.to))):
+        seen = bare if bare.shared else None
     if seen is None:
         turn.seen_requests.put(command.to, SeenRequest())
     elif seen.answer is None:
         seen.repeats += 1
-        turn.seen_requests.put(command.to, seen)
+        turn.seen_requests.put(unscoped(command.to) if seen.shared else command.to, seen)
     else:
-        _publish(turn, command.to[PLACE:], seen.answer)
+        _publish(turn, caller.id, replace(seen.answer, tenant=caller.tenant))
     return seen is None
 
 
@@ -44,6 +48,7 @@ def answer(
         return
     text = None if result is None else msgspec.json.encode(result)
     command = Answer(caller.seen_at or "", status, text, reason and cut(reason))
+    command.tenant, command.about = caller.tenant, caller.about
     if caller.seen_at is None:
         _publish(turn, caller.id, command)
     else:
@@ -64,8 +69,8 @@ def on_answer(turn: Turn, command: Answer) -> None:
     if seen is None or seen.answer is not None:
         return
     for _ in range(1 + seen.repeats):
-        _publish(turn, command.to[PLACE:], command)
-    turn.seen_requests.put(command.to, SeenRequest(answer=command))
+        _publish(turn, unscoped(command.to)[PLACE:], command)
+    turn.seen_requests.put(command.to, SeenRequest(0, replace(command, tenant=None), seen.shared))
     turn.forget("seen_requests", command.to, turn.now_ms + KEEP_IDS_MS)
 
 
@@ -78,5 +83,6 @@ def _publish(turn: Turn, request_id: str, command: Answer) -> None:
             result=raw(command.result),
             reason=command.reason,
             at=turn.now_ms,
+            tenant=command.tenant,
         )
     )

@@ -7,24 +7,30 @@ another partition. `Request.via` says what its address is. A request with no sin
 `gather`. Starts come by another topic, so a request may overtake its start. It then waits until all
 input that was sent before it has been read, and only then is its target "not found".
 
+A request comes to the address of an id or key without a tenant's tag. If it names no tenant, it
+goes on to the one tenant that has the id or key.
+
 Invariants:
 - A request that has an id and changes state passes `replies.is_first` before it acts.
 - A request that names a tenant finds nothing of another tenant's.
+- A cancel or terminate stops no start that was sent after it, and no other start of a batch.
 - A request that waits is stored: with its target, in a `Fate`, or as a deadline.
 """
 
 from msgspec.structs import replace
 
 from tidegate.processors.controls import identity
-from tidegate.processors.requests import gather, ops, replies
-from tidegate.processors.requests.replies import decline
-from tidegate.processors.rows import Fate
+from tidegate.processors.requests import erase, gather, ops, replies
+from tidegate.processors.requests.replies import answer, decline
+from tidegate.processors.rows import Fate, Run
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import GiveUpOnStart, MessageChecked, Open, Request
+from tidegate.schemas.keys import TAG_MARK, UNTAGGED, covers, scoped, tag
 from tidegate.schemas.limits import MIB
+from tidegate.schemas.records import AMBIGUOUS
+from tidegate.schemas.starts import is_before
 from tidegate.schemas.stored import dump
 
-KEEP_CANCEL_MS = 600_000
 _MOST_EARLY = 1000
 _MOST_EARLY_BYTES = 4 * MIB  # they share a row, which must fit in a record
 
@@ -38,10 +44,14 @@ def on_request(turn: Turn, request: Request) -> None:
     match request.via:
         case "run":
             _find_run(turn, request)
-        case "identity" | "start":
+        case "identity":
+            _find_identity(turn, request)
+        case "start":
             _find_start(turn, request)
         case "claim":
             _find_claim(turn, request)
+        case "tenant":
+            erase.begin(turn, request)
         case _:
             gather.begin(turn, request)
 
@@ -61,29 +71,70 @@ def _not_found(turn: Turn, request: Request, more: str = "") -> None:
     decline(turn, request, "not_found", f"nothing is known of {request.subject!r}{more}")
 
 
+def _ambiguous(turn: Turn, request: Request) -> None:
+    reason = (
+        f"{request.subject!r} is ambiguous, since several tenants have it; name the tenant, "
+        "or give an empty one for work that has none"
+    )
+    if request.caller is None:
+        decline(turn, request, "rejected", reason)
+    answer(turn, request.caller, "rejected", AMBIGUOUS, reason)
+
+
+def _may_see(turn: Turn, request: Request, owner: str | None) -> bool:
+    """Whether the request may act on this tenant's work. If not, it is declined."""
+    if not covers(request.tenant, owner):
+        _not_found(turn, request)
+        return False
+    if request.caller is not None and owner is not None:
+        request.caller = replace(request.caller, about=tag(owner))
+    return True
+
+
+def _came_later(turn: Turn, request: Request, sent_ms: int, order: int = 0) -> bool:
+    """Whether a start was sent after this cancel, which is then declined."""
+    if request.sent_ms is None or is_before(sent_ms, order, request.sent_ms, request.order):
+        return False
+    _not_found(turn, request, " that was sent before this request")
+    return True
+
+
 def _find_run(turn: Turn, request: Request) -> None:
-    run = turn.runs.find(request.to) or turn.ended.find(request.to)
-    if run is not None:
-        if request.tenant not in (None, run.tenant):
-            _not_found(turn, request)
-        elif (request.generation or 0) > run.generation:
-            _not_found(turn, request, f" in generation {request.generation}")
-        else:
-            ops.on_run(turn, run, request)
+    if (run := turn.runs.find(request.to) or turn.ended.find(request.to)) is not None:
+        _on_run(turn, run, request)
     elif (job := turn.jobs.find(request.to)) is not None:  # named as the holder of a permit
         _find_start(turn, replace(request, to=job.items[0], via="start"))
     else:
         _not_found(turn, request)
 
 
+def _on_run(turn: Turn, run: Run, request: Request) -> None:
+    if (request.generation or 0) > run.generation and covers(request.tenant, run.tenant):
+        _not_found(turn, request, f" in generation {request.generation}")
+    elif _may_see(turn, request, run.tenant):
+        ops.on_run(turn, run, request)
+
+
+def _find_identity(turn: Turn, request: Request) -> None:
+    bare = request.to[:UNTAGGED]
+    found = identity.owners(turn, bare) if request.tenant is None else [bare + tag(request.tenant)]
+    if len(found) > 1:
+        _ambiguous(turn, request)
+    else:
+        _find_start(turn, replace(request, to=found[0] if found else bare))
+
+
 def _find_start(turn: Turn, request: Request) -> None:
     row = turn.starts.get(request.to)
     fate = None if row else turn.fates.get(request.to)
     if row is not None:
-        if request.tenant in (None, row.start.tenant) and (request.generation or 1) == 1:
-            ops.on_start(turn, row, request)
-        else:
+        start = row.start
+        if (request.generation or 1) != 1:
             _not_found(turn, request)
+        elif _may_see(turn, request, start.tenant) and not _came_later(
+            turn, request, start.sent_ms, start.order
+        ):
+            ops.on_start(turn, row, request)
     elif fate is None or fate.status in identity.UNCLAIMED:
         _await_start(turn, request, fate or Fate("expected"))
     elif fate.status == "elsewhere":
@@ -93,19 +144,37 @@ def _find_start(turn: Turn, request: Request) -> None:
     elif request.item_only:
         ops.cancel_item(turn, request)
     else:
-        _find_run(turn, replace(request, to=fate.run_id, via="run"))
+        _find_run_of(turn, request, fate, fate.run_id)
+
+
+def _find_run_of(turn: Turn, request: Request, fate: Fate, run_id: str) -> None:
+    """Go on from a start to the run that it became."""
+    run = turn.runs.find(run_id) or turn.ended.find(run_id)
+    assert run is not None
+    if request.op in ops.STOPS and covers(request.tenant, run.tenant):
+        if _came_later(turn, request, fate.at_ms or run.sent_ms):
+            return
+        is_live = run.state != "ended" or turn.jobs.find(run_id) is not None
+        if is_live and (others := run.items - (not fate.cancelled)):
+            reason = (
+                f"{request.subject!r} is an item of run {run_id}, a batch with {others:,} more; "
+                f"{request.op} that run to stop them all"
+            )
+            decline(turn, request, "rejected", reason)
+            return
+    _on_run(turn, run, replace(request, to=run_id, via="run"))
 
 
 def _settled(turn: Turn, request: Request, fate: Fate) -> None:
-    if fate.status == "expected" or request.tenant not in (None, fate.tenant):
+    if fate.status == "expected":
         _not_found(turn, request)
-    else:
+    elif _may_see(turn, request, fate.tenant):
         ops.on_fate(turn, fate, request)
 
 
 def _await_start(turn: Turn, request: Request, fate: Fate) -> None:
     """Keep a request whose start is unknown, since it may have overtaken that start."""
-    if request.via != "identity":
+    if request.via != "identity" or request.waited:
         _settled(turn, request, fate)
         return
     early = [*(fate.requests or ()), request]
@@ -121,25 +190,27 @@ def _await_start(turn: Turn, request: Request, fate: Fate) -> None:
 def on_give_up(turn: Turn, command: GiveUpOnStart) -> None:
     """Answer the oldest request that awaits a start. All input sent before it has been read."""
     fate = turn.fates.get(command.to)
-    if fate is None or not fate.requests:
+    if fate is None or fate.status not in identity.UNCLAIMED:
         return
-    request = fate.requests.pop(0)
+    request = fate.requests.pop(0) if fate.requests else None
     turn.fates.put(command.to, fate)
-    if request.op in ("cancel", "terminate") and fate.status == "expected":
-        fate.cancel = replace(request, caller=None)
-        identity.keep(turn, command.to, fate, KEEP_CANCEL_MS)
-        _not_found(turn, request, "; if it comes within 10 minutes, it is cancelled")
-        return
-    _settled(turn, request, fate)
-    unneeded = fate.status == "expected" and fate.cancel is None
+    if request is not None:
+        _find_identity(turn, replace(request, waited=True))
     expired = fate.expires_ms is not None and fate.expires_ms <= turn.now_ms
-    if not fate.requests and (unneeded or expired):
+    if not fate.requests and (fate.status == "expected" or expired):
         turn.fates.delete(command.to)
 
 
 def _find_claim(turn: Turn, request: Request) -> None:
-    if (holder := turn.claims.get(request.to)) is not None:
-        turn.send(replace(request, to=holder.ref, via="start"))
+    holders = [turn.claims.get(scoped(request.to, request.tenant))]
+    if request.tenant is None:
+        tenants = turn.claims.scan(request.to, 2, f"{request.to}{TAG_MARK}~")
+        holders += [holder for _, holder in tenants]
+    refs = [each.ref for each in holders if each is not None]
+    if len(refs) > 1:
+        _ambiguous(turn, request)
+    elif refs:
+        turn.send(replace(request, to=refs[0], via="start"))
     elif request.waited:
         _not_found(turn, request)
     else:

@@ -52,7 +52,9 @@ def close(turn: Turn, run: Run) -> None:
         if child.ending is None and child.policy != "abandon":
             address = identity(child.workflow, child.start_id)
             reason = f"its parent {run.id} ended"
-            turn.send(Request(address, child.policy, "identity", reason=reason, item_only=True))
+            stop = Request(address, child.policy, "identity", None, child.tenant, reason)
+            stop.item_only = True
+            turn.send(stop)
 
 
 def unfinished(turn: Turn, run: Run) -> set[str]:

@@ -35,7 +35,7 @@ def _job_for(turn: Turn, run: Run, restart: Restart) -> Job:
         run.route,
         [],
         run.start_id,
-        identity(run.workflow, run.start_id),
+        identity(run.workflow, run.start_id, run.tenant),
         run.tenant,
         turn.now_ms,
         turn.now_ms,

@@ -47,7 +47,7 @@ def on_record(turn: Turn, run: Run, report: c.Record) -> None:
         lifecycle.cancel_deadline(turn, run, "grace")  # it ended after the stop, and must be undone
     if report.emits is not None:
         event_id = f"{run.id}:{run.entries}"
-        turn.publish(EventRecord(report.emits, Raw(entry.value or b"null"), event_id))
+        turn.publish(EventRecord(report.emits, Raw(entry.value or b"null"), event_id, run.tenant))
     if report.answers is not None and run.updates:
         caller = run.updates.pop(report.answers, None)
         if entry.error is None:

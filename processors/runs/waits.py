@@ -66,6 +66,7 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
             _set_deadline(turn, wait, event_buckets(what.event, what.key), over, what.until_ms)
             subscriber = c.Subscriber(run.id, what.since_ms, what.until_ms, name)
             subscriber.taken, subscriber.knows_gap = what.taken, what.knows_gap
+            subscriber.tenant = run.tenant
             turn.send(c.Subscribe(event_bucket(what.event, what.key), subscriber, what.after))
         case ForPermits():
             step_permits.ask_next(turn, run, name, wait)
@@ -228,7 +229,7 @@ def on_child_routed(turn: Turn, routed: c.ChildRouted) -> None:
     child = turn.children.get(routed.to, routed.name)
     if child is None or child.start_id != routed.start_id or child.again:
         return
-    child.deadlock = routed.deadlock
+    child.deadlock, child.tenant = routed.deadlock, routed.tenant
     turn.children.update(routed.to, routed.name, child)
     if found := _find(turn, routed.to, routed.name):
         _resolve(turn, found[0], routed.name, found[1], cursor=child.start_id)

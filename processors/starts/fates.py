@@ -60,6 +60,7 @@ def refuse(
             retry_after_ms=retry_after_ms,
             reason=reason,
             at=turn.now_ms,
+            tenant=start.tenant,
         )
     )
     fate = Fate(status, None, start.identity, None, start.id, start.workflow, start.tenant)
@@ -79,6 +80,22 @@ def refuse(
         tell_origin(turn, start, Ending(start.id, status, reason))
 
 
+def turn_away(turn: Turn, start: RoutedStart) -> None:
+    """Reject a start whose tenant is being erased, and keep nothing of it."""
+    reason = "its tenant is being erased; send it again once that is done"
+    turn.publish(
+        Receipt(
+            start_id=start.id,
+            workflow=start.workflow,
+            status="rejected",
+            reason=reason,
+            at=turn.now_ms,
+            tenant=start.tenant,
+        )
+    )
+    tell_origin(turn, start, Ending(start.id, "rejected", reason))
+
+
 def supersede(turn: Turn, row: Waiting, by: Waiting, reason: str) -> None:
     refuse(turn, row, "superseded", reason, (by.start.id, by.start.ref))
 
@@ -96,9 +113,12 @@ def admit(turn: Turn, row: Waiting, run: Run, reason: str) -> None:
             run_id=run.id,
             reason=reason,
             at=turn.now_ms,
+            tenant=start.tenant,
         )
     )
     fate = Fate("admitted", run.id, start.identity, start.route.claim)
+    if run.items > 1:
+        fate.at_ms = start.sent_ms  # the run has only its first item's
     if start.watches or start.origin:
         fate.start = start if join.needs_payloads(start) else replace(start, payload=b"")
         run.linked = True

@@ -2,8 +2,8 @@
 
 A start may need answers from other partitions: to the claim of its id or idempotency key, or to its
 `cancel_on` subscriptions. Later starts must not overtake it meanwhile. So it waits in a queue, a
-*gate*, and they queue behind it. A workflow has two gates at each home: one on arrival, and one
-after debounce. `OpenGate` lets out the first start, and is sent again if more are waiting.
+*gate*, and they queue behind it. A workflow has three gates at each home: on arrival, before
+debounce and after it. `OpenGate` lets out the first start, and is sent again if more are waiting.
 
 Invariants:
 - A start goes on only when it is first at its gate and has no answers `pending`.
@@ -13,14 +13,14 @@ Invariants:
 from functools import cache
 
 from tidegate.processors import tally
-from tidegate.processors.rows import StartStage, Waiting
+from tidegate.processors.rows import StartStage, Waiting, control_at
 from tidegate.processors.starts.stages import move_start
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import OpenGate
 from tidegate.schemas.keys import PLACE
 
-# The gate of each stage that queues: the first on arrival, the second after debounce.
-_GATES: dict[StartStage, int] = {"id": 1, "cancel_on": 1, "idempotency_key": 2}
+# The gate of each stage that queues.
+_GATES: dict[StartStage, int] = {"id": 1, "cancel_on": 1, "idempotency_key": 2, "repeat": 3}
 
 
 def _address(row: Waiting, stage: StartStage) -> str:
@@ -29,7 +29,7 @@ def _address(row: Waiting, stage: StartStage) -> str:
 
 @cache
 def _tallies(workflow: str) -> list[str]:
-    return [tally.name("waiting", workflow, stage) for stage in _GATES]
+    return [tally.name("waiting", workflow, control_at(stage)) for stage in _GATES]
 
 
 def passes(turn: Turn, row: Waiting, stage: StartStage) -> bool:

@@ -65,6 +65,7 @@ def enter(turn: Turn, row: Waiting) -> None:
         or route.singleton
         or start.shape != turn.plan.workflows[start.workflow].shape
         or pause.holding(turn, start.workflow, start.tenant, newcomer=True)
+        or turn.is_closed(start.tenant)
     ):
         admission.admit(turn, job, [row])
         return
@@ -115,6 +116,9 @@ def holder(job: Job) -> c.Holder:
 def advance(turn: Turn, job: Job) -> None:
     """Ask the next control on the job's route, or admit it."""
     route = job.route
+    if turn.is_closed(job.tenant):
+        refuse(turn, job, "cancelled", "erase")
+        return
     if job.rates < len(route.rates):
         move_job(turn, job, "rate_limit")
         turn.send(c.CheckRate(route.rates[job.rates], job.ticket, job.arrived_ms))

@@ -1,6 +1,6 @@
 """Takes a start from its arrival until it is an item of a job.
 
-  id -> cancel_on -> delay -> debounce -> idempotency key -> batch -> job
+  id -> cancel_on -> delay -> repeat -> debounce -> idempotency key -> batch -> job
 
 All of this happens at the start's home. Each function below does one part and calls the next,
 unless the start must wait. Then the start is stored with its stage, and a timer or an answer takes
@@ -11,6 +11,7 @@ Invariants:
 - Any other start waits, or has exactly one receipt.
 - A start is subscribed to its `cancel_on` events, and has met the requests that came before it,
   before any control sees it.
+- A start whose idempotency key is taken pushes no other out of a burst.
 """
 
 from tidegate.processors.controls import batch, debounce, identity, pause
@@ -33,15 +34,15 @@ def on_arrive(turn: Turn, command: c.Arrive) -> None:
         return
     turn.charge(len(start.payload))
     row = Waiting(start, start.sent_ms, turn.now_ms)
-    if start.identity is not None:  # intake has sent its claim
+    if turn.is_closed(start.tenant):
+        fates.turn_away(turn, start)
+    elif start.identity is not None:  # intake has sent its claim
         row.pending = 1
         gate.passes(turn, row, "id")
-    elif fate is not None or start.watches:
-        if fate is not None:
-            turn.fates.delete(start.ref)
+    elif (early := identity.take_requests(turn, start.ref, fate)) or start.watches:
         row.pending = 1
         gate.passes(turn, row, "cancel_on")
-        _begin(turn, row, identity.early_requests(fate))
+        _begin(turn, row, early)
     elif gate.passes(turn, row, "cancel_on"):
         _delay(turn, row)
 
@@ -87,7 +88,7 @@ def on_answered(turn: Turn, command: c.Command) -> None:
 
 def on_open_gate(turn: Turn, command: c.OpenGate) -> None:
     if row := gate.next_out(turn, command.to):
-        (_join_job if row.stage == "idempotency_key" else _delay)(turn, row)
+        {"idempotency_key": _join_job, "repeat": _debounce}.get(row.stage, _delay)(turn, row)
 
 
 def _delay(turn: Turn, row: Waiting) -> None:
@@ -95,7 +96,7 @@ def _delay(turn: Turn, row: Waiting) -> None:
     if pause.is_abandoned(turn, start.workflow):
         stopping.abandon_gone(turn, row)
     elif start.due_ms is None:
-        _debounce(turn, row)
+        _check_repeat(turn, row)
     else:
         row.arrived_ms = start.due_ms
         row.delay_timer = turn.set_timer(c.DelayOver(start.ref), start.due_ms)
@@ -105,7 +106,19 @@ def _delay(turn: Turn, row: Waiting) -> None:
 def on_delay_over(turn: Turn, command: c.DelayOver) -> None:
     row = turn.starts[command.to]
     row.delay_timer, row.first_ms = None, turn.now_ms
-    _debounce(turn, row)
+    _check_repeat(turn, row)
+
+
+def _check_repeat(turn: Turn, row: Waiting) -> None:
+    """Before a start joins a burst, ask whether its idempotency key is taken."""
+    start = row.start
+    if start.route.debounce is None or start.route.claim is None:
+        _debounce(turn, row)
+        return
+    row.pending += 1
+    child = isinstance(start.origin, ChildOf)
+    turn.send(c.Claim(start.route.claim, start.ref, start.id, child=child, peek=True))
+    gate.passes(turn, row, "repeat")
 
 
 def _debounce(turn: Turn, row: Waiting) -> None:
@@ -138,15 +151,29 @@ def _claim(turn: Turn, row: Waiting) -> None:
         _join_job(turn, row)
         return
     row.pending += 1
-    turn.send(c.Claim(claim, start.ref, start.id, child=isinstance(start.origin, ChildOf)))
     gate.passes(turn, row, "idempotency_key")
+    if start.after is None:
+        on_may_claim(turn, c.MayClaim(start.ref))
+    else:
+        turn.send(c.AwaitClaim(start.after, start.ref))
+
+
+def on_may_claim(turn: Turn, command: c.MayClaim) -> None:
+    row = turn.starts.get(command.to)
+    if row is not None and row.stage == "idempotency_key" and (claim := row.start.route.claim):
+        start = row.start
+        turn.send(c.Claim(claim, start.ref, start.id, child=isinstance(start.origin, ChildOf)))
 
 
 def on_claimed(turn: Turn, verdict: c.Claimed) -> None:
     row = turn.starts.get(verdict.to)
-    if row is None or row.stage != "idempotency_key":
+    if row is None or row.stage not in ("repeat", "idempotency_key"):
         return
-    if verdict.instead is None or verdict.instead_ref is None:
+    if (
+        verdict.instead is None
+        or verdict.instead_ref is None
+        or (row.stage == "repeat" and debounce.only_replaces(turn, row, verdict.instead_ref))
+    ):
         gate.answered(turn, row)
     else:
         row.claiming = False
@@ -181,11 +208,8 @@ def _replace(turn: Turn, earlier: Waiting, row: Waiting) -> bool:
     row.collapsed += earlier.collapsed
     at = jobs.take_item(job, earlier)
     fates.supersede(turn, earlier, row, "debounce")
-    same = (
-        row.start.route.queues_like(earlier.start.route)
-        and row.start.tenant == earlier.start.tenant
-        and batch.fits(job.size + batch.size_of(row))
-    )
+    fits = batch.fits(job.size + batch.size_of(row))
+    same = fits and row.start.route.queues_like(earlier.start.route)
     if same:
         jobs.add_item(turn, job, row, at)
     jobs.items_changed(turn, job)

@@ -14,14 +14,15 @@ Invariants:
   no items, and counts as one.
 """
 
-from tidegate.processors.rows import Job, JobStage, StartStage, Waiting
+from tidegate.processors.rows import Job, JobStage, StartStage, Waiting, control_at
 from tidegate.processors.turn import Turn
 
 _START_MOVES: dict[StartStage, tuple[StartStage, ...]] = {
-    "": ("job", "", "id", "cancel_on", "delay", "debounce", "idempotency_key"),
+    "": ("job", "", "id", "cancel_on", "delay", "repeat", "debounce", "idempotency_key"),
     "id": ("cancel_on", ""),
-    "cancel_on": ("delay", "debounce", "idempotency_key", "job", ""),
-    "delay": ("debounce", "idempotency_key", "job", ""),
+    "cancel_on": ("delay", "repeat", "debounce", "idempotency_key", "job", ""),
+    "delay": ("repeat", "debounce", "idempotency_key", "job", ""),
+    "repeat": ("debounce", ""),
     "debounce": ("idempotency_key", "job", ""),
     "idempotency_key": ("job", ""),
     "job": ("", "job"),  # to another job, when a batch is split or a singleton's heir moves in
@@ -47,9 +48,9 @@ def move_start(turn: Turn, row: Waiting, stage: StartStage) -> None:
     start, was = row.start, row.stage
     assert stage in _START_MOVES[was], f"start {start.id!r} cannot go from {was!r} to {stage!r}"
     if was not in _UNCOUNTED:
-        turn.count("waiting", start.workflow, was, -1)
+        turn.count("waiting", start.workflow, control_at(was), -1)
     if stage not in _UNCOUNTED:
-        turn.count("waiting", start.workflow, stage, 1)
+        turn.count("waiting", start.workflow, control_at(stage), 1)
     if not stage:
         if was:
             turn.starts.delete(start.ref)
@@ -60,7 +61,8 @@ def move_start(turn: Turn, row: Waiting, stage: StartStage) -> None:
     row.stage = stage
     if turn.on_wait is not None:
         bucket = start.route.debounce if stage == "debounce" else None
-        turn.on_wait(start.ref, start.workflow, stage, bucket, stage not in _UNCOUNTED, turn.now_ms)
+        control, counted = control_at(stage), stage not in _UNCOUNTED
+        turn.on_wait(start.ref, start.workflow, control, bucket, counted, turn.now_ms)
 
 
 def move_job(turn: Turn, job: Job, stage: JobStage) -> None:

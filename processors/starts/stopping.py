@@ -82,7 +82,6 @@ def _can_swap(job: Job, heir: Job) -> bool:
         job.singleton == "held"
         and job.restart is None
         and heir.restart is None
-        and job.tenant == heir.tenant
         and job.route.queues_like(heir.route)
     )
 

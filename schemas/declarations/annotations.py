@@ -3,8 +3,9 @@
 import dataclasses
 import inspect
 import sys
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, get_type_hints
 
 from pydantic import BaseModel
 
@@ -23,6 +24,8 @@ def field_types(annotation: Any) -> dict[str, Any] | None:
             for base in reversed(annotation.__mro__)
             for name, hint in annotations_of(base).items()
         }
+        with suppress(Exception):  # they may be text, and name what only type checkers import
+            known |= get_type_hints(annotation)
     else:
         return {} if annotation in (str, int, float, bool, bytes, type(None)) else None
     properties = {

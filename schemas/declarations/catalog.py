@@ -87,6 +87,14 @@ class Catalog:
     def encrypts(self) -> bool:
         return any(workflow.encrypt for workflow in self.workflows.values())
 
+    def orders_starts(self, event: str) -> bool:
+        """Whether some `cancel_on` asks what was sent before this event, and what after."""
+        return any(
+            event in (*workflow.triggers, *(entry.event for entry in workflow.cancellers))
+            for workflow in self.workflows.values()
+            if workflow.cancellers
+        )
+
     def check(self, *, keys: bool = True) -> None:
         """What can only be checked once everything is declared."""
         for workflow in self.workflows.values():
@@ -148,11 +156,11 @@ class Catalog:
     def fingerprint(self) -> str:
         """Covers what only intake reads, too, such as keys and events."""
         events = [(each.name, each.payload.shape, each.keep_ms) for each in self.events.values()]
-        keys = [each.key for each in self.events.values()]
+        keys = [key for each in self.events.values() for key in (each.key, each.tenant)]
         others: list[object] = []
         for each in self.workflows.values():
             keys += [each.debounce_key, each.batch_key, each.idempotency_key, each.singleton_key]
-            keys += [each.priority, *(entry.key for entry in each.cancellers)]
+            keys += [each.tenant, each.priority, *(entry.key for entry in each.cancellers)]
             keys += [limit.key for limit in each.permits]
             others += [each.triggers, each.on_failure, [entry.event for entry in each.cancellers]]
             others += [(name, kind.shape) for name, kind in (each.signals | each.updates).items()]

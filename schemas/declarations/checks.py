@@ -1,19 +1,29 @@
 """Checks of one declaration, whose errors name it and the field."""
 
+import inspect
 import re
 import types
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from datetime import datetime, time, timedelta
+from decimal import Decimal
+from functools import cached_property
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from uuid import UUID
+
+from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
 from tidegate.schemas.declarations.annotations import field_types
 from tidegate.schemas.declarations.controls import Key
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.durations import Duration, duration_ms
 from tidegate.schemas.errors import DeclarationError, InvalidInput
+from tidegate.schemas.key_values import key_text, why_no_key
 
 T = TypeVar("T")
 _NAME = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,200}")
+_SPELT_MANY_WAYS = (datetime, AwareDatetime, time, timedelta, Decimal, float, UUID)
 
 
 @dataclass(frozen=True)
@@ -23,10 +33,29 @@ class KeyReader:
     read: Callable[[Any], object]
     label: str
     paths: tuple[str, ...]
+    types: tuple[Any, ...] = ()  # of its parts, as far as they are declared
 
     @property
     def fields(self) -> int:
         return len(self.paths) or 1
+
+    def text_of(self, given: object) -> str:
+        """A key that a target or a wait names. Text may stand for a typed part, as in JSON."""
+        parts = given if isinstance(given, tuple | list) else [given]
+        if len(parts) != len(self._adapters):
+            return key_text(given)
+        return key_text([_typed(*each) for each in zip(parts, self._adapters, strict=True)])
+
+    @cached_property
+    def _adapters(self) -> list[TypeAdapter[Any] | None]:
+        return [TypeAdapter(each) if each in _SPELT_MANY_WAYS else None for each in self.types]
+
+
+def _typed(part: object, adapter: TypeAdapter[Any] | None) -> object:
+    if adapter is not None and isinstance(part, str):
+        with suppress(ValidationError):
+            return adapter.validate_python(part)
+    return part
 
 
 class Checker:
@@ -85,27 +114,46 @@ class Checker:
         if key is None:
             return None
         if callable(key):
-            return KeyReader(key, f"{getattr(key, '__name__', 'function')}()", ())
+            return self._function_key(field, key)
         paths = (key,) if isinstance(key, str) else key
         if not isinstance(paths, Sequence) or not paths:
             raise self.error(f"{field} must be a field path, a tuple of paths or a function")
-        for path in paths:
-            self._check_path(field, self.name(field, path), payload.annotation)
+        kinds = [self._path_type(field, self.name(field, it), payload.annotation) for it in paths]
         readers = [_path_reader(path.split(".")) for path in paths]
         read = readers[0] if len(paths) == 1 else lambda value: [each(value) for each in readers]
-        return KeyReader(read, ",".join(paths), tuple(paths))
+        return self._checked(field, KeyReader(read, ",".join(paths), tuple(paths), tuple(kinds)))
 
-    def _check_path(self, field: str, path: str, annotation: Any) -> None:
+    def single_key(self, field: str, key: Key | None, payload: ValueType[Any]) -> KeyReader | None:
+        if (reader := self.key(field, key, payload)) and reader.fields > 1:
+            raise self.error(f"{field} must be one field path, or a function")
+        return reader
+
+    def _function_key(self, field: str, key: Callable[[Any], object]) -> KeyReader:
+        label, returns = f"{getattr(key, '__name__', 'function')}()", Any
+        if inspect.iscoroutinefunction(key) or inspect.isgeneratorfunction(key):
+            raise self.error(f"{field} {label} must be a plain function that returns its value")
+        with suppress(Exception):  # its annotations need not be there to read
+            returns = get_type_hints(key)["return"]
+        parts = get_args(returns) if get_origin(returns) is tuple else (returns,)
+        return self._checked(field, KeyReader(key, label, (), tuple(map(_without_none, parts))))
+
+    def _checked(self, field: str, reader: KeyReader) -> KeyReader:
+        if problem := next(filter(None, map(why_no_key, reader.types)), None):
+            raise self.error(f"{field} {reader.label!r} {problem}")
+        return reader
+
+    def _path_type(self, field: str, path: str, annotation: Any) -> Any:
         for part in path.split("."):
             annotation = _without_none(annotation)
             known = field_types(annotation)
             if known is None:
-                return
+                return Any
             if part not in known:
                 raise self.error(
                     f"{field} {path!r} is not a field of {annotation.__name__} ({', '.join(known)})"
                 )
             annotation = known[part]
+        return _without_none(annotation)
 
 
 def _without_none(annotation: Any) -> Any:

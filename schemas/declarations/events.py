@@ -11,11 +11,14 @@ P = TypeVar("P")
 
 
 class EventType(Generic[P]):
-    def __init__(self, name: str, payload: Any, key: Key | None, keep: Duration) -> None:
+    def __init__(
+        self, name: str, payload: Any, key: Key | None, keep: Duration, tenant: Key | None = None
+    ) -> None:
         check = Checker(f"event {name!r}")
         self.name = check.name("its name", name)
         self.payload: ValueType[P] = check.value_type("its payload type", payload).with_every_field
         self.key = check.key("key", key, self.payload)
+        self.tenant = check.single_key("tenant", tenant, self.payload)
         self.keep_ms = check.duration("keep", keep)
 
     def __repr__(self) -> str:

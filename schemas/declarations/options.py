@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 class Options(TypedDict, total=False):
+    tenant: Key | None
     debounce: Debounce | None
     idempotency_key: Key | None
     rate_limit: RateLimit | Sequence[RateLimit] | None

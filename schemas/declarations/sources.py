@@ -42,6 +42,8 @@ class Event:
 
     event: EventType[Any] | str
     payload: Any = None
+    _: KW_ONLY
+    tenant: str | None = None
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class Workflow(Generic[P, R]):
         # Admissions, outcomes and failure reports are read by those who lack the models.
         self.payload: ValueType[P] = check.value_type("its payload type", payload).with_every_field
         self.output: ValueType[R] = check.value_type("its return type", output).with_every_field
+        self.tenant = check.single_key("tenant", options.get("tenant"), self.payload)
         self._declare_collapsing(batch, options)
         self._declare_limits(options)
         self._declare_triggers(options)
@@ -109,9 +110,7 @@ class Workflow(Generic[P, R]):
         if singleton := check.one("singleton", options.get("singleton"), Singleton):
             self.singleton = check.choice("singleton mode", singleton.mode, SingletonMode)
             self.singleton_key = self._key("singleton key", singleton.key)
-        self.priority = self._key("priority", options.get("priority"))
-        if self.priority and self.priority.fields > 1:
-            raise check.error("priority must be one field path, or a function")
+        self.priority = check.single_key("priority", options.get("priority"), self.payload)
 
     def _declare_triggers(self, options: Mapping[str, Any]) -> None:
         check = self._check
@@ -168,7 +167,7 @@ class Workflow(Generic[P, R]):
         """Later controls read a batch's first item, so all items must agree on their keys."""
         if not self.batch or (self.batch_key and not self.batch_key.paths):
             return
-        shared = self.batch_key.paths if self.batch_key else ()
+        shared = [path for key in (self.batch_key, self.tenant) if key for path in key.paths]
         keys = [(each.kind, each.key) for each in self.rates + self.permits]
         for kind, key in [*keys, ("singleton", self.singleton_key)]:
             for path in key.paths if key else ():

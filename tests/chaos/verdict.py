@@ -59,7 +59,7 @@ def broken_promises(history):
         for message in history[topic]:
             auditor.sent(topic, message.value(), message.timestamp()[1])
     for topic in OUTPUTS:
-        auditor.saw(*(codec.read_output(topic, message.value()) for message in history[topic]))
+        auditor.saw(*(codec.read_output(topic, it.value(), it.headers()) for it in history[topic]))
     yield from auditor.violations()
 
 

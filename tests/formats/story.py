@@ -54,6 +54,7 @@ UNSERVED = [start("plain", "ready", n=6)]
 # Caught after their first hop.
 IN_FLIGHT = [
     control("list", id="list"),
+    control("erase", tenant="nobody"),
     start("watched", "gated", n=7),
     start("plain", "spilled", n=8),
 ]

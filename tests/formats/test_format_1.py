@@ -4,11 +4,11 @@ import pytest
 
 from tidegate import App, Batch, PermanentError, RunFailed, Simulation, current_step
 from tidegate.processors.store import Tables
+from tidegate.processors.tables import rows_of
 from tidegate.schemas import commands as c
 from tidegate.schemas.stored import dump
 from tidegate.schemas.tasks import WorkerInfo
 from tidegate.topology.memory import MemoryBacking
-from tidegate.topology.replay import rows_of
 from tidegate.topology.upgrade import format_1
 
 

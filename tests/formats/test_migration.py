@@ -42,7 +42,9 @@ def old(brokers, tmp_path):
 def attempt(old, disk="a"):
     settings = old.settings(disk)
     with StateDir(settings.state_dir) as folder:
-        migrate(clients.connect(settings), old.name, settings, folder, lambda *_: None)
+        migrate(
+            clients.connect(settings), make_app(old.name).catalog, settings, folder, lambda *_: None
+        )
 
 
 def layout(old):

@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 from hashlib import sha256
+from itertools import chain
 from types import SimpleNamespace
 
 import pytest
@@ -14,21 +15,21 @@ from tests.formats.specimens import by_name, specimen_of, stored_classes
 from tests.support.processes import Deployment
 from tidegate.processors.partition import Partition
 from tidegate.processors.store import Tables
+from tidegate.processors.tables import rows_of
 from tidegate.schemas.asks import Ask, load_ask, load_asks
 from tidegate.schemas.codecs import read_back
-from tidegate.schemas.commands import Command, WorkerGone
+from tidegate.schemas.commands import Command, Resend, WorkerGone
 from tidegate.schemas.durations import instant_ms
 from tidegate.schemas.effects import load_command, load_commands
 from tidegate.schemas.errors import ConfigError, FormatError
 from tidegate.schemas.keys import EVERYWHERE
-from tidegate.schemas.stored import FORMAT, Loader
+from tidegate.schemas.stored import FORMAT, Loader, dump
 from tidegate.schemas.tasks import AnyNotice, Notice
 from tidegate.simulation.engine import SimulationEngine
 from tidegate.topology.engine.restore import Restore
 from tidegate.topology.kafka.layouts import parse_layout
 from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.ports import Fetched, RecordBatch
-from tidegate.topology.replay import rows_of
 from tidegate.topology.store import RocksStore
 from tidegate.topology.upgrade.migration import CONVERTERS
 
@@ -41,6 +42,7 @@ RENAMED = {
     "topics.Layout.lanes": "task_partitions",
     "desk": "seen_at",
 }
+DROPPED = {"rows.Fate.cancel"}  # a cancel that was kept for a start yet to be sent
 RELEASED = {1: "12f240474919d75e963d8c671851cb6f62f547a64f59debc879b8a9cbc150d55"}
 NUMBERS = range(story.PARTITIONS)
 TABLES = Tables(MemoryBacking(), 0).tables()
@@ -58,10 +60,19 @@ def store(sample, tmp_path):
 
 
 def opened(sample, store):
+    """Each partition's rows, and the unread commands and asks, in today's format."""
     backings = [store.backing(number) for number in NUMBERS]
+    commands, asks = ([it.value for it in sample.records(topic)] for topic in ("commands", "asks"))
     if sample.version == FORMAT:
-        return SimpleNamespace(backings=backings, commands=load_commands, asks=load_asks)
-    return CONVERTERS[sample.version](backings)
+        state = SimpleNamespace(commands=load_commands, asks=load_asks)
+    else:
+        state = CONVERTERS[sample.version](backings)
+    unread = [[Resend(it.about, dump(it)) for each in asks for it in state.asks(each)]]
+    unread += map(state.commands, commands)
+    if sample.version == FORMAT:
+        return [list(rows_of(each)) for each in backings], unread
+    moved = state.readdressed(unread, make_app().catalog)
+    return [list(moved.rows_in(each)) for each in state.backings], moved.unread
 
 
 @pytest.mark.parametrize("version", RELEASED)
@@ -80,8 +91,8 @@ def test_the_store_opens_with_the_changelogs_rows_and_each_can_be_read(sample, s
     stored = [(number, *row) for number in NUMBERS for row in rows_of(store.backing(number))]
     assert stored == [each[1:] for each in sample.records("changelog")]
     assert sum(store.checkpoint(number).offset for number in NUMBERS) == len(stored)
-    converted = [row for each in opened(sample, store).backings for row in rows_of(each)]
-    assert [key for key, _ in converted] == [key for _, key, _ in stored]
+    converted = [row for each in opened(sample, store)[0] for row in each]
+    assert [key[:9] for key, _ in converted] == [key[:9] for _, key, _ in stored]
     for key, value in converted:
         assert TABLES[chr(key[0])].load(value) is not None
 
@@ -89,24 +100,24 @@ def test_the_store_opens_with_the_changelogs_rows_and_each_can_be_read(sample, s
 def test_the_stores_work_is_finished_in_virtual_time(sample, store):
     catalog, records = make_app().catalog, sample.outputs()
     backings = [MemoryBacking() for _ in NUMBERS]
-    state = opened(sample, store)
+    rows, unread = opened(sample, store)
     for number in NUMBERS:
-        backings[number].write(rows_of(state.backings[number]))
+        backings[number].write(rows[number])
 
     def publish(record):
         records.append(read_back(record))
 
-    began_ms = instant_ms(story.BEGAN)
+    began_ms = instant_ms(story.BEGAN) + 1
     engine = SimulationEngine(
         catalog, story.PARTITIONS, began_ms, publish, execute=True, run_for=None
     )
     with closing(engine):
         node = engine.node
         node.load(backings)
-        for each in sample.records("commands"):
-            node.effects.commands[each.partition] += state.commands(each.value)
-        for each in sample.records("asks"):
-            node.effects.asks += state.asks(each.value)
+        for each, log in zip(sample.records("commands")[::-1], unread[::-1], strict=False):
+            node.effects.commands[each.partition][:0] = log
+        for command in chain(*unread[: -len(sample.records("commands"))]):
+            node.effects.send(command)
         for worker in list(node.partitions[0].workers()):
             node.effects.broadcast(WorkerGone(EVERYWHERE, worker, False))
         engine.deploy(catalog)
@@ -148,6 +159,7 @@ def assert_only_appended(then, now, where):
         then = {
             RENAMED.get(f"{where}.{name}", RENAMED.get(name, name)): value
             for name, value in then.items()
+            if f"{where}.{name}" not in DROPPED
         }
         assert list(now)[: len(then)] == list(then), where
         for name in then:

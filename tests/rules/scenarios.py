@@ -18,6 +18,7 @@ from tidegate import (
     Singleton,
     Throttle,
 )
+from tidegate.interface.handles import StartName
 
 KEEP_S = 100_000  # longer than any traffic takes
 
@@ -208,7 +209,7 @@ class Player:
             "delay": go.delay,
         }
         self._starts.append(record)
-        self.rig._durations[start_id] = go.runs * 1000
+        self.rig._note_duration(StartName(record["workflow"], start_id, go.tenant or ""), go.runs)
         self.rig.send("starts", record, key=go.kafka_key)
 
     def _target(self, ago):

@@ -64,16 +64,17 @@ def test_terminate_waits_for_no_executor_but_still_tells_it():
 
 
 @pytest.mark.parametrize("controls", [{}, {"concurrency": PER_KEY}])
-def test_a_cancel_that_overtakes_its_start_still_stops_it(controls):
+@pytest.mark.parametrize("tenant", [None, "t"])
+def test_a_cancel_that_overtakes_its_start_still_stops_it(controls, tenant):
     with Rig(declare(**controls)) as sim:
-        with sim.unread():
-            sim.send("controls", {"op": "cancel", "id": "q", "workflow": "w", "start_id": "a"})
+        with sim.outage():
+            cancel = {"op": "cancel", "id": "q", "workflow": "w", "start_id": "a"}
+            sim.jump(2).send("controls", cancel)
             sim.deliver(10)
-            sim.go("a")
+            sim.jump(1).go("a", tenant=tenant)
+            sim.jump(2)
         assert sim.records("replies")[0].status == "confirmed"
-        sim.cancel("w", "b")
-        sim.at(5).go("b")
-        assert sim.fates() == {"a": ("cancelled", 0), "b": ("cancelled", 5)}
+        assert sim.fates() == {"a": ("cancelled", 2)}
 
 
 def test_a_repeated_request_acts_once_and_gets_the_same_reply():
@@ -220,12 +221,12 @@ def test_describe_names_the_control_key_limit_and_holders_of_a_wait():
     with Rig(declare(concurrency=PER_KEY), runs=10) as sim:
         sim.go("holder", tenant="t")
         handle = sim.go("s", tenant="u")
-        found = sim.describe(handle).result
+        found = sim.describe("w", "s").result
         wait = found["waiting_for"]
         assert (found["state"], found["payload"]["id"]) == ("waiting", "s")
         assert (wait["control"], wait["key"], wait["limit"]) == ("concurrency", "a", 1)
         assert wait["holders"] == [{"run_id": sim.run_id("holder"), "workflow": "w"}]
-        assert sim.describe(handle, tenant="u").result["waiting_for"]["holders"] == []
+        assert sim.describe(handle).result["waiting_for"]["holders"] == []
         assert sim.at(10).describe(handle).result["state"] == "running"
         assert sim.at(20).describe(handle).result["outcome"]["status"] == "succeeded"
 

@@ -149,12 +149,11 @@ def test_an_event_spares_later_starts_other_keys_and_runs_that_have_ended():
 
 
 @pytest.mark.parametrize("entry", [GONE, CancelOn("gone", match=lambda e, p: e["k"] == p["k"])])
-@pytest.mark.parametrize("sent_at", [1, 2])
-def test_a_start_is_cancelled_although_its_event_is_read_first(entry, sent_at):
+def test_a_start_is_cancelled_although_its_event_is_read_first(entry):
     with Rig(declare(cancel_on=entry)) as sim:
         sim.at(2).emit("gone", {"k": "a"})
         with sim.outage():
-            sim.jump(sent_at).go("s")
+            sim.jump(1.999).go("s")
             sim.jump(3)
         assert sim.fates() == {"s": ("cancelled", 3)}
 

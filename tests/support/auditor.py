@@ -7,7 +7,7 @@
     auditor.check()
 
 By default it assumes nothing of the order of records or the time that hops take, so it serves a
-real broker. It cannot read encrypted payloads, and takes a start id to be used once.
+real broker. It cannot read encrypted payloads, and takes a tenant to use a start id once.
 """
 
 import math
@@ -18,7 +18,7 @@ from heapq import heappop, heappush
 import msgspec
 
 from tests.support import promptness
-from tests.support.history import UNREADABLE, History, items_of
+from tests.support.history import UNREADABLE, History, items_of, name_of
 from tidegate.schemas import records as r
 from tidegate.schemas.limits import BATCH_BYTES
 
@@ -49,6 +49,7 @@ class Auditor(History):
             *self._receipts(settled),
             *self._outcomes(runs, settled),
             *self._replies(settled),
+            *self._tenants(runs),
             *self._batches(runs, settled),
             *self._slots(runs),
             *self._throttles(runs),
@@ -64,25 +65,28 @@ class Auditor(History):
     def _receipts(self, settled):
         receipts = defaultdict(list)
         for it in self.seen(r.Receipt):
-            receipts[it.workflow, it.start_id].append(it)
+            receipts[name_of(it)].append(it)
         for name, each in receipts.items():
             statuses = [it.status for it in each]
             # A rejected start can be sent again under its id.
             most = len(self.starts.get(name, ())) or 1
-            if len(statuses) - statuses.count("rejected") > 1 or len(statuses) > most:
+            settling = [it.at for it in each if it.status != "rejected"]
+            again = settling[1:] and not self.erased_between(name[2], min(settling), max(settling))
+            if again or len(statuses) > most:
                 yield f"start {name} has {len(each)} receipts: {statuses}"
             for it in each:
                 stands_in = it.status in ("superseded", "duplicate", "skipped")
                 if stands_in != (it.instead is not None) or it.instead == it.start_id:
                     yield f"start {name} is {it.status}, with instead={it.instead!r}"
-                elif settled and stands_in and (it.workflow, it.instead) not in receipts:
+                elif settled and stands_in and name_of(it, it.instead) not in receipts:
                     yield f"start {name} gave way to {it.instead!r}, which has no receipt"
         for name in self.starts if settled else ():
             if name[1] is not None and name not in receipts:
                 yield f"start {name} has no receipt"
         unasked = Counter(name[0] for name in receipts if name not in self.starts)
         for workflow in {*unasked, *(name[0] for name in self.starts)} - {""}:
-            got, due = unasked[workflow], len(self.starts.get((workflow, None), ()))
+            due = sum(len(it) for name, it in self.starts.items() if name[:2] == (workflow, None))
+            got = unasked[workflow]
             if (got > due and not self._starts_itself(workflow)) or (settled and got < due):
                 yield f"workflow {workflow!r} has {got} receipts for {due} starts without an id"
 
@@ -114,25 +118,34 @@ class Auditor(History):
                 yield f"start {it.start_id!r} was admitted, and run {it.run_id} has no admission"
 
     def _replies(self, settled):
-        asked = Counter(it.fields.get("id") for it in self.inputs["controls"])
-        ops = {it.fields.get("id"): it.fields.get("op") for it in self.inputs["controls"]}
+        asked = defaultdict(list)
+        for it in self.inputs["controls"]:
+            asked[it.text("id"), it.text("tenant")].append(it.fields.get("op"))
         replies = defaultdict(list)
         for it in self.seen(r.Reply):
-            replies[it.request_id].append(msgspec.json.encode([it.status, it.result, it.reason]))
-        for request_id, count in asked.items():
-            got = replies[request_id]
-            if request_id and (len(got) > count or (settled and not got)):
-                yield f"request {request_id!r} was sent {count} times and has {len(got)} replies"
-            elif ops[request_id] not in _READS and len(set(got)) > 1:
-                yield f"request {request_id!r} has replies that differ: {got}"
+            reply = msgspec.json.encode([it.status, it.result, it.reason])
+            replies[it.request_id, it.tenant].append(reply)
+        erased = any("erase" in ops for ops in asked.values())  # that forgets replies too
+        for name, ops in asked.items():
+            got = replies[name]
+            if name[0] and (len(got) > len(ops) or (settled and not got)):
+                yield f"request {name} was sent {len(ops)} times and has {len(got)} replies"
+            elif ops[-1] not in _READS and len(set(got)) > 1 and not erased:
+                yield f"request {name} has replies that differ: {got}"
+
+    def _tenants(self, runs):
+        """A run is of the tenant of each of its starts, and so is its outcome."""
+        for run in runs.values():
+            owners = {it.tenant for it in (run.admission, *run.receipts, run.outcome) if it}
+            if len(owners) > 1:
+                yield f"{run} mixes the tenants {owners}"
 
     # Promise 2: no limit is exceeded.
 
     def _governing(self, run):
         """The versions of a run's workflow that may have routed it, and that may have let it in."""
         workflow = run.admission.workflow
-        ids = [it.start_id for it in run.receipts]
-        sent = [getattr(self.first_sent(workflow, each), "at", None) for each in ids]
+        sent = [getattr(self.first_sent(*name_of(it)), "at", None) for it in run.receipts]
         since = min(sent) if sent and None not in sent else -math.inf
         if any(it.debounce or it.batch or it.singleton for it in self.versions(workflow)):
             since = -math.inf  # it may have taken the place of an older start
@@ -154,7 +167,8 @@ class Auditor(History):
                 if key is not UNREADABLE and len(labels) == 1:
                     most = max(limits_of(it)[name][1] for it in current)
                     most_ever = max(limits_of(it)[name][1] for it in routed)
-                    buckets[name, key].append((run, most, most_ever))
+                    tenant = run.admission.tenant if name.startswith("singleton/") else None
+                    buckets[name, key, tenant].append((run, most, most_ever))
         return buckets
 
     def _shortest_period(self, name):
@@ -216,19 +230,19 @@ class Auditor(History):
         folded, cancelled = defaultdict(list), defaultdict(list)
         for it in self.seen(r.Receipt):
             if it.status == "superseded":
-                folded[it.workflow, it.instead].append(it.start_id)
+                folded[name_of(it, it.instead)].append(name_of(it))
             if it.status in ("cancelled", "superseded", "abandoned"):
                 cancelled[it.workflow].append(it)
         spans = {}
         for (run_id, _), run in runs.items():
-            workflow, ids = run.admission.workflow, [it.start_id for it in run.receipts]
+            workflow, ids = run.admission.workflow, [name_of(it) for it in run.receipts]
             versions = self.versions(workflow)
             if any(it.batch for it in versions):
-                ids += [it.start_id for it in cancelled[workflow] if it.at <= run.at]
+                ids += [name_of(it) for it in cancelled[workflow] if it.at <= run.at]
             elif any(it.debounce for it in versions):
-                for start_id in ids:
-                    ids += folded.pop((workflow, start_id), ())
-            times = [getattr(self.first_sent(workflow, it), "arrival", None) for it in ids]
+                for name in ids:
+                    ids += folded.pop(name, ())
+            times = [getattr(self.first_sent(*it), "arrival", None) for it in ids]
             spans[run_id] = (min(times), max(times)) if times and None not in times else None
         return spans
 
@@ -244,9 +258,10 @@ class Auditor(History):
                 continue
             for item in items_of(routed[-1], run.admission):
                 value = self.key(routed[-1], readers[-1], item)
-                name = (run.admission.workflow, readers[-1].label, value)
+                name = (run.admission.workflow, readers[-1].label, value, run.admission.tenant)
                 earlier = holders.get(name)
                 is_held = earlier and run.at < earlier.until + min(keeps)
+                is_held = is_held and not self.erased_between(name[-1], earlier.at, run.at)
                 if value is not UNREADABLE and is_held and not run.replaces(earlier):
                     yield f"idempotency key {name} ran twice: {earlier} and {run}"
                 holders[name] = run

@@ -10,7 +10,7 @@ import msgspec
 from tidegate.schemas import records as r
 from tidegate.schemas.durations import duration_ms, instant_ms
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.keys import key_text
+from tidegate.schemas.key_values import key_text
 
 UNREADABLE = object()
 
@@ -22,6 +22,10 @@ class Sent:
     fields: dict
     at: int | None
     order: int
+
+    def text(self, field):
+        value = self.fields.get(field)
+        return value if isinstance(value, str) and value else None
 
     @property
     def arrival(self):
@@ -64,7 +68,7 @@ class Run:
 class History:
     def __init__(self, app):
         self.deploys = [(-math.inf, app.catalog)]
-        self.starts = defaultdict(list)  # by workflow and id, which may be None
+        self.starts = defaultdict(list)  # by workflow, id and tenant; the last two may be None
         self.inputs = {"events": [], "controls": []}
         self.outputs = defaultdict(list)  # by type, each with its place in the order
         self._order = 0
@@ -86,9 +90,7 @@ class History:
         if topic != "starts":
             self.inputs[topic].append(sent)
         elif isinstance(fields.get("workflow"), str) and fields["workflow"]:
-            start_id = fields.get("id")
-            usable = isinstance(start_id, str) and start_id
-            self.starts[fields["workflow"], start_id if usable else None].append(sent)
+            self.starts[fields["workflow"], sent.text("id"), sent.text("tenant")].append(sent)
 
     def saw(self, *records):
         """Outputs, of any topic. Free-form fields may be values or `Raw`."""
@@ -121,11 +123,20 @@ class History:
         found = (each.workflows.get(workflow) for each in self.catalogs(since_ms, until_ms))
         return [each for each in found if each is not None]
 
-    def first_sent(self, workflow, start_id):
+    def first_sent(self, workflow, start_id, tenant):
         """The record that a start id stands for, unless one of several was rejected."""
-        sends = self.starts.get((workflow, start_id))
+        sends = self.starts.get((workflow, start_id, tenant))
         same = sends and all(it.fields == sends[0].fields for it in sends)
         return sends[0] if same else None
+
+    def erased_between(self, tenant, since_ms, until_ms):
+        """Whether an erase of this tenant may have acted in this span."""
+        ends = {(it.request_id, it.tenant): it.at for it in self.seen(r.Reply)[::-1]}
+        return any(
+            (it.at or 0) <= until_ms and ends.get((it.text("id"), tenant), math.inf) >= since_ms
+            for it in self.inputs["controls"]
+            if it.fields.get("op") == "erase" and it.fields.get("tenant") == tenant
+        )
 
     def key(self, declared, reader, payload):
         """A key's text, None for no key, or UNREADABLE."""
@@ -138,6 +149,11 @@ class History:
             return key_text(reader.read(self._values[declared, text]))
         except (InvalidInput, LookupError, AttributeError, TypeError):
             return UNREADABLE
+
+
+def name_of(record, start_id=None):
+    """What tells the start of a receipt or an admission from all others, or another of its kind."""
+    return record.workflow, start_id or record.start_id, record.tenant
 
 
 def items_of(declared, admission):

@@ -9,12 +9,12 @@ from bisect import bisect_right
 from collections import defaultdict
 from itertools import pairwise
 
-from tests.support.history import UNREADABLE, items_of
+from tests.support.history import UNREADABLE, items_of, name_of
 from tidegate.schemas import records as r
 
 
 def violations(history, runs):
-    receipts = {(it.workflow, it.start_id): it for it in history.seen(r.Receipt)}
+    receipts = {name_of(it): it for it in history.seen(r.Receipt)}
     return [
         *_needless_waits(history, runs, receipts),
         *_needless_skips(runs, receipts),
@@ -27,7 +27,7 @@ def _needless_skips(runs, receipts):
     for (run_id, _), run in runs.items():
         ends[run_id] = max(ends[run_id], run.until)
     for it in receipts.values():
-        if it.status == "skipped" and (holder := receipts.get((it.workflow, it.instead))):
+        if it.status == "skipped" and (holder := receipts.get(name_of(it, it.instead))):
             until = ends[holder.run_id] if holder.run_id else holder.at
             if until < it.at:
                 yield f"start {it.start_id!r} was skipped for {it.instead!r}, which had ended"
@@ -39,18 +39,24 @@ def _missed_cancels(history, receipts):
         return
     catalog, events, ids = history.deploys[0][1], defaultdict(list), set()
     for it in history.inputs["events"]:
-        kind, name = catalog.events.get(it.fields.get("name")), it.fields.get("id")
-        if kind and (name is None or (kind, name) not in ids):
+        kind, name = catalog.events.get(it.fields.get("name")), (it.text("id"), it.text("tenant"))
+        if kind and (name[0] is None or (kind, name) not in ids):
             ids.add((kind, name))
-            events[kind.name, history.key(kind, kind.key, it.fields.get("payload"))].append(it.at)
+            events[kind.name, history.key(kind, kind.key, it.fields.get("payload"))].append(it)
     for name, receipt in receipts.items():
         if receipt.status != "admitted" or (sent := history.first_sent(*name)) is None:
             continue
         declared = catalog.workflows[name[0]]
         for entry in [it for it in declared.cancellers if it.match is None]:
             key = history.key(declared, entry.key, sent.fields.get("payload"))
-            for at in events[entry.event, key]:
-                if sent.at <= at < receipt.at and at - sent.at <= (entry.within_ms or math.inf):
+            for event in events[entry.event, key]:
+                at, reaches = event.at, name[2] is None or event.text("tenant") in (None, name[2])
+                if (
+                    reaches
+                    and sent.order < event.order
+                    and at < receipt.at
+                    and at - sent.at <= (entry.within_ms or math.inf)
+                ):
                     yield f"start {name} ran at {receipt.at}, after its cancel_on event at {at}"
 
 
@@ -68,7 +74,7 @@ def _needless_waits(history, runs, receipts):
         versions = history.versions(name[0])
         ready_ms = sent.arrival + _longest_collapse_ms(versions)
         until_ms = last_ms + 1 if receipt is None else receipt.at
-        buckets = _buckets(history, versions[0], sent.fields.get("payload"))
+        buckets = _buckets(history, versions[0], sent.fields.get("payload"), name[2])
         ends = [at for bucket in buckets for at in taken[bucket][1]]
         for at in sorted({ready_ms, *ends, *moments}) if ready_ms < until_ms else ():
             if ready_ms <= at < until_ms and not _has_cause(history, name[0], buckets, taken, at):
@@ -81,11 +87,11 @@ def _longest_collapse_ms(versions):
     return debounce + max((it.batch.timeout_ms for it in versions if it.batch), default=0)
 
 
-def _buckets(history, declared, payload):
+def _buckets(history, declared, payload, tenant=None):
     """Narrowest first, by the documented rule and not by the order that is being judged."""
     readers = {it.name: it.key for it in sorted(declared.permits, key=_width)}
     if declared.singleton:
-        readers[f"singleton/{declared.name}"] = declared.singleton_key
+        readers[f"singleton/{declared.name}/{tenant}"] = declared.singleton_key
     return [(name, history.key(declared, reader, payload)) for name, reader in readers.items()]
 
 
@@ -98,7 +104,8 @@ def _occupancy(history, runs):
     taken = defaultdict(lambda: ([], []))
     for run in runs.values():
         versions = history.versions(run.admission.workflow)
-        for bucket in _buckets(history, versions[0], items_of(versions[0], run.admission)[0]):
+        item = items_of(versions[0], run.admission)[0]
+        for bucket in _buckets(history, versions[0], item, run.admission.tenant):
             periods = [it.period_ms for v in versions for it in v.permits if it.name == bucket[0]]
             taken[bucket][0].append(run.at)
             taken[bucket][1].append(run.at + max(periods) if any(periods) else run.until)
@@ -138,7 +145,7 @@ def _workflows_whose_keys_nest(history):
         if len(versions) < len(history.deploys) or len(set(map(_outline, versions))) > 1:
             spoiled |= {name, *(it.name for each in versions for it in each.permits)}
     payloads = [
-        (w, it.fields.get("payload")) for (w, _), all in history.starts.items() for it in all
+        (w, it.fields.get("payload")) for (w, *_), all in history.starts.items() for it in all
     ]
     for it in history.seen(r.Admission):
         payloads += [(it.workflow, items_of(history.versions(it.workflow)[0], it)[0])]

@@ -26,6 +26,7 @@ from tidegate.schemas.records import (
 # Records that carry these are on users' topics. Add to this table; never change or remove a row.
 FINGERPRINTS = [
     ("starts", "41cb6db3a755cc8a"),
+    ("starts", "25a7be81f60112c2"),
     ("events", "a84bfcbaad9b2c71"),
     ("events", "498c8164bbbb8b88"),
     ("controls", "ab2f545af6cd3557"),

@@ -18,6 +18,7 @@ from tidegate.schemas.asks import load_asks
 from tidegate.schemas.durations import duration_ms, duration_text, instant_ms, to_datetime
 from tidegate.schemas.effects import load_commands
 from tidegate.schemas.errors import FormatError, InvalidInput
+from tidegate.schemas.key_values import key_text
 from tidegate.schemas.records import StartRecord
 from tidegate.schemas.sealing import MissingKey, Sealer, new_key
 from tidegate.schemas.stored import FORMAT, NewerFormat, dump
@@ -92,7 +93,7 @@ def test_an_instant_is_in_range_and_survives_rfc_3339(value):
 @given(JSON | NUMBERS | st.dates() | st.binary() | st.lists(glued("\ud800", "\0", "\x1f", "[")))
 def test_a_key_is_bounded_and_can_be_read_from_its_bucket(value):
     try:
-        text = keys.key_text(value)
+        text = key_text(value)
     except InvalidInput:
         return
     assert len(text.encode()) <= limits.KEY_BYTES and "\0" not in text
@@ -106,8 +107,8 @@ PARTS = st.lists(st.text('a[]",\\\0', max_size=3), min_size=1, max_size=3)
 @fuzz
 @given(PARTS, PARTS)
 def test_different_parts_never_make_the_same_key(these, those):
-    assert (keys.key_text(these) == keys.key_text(those)) == (these == those)
-    assert keys.key_text(keys.key_text([*these, "a"])) != keys.key_text([*these, "a"])
+    assert (key_text(these) == key_text(those)) == (these == those)
+    assert key_text(key_text([*these, "a"])) != key_text([*these, "a"])
 
 
 @fuzz

@@ -19,6 +19,7 @@ from tidegate.cli.requests import (
     request_options,
     target_arguments,
     targeted,
+    tenant_of,
     title,
 )
 from tidegate.cli.terminal import counted, print_json, say
@@ -128,7 +129,8 @@ async def _send_all(
         async def send(item: Json) -> Reply:
             target = _target_of(item)
             own_id = how["id"] and ":".join(map(str, [how["id"], *target.values()]))
-            reply: Reply = await getattr(client, op)(**{**how, **target, "id": own_id})
+            own = {"id": own_id, "tenant": tenant_of(item)}
+            reply: Reply = await getattr(client, op)(**{**how, **target, **own})
             return reply
 
         for work in rounds:

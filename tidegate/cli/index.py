@@ -44,6 +44,7 @@ SECTIONS: dict[str, dict[str, Listed]] = {
         "release-budget": Listed("ops", "Have held runs check a budget again."),
         "finish": Listed("ops", "Report the end of an external run."),
         "heartbeat": Listed("ops", "Claim an external run, or keep it."),
+        "erase": Listed("ops", "End a tenant's work, and delete all that is kept of it."),
         "dead-letters": Listed("dead_letters", "List and retry records that could not be used."),
     },
     "Administer": {

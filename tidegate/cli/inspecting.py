@@ -15,6 +15,7 @@ from tidegate.cli.requests import (
     connect,
     target_arguments,
     targeted,
+    tenant_of,
     tenant_option,
     timeout_option,
 )
@@ -90,6 +91,7 @@ def _print_steps(run: Json) -> None:
 @click.command()
 @target_arguments()
 @click.option("--timeout", type=SECONDS, help="How long to wait.  [default: for ever]")
+@tenant_option
 @common_options
 def result(app: App, words: Words, settings: Settings, as_json: bool, **how: Any) -> None:
     """Wait for a run to end, and print its output as JSON. Exits with 1 unless it succeeded."""
@@ -97,7 +99,8 @@ def result(app: App, words: Words, settings: Settings, as_json: bool, **how: Any
     target = targeted(app, words, how)
     client = connect(app, settings)
     found = confirmed(client.describe(**target, **({"timeout": timeout} if timeout else {})))
-    print_output(app, client.handle(found["workflow"], found["start_id"]), timeout)
+    handle = client.handle(found["workflow"], found["start_id"], tenant=tenant_of(found))
+    print_output(app, handle, timeout)
 
 
 def print_output(app: App, handle: Handle[Any], timeout: float | None) -> None:

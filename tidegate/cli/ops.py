@@ -1,5 +1,6 @@
 """The commands that send one request and show its reply."""
 
+from collections import defaultdict
 from typing import Any
 
 import click
@@ -8,6 +9,7 @@ from tidegate.app import App
 from tidegate.cli.options import app_argument
 from tidegate.cli.requests import (
     TARGET,
+    asking_options,
     connect,
     parse_json,
     report,
@@ -17,6 +19,8 @@ from tidegate.cli.requests import (
     title,
 )
 from tidegate.cli.terminal import counted, json_text
+from tidegate.interface.operations import ERASE_TIMEOUT
+from tidegate.schemas.limits import check_name
 from tidegate.schemas.records import ErrorInfo, OutcomeStatus
 from tidegate.topology.settings import Settings
 
@@ -105,6 +109,24 @@ def _message(app: App, words: Words, how: dict[str, Any]) -> tuple[dict[str, Any
         raise click.UsageError("Give a target, the message's name, and its payload as JSON.")
     payload = parse_json("the payload", rest[1] if rest[1:] else None)
     return targeted(app, words[:size], how), rest[0], payload
+
+
+@click.command()
+@app_argument
+@click.argument("tenant")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@asking_options(ERASE_TIMEOUT)
+def erase(app: App, tenant: str, yes: bool, settings: Settings, as_json: bool, **how: Any) -> None:
+    """End all of a tenant's work and delete its rows. This cannot be undone."""
+    if not yes:
+        question = f"Erase all work and history of tenant {check_name('tenant', tenant)!r}?"
+        click.confirm(question, abort=True, err=True)
+    reply = connect(app, settings).erase(tenant, **how)
+    counts = defaultdict(int, reply.result or {})
+    stopped = [counted(counts["cancelled"], "waiting start"), counted(counts["terminated"], "run")]
+    deleted = [counted(counts[f"{noun}s"], noun) for noun in ("run", "event", "pause")]
+    done = f"Stopped {' and '.join(stopped)}; deleted {', '.join(deleted)}."
+    report(reply, as_json, f"Erased tenant {tenant}. {done}")
 
 
 @click.command("release-budget")

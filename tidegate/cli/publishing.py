@@ -16,6 +16,7 @@ from tidegate.files.text import UnreadableFile
 from tidegate.interface.publishing import Composer
 from tidegate.schemas import json_records
 from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import NO_TENANT
 from tidegate.schemas.records import TOPIC_OF, Input
 from tidegate.topology.settings import Settings
 
@@ -66,7 +67,11 @@ def start(
     if wait:
         client = connect(app, settings)
         for _, record in starts:
-            print_output(app, client.handle(workflow, record.id or ""), timeout)
+            print_output(
+                app,
+                client.handle(workflow, record.id or "", tenant=record.tenant or NO_TENANT),
+                timeout,
+            )
     elif as_json:
         for _, record in starts:
             print_json({"workflow": workflow, "start_id": record.id})
@@ -82,6 +87,7 @@ def start(
 @click.argument("payload", metavar="[JSON]", required=False)
 @file_option
 @id_option
+@click.option("--tenant", help="Whose event it is. With none, it reaches every tenant.")
 @common_options
 def emit(
     app: App,
@@ -89,12 +95,15 @@ def emit(
     payload: str | None,
     file: str | None,
     id: str | None,
+    tenant: str | None,
     settings: Settings,
     as_json: bool,
 ) -> None:
     """Publish EVENT, which can start, cancel and wake workflows."""
     declared, composer = app.catalog.event(event), Composer(app.catalog)
-    events = _compose(payload, file, id, lambda value, own: composer.event(declared, value, id=own))
+    events = _compose(
+        payload, file, id, lambda value, own: composer.event(declared, value, id=own, tenant=tenant)
+    )
     publish(app, settings, events)
     if as_json:
         print_json({"event": event, "published": len(events)})

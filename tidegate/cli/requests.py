@@ -14,6 +14,7 @@ from tidegate.interface.operations import DEFAULT_TIMEOUT
 from tidegate.schemas import json_records
 from tidegate.schemas.codecs import to_plain
 from tidegate.schemas.errors import InvalidInput, TidegateError
+from tidegate.schemas.keys import NO_TENANT
 from tidegate.schemas.records import Reply
 from tidegate.topology.settings import Settings
 
@@ -23,22 +24,25 @@ Decorator = Callable[[Any], Any]
 TARGET = "RUN_ID | WORKFLOW START_ID"
 _PAGE_ITEMS = 1000
 
+
+def _timeout_option(default_s: int) -> Decorator:
+    text = "How long to wait for a reply."
+    return click.option("--timeout", type=SECONDS, default=default_s, show_default=True, help=text)
+
+
+def asking_options(timeout_s: int) -> Decorator:
+    return together(
+        click.option("--reason", help="For the receipt, the outcome and the ledger."),
+        click.option("--by", help="Who asks, for the ledger."),
+        click.option("--id", help="A request sent again with the same id acts once."),
+        _timeout_option(timeout_s),
+        common_options,
+    )
+
+
 tenant_option = click.option("--tenant", help="Only this tenant's work.")
-timeout_option = click.option(
-    "--timeout",
-    type=SECONDS,
-    default=DEFAULT_TIMEOUT,
-    show_default=True,
-    help="How long to wait for a reply.",
-)
-request_options: Decorator = together(
-    click.option("--reason", help="For the receipt, the outcome and the ledger."),
-    click.option("--by", help="Who asks, for the ledger."),
-    click.option("--id", help="A request sent again with the same id acts once."),
-    tenant_option,
-    timeout_option,
-    common_options,
-)
+timeout_option = _timeout_option(DEFAULT_TIMEOUT)
+request_options: Decorator = together(tenant_option, asking_options(DEFAULT_TIMEOUT))
 target_options: Decorator = together(
     click.option(
         "--idempotency-key",
@@ -75,6 +79,11 @@ def targeted(app: App, words: tuple[str, ...], how: Json) -> Json:
     if words[0] in app.catalog.workflows:
         raise click.UsageError(f"{words[0]!r} is a workflow; add the id of one of its starts.")
     return how | {"run_id": words[0]}
+
+
+def tenant_of(item: Json) -> str:
+    """The tenant with which a request finds this very start or run."""
+    return item["tenant"] or NO_TENANT
 
 
 def title(target: Json) -> str:

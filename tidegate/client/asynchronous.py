@@ -13,7 +13,7 @@ from tidegate.client.outcomes import Feed, ThreadedFeed
 from tidegate.client.sending import NotAcknowledged
 from tidegate.interface.asynchronous import AsyncCalls
 from tidegate.interface.base import Keyed
-from tidegate.interface.handles import opened_reply, seconds
+from tidegate.interface.handles import StartName, ending_in, opened_reply, seconds
 from tidegate.interface.outcomes import AsyncOutcomes, Since
 from tidegate.schemas.durations import Duration
 from tidegate.schemas.records import ControlRecord, Reply
@@ -74,18 +74,16 @@ class AsyncClient(BaseClient, AsyncCalls):
         except TimeoutError:
             raise self._no_reply(reply, record, timeout_s) from None
 
-    async def _ending(
-        self, workflow: str, start_id: str, timeout_s: float | None
-    ) -> dict[str, Any]:
-        wait = ResultWait(self._composer, workflow, start_id, timeout_s)
+    async def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
+        wait = ResultWait(self._composer, start, timeout_s)
         for record, patience_s in wait:
             try:
-                reply = await self._request(start_id, record, patience_s)
+                reply = await self._request(start.start_id, record, patience_s)
             except (TimeoutError, NotAcknowledged) as error:
                 await asyncio.sleep(wait.pause_after(error))
                 continue
-            if reply.status == "confirmed":
-                return dict(reply.result)
+            if (ending := ending_in(reply)) is not None:
+                return ending
             await asyncio.sleep(wait.pause_after(reply))
         raise wait.timed_out(self._session.cluster.settings.bootstrap)
 

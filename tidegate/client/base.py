@@ -10,7 +10,7 @@ from tidegate.app import App
 from tidegate.client.cluster import KafkaConfig, settings_for
 from tidegate.client.replies import Request
 from tidegate.client.session import Session
-from tidegate.interface.handles import result_request
+from tidegate.interface.handles import StartName, result_request
 from tidegate.interface.publishing import Composer
 from tidegate.schemas.errors import BrokerUnavailable
 from tidegate.schemas.records import ControlRecord, Reply
@@ -79,10 +79,8 @@ def time_to_connect(silence_s: float | None) -> float | None:
 class ResultWait:
     """The questions to put until a start has ended, each with how long to wait for its answer."""
 
-    def __init__(
-        self, composer: Composer, workflow: str, start_id: str, timeout_s: float | None
-    ) -> None:
-        self._composer, self._workflow, self._start_id = composer, workflow, start_id
+    def __init__(self, composer: Composer, start: StartName, timeout_s: float | None) -> None:
+        self._composer, self._start = composer, start
         self._timeout_s = timeout_s
         self._deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         self._pause_s = 0.025
@@ -92,10 +90,7 @@ class ResultWait:
     def __iter__(self) -> Iterator[tuple[ControlRecord, float]]:
         while (left_s := self._deadline - time.monotonic()) > 0:
             request_id = f"rq-{self._composer.new_id()}"
-            yield (
-                result_request(self._workflow, self._start_id, request_id),
-                min(left_s, ASK_AGAIN_S),
-            )
+            yield result_request(self._start, request_id), min(left_s, ASK_AGAIN_S)
 
     def pause_after(self, answer: Reply | Exception) -> float:
         """The start may be in a transaction that is still open, or Kafka may be away."""
@@ -110,6 +105,6 @@ class ResultWait:
         if self._unsent:
             way_out = f"the client could not reach the app's topics on Kafka at {brokers}"
         return TimeoutError(
-            f"start {self._start_id!r} of {self._workflow!r} has no result after "
+            f"start {self._start.start_id!r} of {self._start.workflow!r} has no result after "
             f"{self._timeout_s:g} s{self._last_word}; {way_out}"
         )

@@ -9,7 +9,7 @@ from tidegate.client.base import BaseClient, ResultWait, time_to_connect
 from tidegate.client.sending import NotAcknowledged
 from tidegate.interface.base import Keyed
 from tidegate.interface.blocking import BlockingCalls
-from tidegate.interface.handles import opened_reply, seconds
+from tidegate.interface.handles import StartName, ending_in, opened_reply, seconds
 from tidegate.interface.outcomes import Outcomes, Since
 from tidegate.schemas.durations import Duration
 from tidegate.schemas.records import ControlRecord, Reply
@@ -53,15 +53,15 @@ class Client(BaseClient, BlockingCalls):
         finally:
             reply.cancel()
 
-    def _ending(self, workflow: str, start_id: str, timeout_s: float | None) -> dict[str, Any]:
-        wait = ResultWait(self._composer, workflow, start_id, timeout_s)
+    def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
+        wait = ResultWait(self._composer, start, timeout_s)
         for record, patience_s in wait:
             try:
-                reply = self._request(start_id, record, patience_s)
+                reply = self._request(start.start_id, record, patience_s)
             except (TimeoutError, NotAcknowledged) as error:
                 time.sleep(wait.pause_after(error))
                 continue
-            if reply.status == "confirmed":
-                return dict(reply.result)
+            if (ending := ending_in(reply)) is not None:
+                return ending
             time.sleep(wait.pause_after(reply))
         raise wait.timed_out(self._session.cluster.settings.bootstrap)

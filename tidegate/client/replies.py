@@ -18,6 +18,7 @@ class Request(Future[Reply]):
     """A request's reply to come. Cancel it to stop waiting: if it is not `sent`, it never is."""
 
     sent = False
+    tenant: str | None = None  # another tenant's request may have the same id
 
 
 def fail(future: Future[Reply], error: BaseException) -> None:
@@ -33,7 +34,7 @@ class Listener:
         ends = cluster.positions("replies", "now")
         self._consumer = clients.consumer(cluster.settings, reader_group(cluster.app_name))
         self._consumer.assign(ends)
-        self._waiting: dict[bytes, set[Future[Reply]]] = {}
+        self._waiting: dict[bytes, set[Request]] = {}
         self._lock = threading.Lock()
         self._ended: Exception | None = None
         self._thread = threading.Thread(target=self._serve, name="tidegate-replies", daemon=True)
@@ -43,7 +44,7 @@ class Listener:
     def listening(self) -> bool:
         return self._ended is None
 
-    def expect(self, request_id: str, future: Future[Reply]) -> None:
+    def expect(self, request_id: str, future: Request) -> None:
         """Call it before sending the request."""
         key = request_id.encode()
         with self._lock:
@@ -56,7 +57,7 @@ class Listener:
         self._end(TidegateError("the client was closed while it waited for a reply"))
         self._thread.join()
 
-    def _forget(self, key: bytes, future: Future[Reply]) -> None:
+    def _forget(self, key: bytes, future: Request) -> None:
         with self._lock:
             self._waiting[key].discard(future)
             if not self._waiting[key]:
@@ -87,7 +88,8 @@ class Listener:
         assert isinstance(reply, Reply)
         for future in futures:
             with suppress(InvalidStateError):
-                future.set_result(reply)
+                if future.tenant == reply.tenant:
+                    future.set_result(reply)
 
     def _end(self, error: Exception) -> None:
         with self._lock:

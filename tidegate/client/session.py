@@ -74,6 +74,7 @@ class Session:
         value = json_records.write(record)
         limits.check_json(f"the {record.op} request", value, limits.INPUT_BYTES // 2)
         request = Request()
+        request.tenant = limits.check_name("tenant", record.tenant) if record.tenant else None
 
         def send(ready: Future[tuple[Sender, Listener]]) -> None:
             try:

@@ -17,6 +17,7 @@ from tidegate.console.server import refusal
 from tidegate.console.values import described
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import NO_TENANT
 from tidegate.schemas.limits import check_name
 from tidegate.schemas.records import ControlRecord
 from tidegate.topology.intake.requests import command_for
@@ -29,6 +30,7 @@ class TargetQuery(Struct, forbid_unknown_fields=True, kw_only=True):
     run_id: str | None = None
     workflow: str | None = None
     start_id: str | None = None
+    tenant: str | None = None
 
 
 class ListQuery(Struct, forbid_unknown_fields=True):
@@ -43,7 +45,6 @@ class ListQuery(Struct, forbid_unknown_fields=True):
 class Action(TargetQuery):
     op: Literal["cancel", "terminate", "pause", "unpause", "restart", "resume", "release_budget"]
     generation: int | None = None
-    tenant: str | None = None
     reason: str | None = None
     from_step: str | None = None
     budget: str | None = None
@@ -103,7 +104,9 @@ class Api:
 
     async def search(self, request: web.Request) -> web.Response:
         text = check_name("the id", request.query.get("q", "").strip())
-        return _json({"items": [described(each) for each in await self._nodes.search(text)]})
+        tenant = request.query.get("tenant") or None
+        found, ambiguous = await self._nodes.search(text, tenant and check_name("tenant", tenant))
+        return _json({"items": [described(each) for each in found], "ambiguous": ambiguous})
 
     async def dead_letters(self, _request: web.Request) -> web.Response:
         return _json(await self._letters.latest())
@@ -121,7 +124,9 @@ class Api:
     def _checked(self, op: str, given: Struct, **more: str) -> ControlRecord:
         """By the nodes' own rules, or a mistyped address would leave a dead letter per refresh."""
         fields: dict[str, Any] = {**asdict(given), **more, "op": op}
-        command_for(self._catalog, ControlRecord(**fields, id="check"))
+        if fields.get("start_id"):  # a page's link names the start's tenant, if it has one
+            fields["tenant"] = fields["tenant"] or NO_TENANT
+        command_for(self._catalog, ControlRecord(**fields, id="check"), 0, 0)
         return ControlRecord(**fields)
 
 

@@ -16,7 +16,7 @@ from tidegate.interface.publishing import json_of
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.schemas.keys import is_run_id
-from tidegate.schemas.records import ControlRecord, Reply
+from tidegate.schemas.records import AMBIGUOUS, ControlRecord, Reply
 from tidegate.topology.kafka.members import Members, live_members
 
 Json = dict[str, Any]
@@ -62,25 +62,31 @@ class Nodes:
             reply = await self._answers.get(encode(request), lambda: self._ask(request))
         return None if reply.status == "not_found" else _result(reply)
 
-    async def search(self, text: str) -> list[Json]:
-        """Start ids and idempotency keys are a workflow's own, so each workflow is asked."""
+    async def search(self, text: str, tenant: str | None) -> tuple[list[Json], bool]:
+        """What has this id or key, and whether some workflow has it for several tenants.
+
+        Start ids and idempotency keys are a workflow's own, so each workflow is asked.
+        """
         if is_run_id(text) and (run := await self.describe(ControlRecord("describe", run_id=text))):
-            return [{**run, "matched": "run id"}]
+            return [{**run, "matched": "run id"}], False
         asks = {}
         for name, workflow in self._session.catalog.workflows.items():
-            asks["start id", name] = ControlRecord("describe", workflow=name, start_id=text)
+            asks["start id", name] = ControlRecord(
+                "describe", tenant=tenant, workflow=name, start_id=text
+            )
             if workflow.idempotency_key:
                 key = json_of("idempotency key", _key_parts(workflow, text))
                 asks["idempotency key", name] = ControlRecord(
-                    "describe", workflow=name, idempotency_key=key
+                    "describe", tenant=tenant, workflow=name, idempotency_key=key
                 )
         async with self._answering():
             replies = await asyncio.gather(*map(self._ask, asks.values()))
-        return [
+        found = [
             {**reply.result, "matched": matched}
             for (matched, _), reply in zip(asks, replies, strict=True)
             if reply.status == "confirmed"
         ]
+        return found, any(reply.result == AMBIGUOUS for reply in replies)
 
     async def act(self, request: ControlRecord) -> Reply:
         try:

@@ -1,14 +1,14 @@
 """The calls of `AsyncClient` and `AsyncSimulation`."""
 
+import asyncio
 import builtins
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
-from tidegate.interface.base import Interface, Keyed, SharedOptions, StartOptions
-from tidegate.interface.handles import output_of, seconds
-from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.interface.base import EventOptions, Interface, Keyed, SharedOptions, StartOptions
+from tidegate.interface.handles import BaseHandle, StartName, output_of, seconds
 from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.sources import Start
 from tidegate.schemas.declarations.workflows import Workflow
@@ -21,13 +21,10 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class AsyncHandle(Generic[R]):
+class AsyncHandle(BaseHandle, Generic[R]):
     """Names a start."""
 
-    workflow: str
-    start_id: str
-    _catalog: Catalog = field(repr=False, compare=False)
-    _wait: Callable[[str, str, float | None], Awaitable[dict[str, Any]]] = field(
+    _wait: Callable[[StartName, float | None], Awaitable[dict[str, Any]]] = field(
         repr=False, compare=False
     )
 
@@ -36,7 +33,7 @@ class AsyncHandle(Generic[R]):
 
         Raises `NotAdmitted`, `RunFailed`, `RunCancelled` or `TimeoutError`.
         """
-        ending = await self._wait(self.workflow, self.start_id, seconds(timeout))
+        ending = await self._wait(self.name, seconds(timeout))
         output: R = output_of(self._catalog, self.workflow, ending)
         return output
 
@@ -56,14 +53,16 @@ class AsyncCalls(Interface[Coroutine[Any, Any, Reply]]):
         """Returns once the topic has them all."""
 
     @abstractmethod
-    async def _ending(
-        self, workflow: str, start_id: str, timeout_s: float | None
-    ) -> dict[str, Any]:
+    async def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
         """Wait for a start to end, and give the `result` op's result."""
 
     @abstractmethod
     async def _compute(self, work: Callable[[], T]) -> T:
         """Call a function that may take long."""
+
+    async def _let_pass(self, pause_s: float) -> None:
+        """Wait for Kafka's clock to move on."""
+        await asyncio.sleep(pause_s)
 
     @overload
     async def start(
@@ -83,7 +82,7 @@ class AsyncCalls(Interface[Coroutine[Any, Any, Reply]]):
         """Returns once Kafka has the record. A start sent again with the same `id` is ignored."""
         name, record = self._one_start(workflow, payload, options)
         await self._publish("starts", [record])
-        return AsyncHandle(*name, self._catalog, self._ending)
+        return AsyncHandle(name, self._catalog, self._ending)
 
     @overload
     async def start_many(
@@ -107,20 +106,35 @@ class AsyncCalls(Interface[Coroutine[Any, Any, Reply]]):
         names, records = await self._compute(lambda: self._many_starts(workflow, payloads, options))
         await self._publish("starts", records)
         ending = self._ending
-        return [AsyncHandle(*name, self._catalog, ending) for name in names]
+        return [AsyncHandle(name, self._catalog, ending) for name in names]
 
     @overload
-    async def emit(self, event: EventType[P], payload: P, *, id: str | None = None) -> None: ...
+    async def emit(
+        self, event: EventType[P], payload: P, **options: Unpack[EventOptions]
+    ) -> None: ...
     @overload
-    async def emit(self, event: str, payload: object = None, *, id: str | None = None) -> None: ...
-    async def emit(self, event: Any, payload: object = None, *, id: str | None = None) -> None:
+    async def emit(
+        self, event: str, payload: object = None, **options: Unpack[EventOptions]
+    ) -> None: ...
+    async def emit(
+        self, event: Any, payload: object = None, **options: Unpack[EventOptions]
+    ) -> None:
         """Returns once Kafka has the record."""
-        await self._publish("events", [self._one_event(event, payload, id)])
+        record, pause_s = self._one_event(event, payload, options)
+        await self._publish("events", [record])
+        if pause_s:
+            await self._let_pass(pause_s)
 
     @overload
-    def handle(self, workflow: Workflow[Any, R], start_id: str) -> AsyncHandle[R]: ...
+    def handle(
+        self, workflow: Workflow[Any, R], start_id: str, *, tenant: str | None = None
+    ) -> AsyncHandle[R]: ...
     @overload
-    def handle(self, workflow: str, start_id: str) -> AsyncHandle[Any]: ...
-    def handle(self, workflow: Any, start_id: str) -> AsyncHandle[Any]:
-        """The handle of a start, whoever sent it."""
-        return AsyncHandle(*self._named(workflow, start_id), self._catalog, self._ending)
+    def handle(
+        self, workflow: str, start_id: str, *, tenant: str | None = None
+    ) -> AsyncHandle[Any]: ...
+    def handle(
+        self, workflow: Any, start_id: str, *, tenant: str | None = None
+    ) -> AsyncHandle[Any]:
+        """The handle of a start, whoever sent it. With no `tenant`, of the one with that id."""
+        return AsyncHandle(self._named(workflow, start_id, tenant), self._catalog, self._ending)

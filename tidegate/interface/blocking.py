@@ -1,12 +1,13 @@
 """The calls of `Client` and `Simulation`."""
 
 import builtins
+import time
 from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, Self, TypeVar, Unpack, overload
 
-from tidegate.interface.base import Interface, Keyed, SharedOptions, StartOptions
-from tidegate.interface.handles import Handle
+from tidegate.interface.base import EventOptions, Interface, Keyed, SharedOptions, StartOptions
+from tidegate.interface.handles import Handle, StartName
 from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.sources import Start
 from tidegate.schemas.declarations.workflows import Workflow
@@ -31,8 +32,12 @@ class BlockingCalls(Interface[Reply]):
         """Returns once the topic has them all."""
 
     @abstractmethod
-    def _ending(self, workflow: str, start_id: str, timeout_s: float | None) -> dict[str, Any]:
+    def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
         """Wait for a start to end, and give the `result` op's result."""
+
+    def _let_pass(self, pause_s: float) -> None:
+        """Wait for Kafka's clock to move on."""
+        time.sleep(pause_s)
 
     @overload
     def start(self, workflow: Workflow[None, R], **options: Unpack[StartOptions]) -> Handle[R]: ...
@@ -50,7 +55,7 @@ class BlockingCalls(Interface[Reply]):
         """Returns once Kafka has the record. A start sent again with the same `id` is ignored."""
         name, record = self._one_start(workflow, payload, options)
         self._publish("starts", [record])
-        return Handle(*name, self._catalog, self._ending)
+        return Handle(name, self._catalog, self._ending)
 
     @overload
     def start_many(
@@ -74,20 +79,25 @@ class BlockingCalls(Interface[Reply]):
         names, records = self._many_starts(workflow, payloads, options)
         self._publish("starts", records)
         ending = self._ending
-        return [Handle(*name, self._catalog, ending) for name in names]
+        return [Handle(name, self._catalog, ending) for name in names]
 
     @overload
-    def emit(self, event: EventType[P], payload: P, *, id: str | None = None) -> None: ...
+    def emit(self, event: EventType[P], payload: P, **options: Unpack[EventOptions]) -> None: ...
     @overload
-    def emit(self, event: str, payload: object = None, *, id: str | None = None) -> None: ...
-    def emit(self, event: Any, payload: object = None, *, id: str | None = None) -> None:
+    def emit(self, event: str, payload: object = None, **options: Unpack[EventOptions]) -> None: ...
+    def emit(self, event: Any, payload: object = None, **options: Unpack[EventOptions]) -> None:
         """Returns once Kafka has the record."""
-        self._publish("events", [self._one_event(event, payload, id)])
+        record, pause_s = self._one_event(event, payload, options)
+        self._publish("events", [record])
+        if pause_s:
+            self._let_pass(pause_s)
 
     @overload
-    def handle(self, workflow: Workflow[Any, R], start_id: str) -> Handle[R]: ...
+    def handle(
+        self, workflow: Workflow[Any, R], start_id: str, *, tenant: str | None = None
+    ) -> Handle[R]: ...
     @overload
-    def handle(self, workflow: str, start_id: str) -> Handle[Any]: ...
-    def handle(self, workflow: Any, start_id: str) -> Handle[Any]:
-        """The handle of a start, whoever sent it."""
-        return Handle(*self._named(workflow, start_id), self._catalog, self._ending)
+    def handle(self, workflow: str, start_id: str, *, tenant: str | None = None) -> Handle[Any]: ...
+    def handle(self, workflow: Any, start_id: str, *, tenant: str | None = None) -> Handle[Any]:
+        """The handle of a start, whoever sent it. With no `tenant`, of the one with that id."""
+        return Handle(self._named(workflow, start_id, tenant), self._catalog, self._ending)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -10,28 +10,51 @@ from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.durations import Duration, duration_ms
 from tidegate.schemas.errors import InvalidInput, NotAdmitted, RunCancelled, RunFailed
-from tidegate.schemas.records import ControlRecord, Reply
+from tidegate.schemas.records import AMBIGUOUS, ControlRecord, Reply
 from tidegate.schemas.sealing import MissingKey, Sealer
 
 R = TypeVar("R")
 _SEALED = "$sealed"
 
 
-@dataclass(frozen=True)
-class Handle(Generic[R]):
-    """Names a start. `wait` is given the seconds to wait, and gives the `result` op's result."""
+class StartName(NamedTuple):
+    """A start, as a request names it. Its `tenant` is None if that is not known."""
 
     workflow: str
     start_id: str
+    tenant: str | None
+
+
+@dataclass(frozen=True)
+class BaseHandle:
+    name: StartName
     _catalog: Catalog = field(repr=False, compare=False)
-    _wait: Callable[[str, str, float | None], dict[str, Any]] = field(repr=False, compare=False)
+
+    @property
+    def workflow(self) -> str:
+        return self.name.workflow
+
+    @property
+    def start_id(self) -> str:
+        return self.name.start_id
+
+    @property
+    def tenant(self) -> str | None:
+        return self.name.tenant or None
+
+
+@dataclass(frozen=True)
+class Handle(BaseHandle, Generic[R]):
+    """Names a start. `wait` is given the seconds to wait, and gives the `result` op's result."""
+
+    _wait: Callable[[StartName, float | None], dict[str, Any]] = field(repr=False, compare=False)
 
     def result(self, timeout: Duration | None = None) -> R:
         """The run's output, or that of the start which stands for this one.
 
         Raises `NotAdmitted`, `RunFailed`, `RunCancelled` or `TimeoutError`.
         """
-        ending = self._wait(self.workflow, self.start_id, seconds(timeout))
+        ending = self._wait(self.name, seconds(timeout))
         output: R = output_of(self._catalog, self.workflow, ending)
         return output
 
@@ -40,9 +63,17 @@ def seconds(timeout: Duration | None) -> float | None:
     return None if timeout is None else duration_ms(timeout) / 1000
 
 
-def result_request(workflow: str, start_id: str, request_id: str) -> ControlRecord:
-    """It is answered when the start has ended. After any reply but `confirmed`, ask again."""
-    return ControlRecord("result", request_id, workflow=workflow, start_id=start_id)
+def result_request(start: StartName, request_id: str) -> ControlRecord:
+    """It is answered when the start has ended. `ending_in` reads the reply."""
+    workflow, start_id, tenant = start
+    return ControlRecord("result", request_id, tenant=tenant, workflow=workflow, start_id=start_id)
+
+
+def ending_in(reply: Reply) -> dict[str, Any] | None:
+    """None if the question should be put again."""
+    if reply.status == "rejected" and reply.result == AMBIGUOUS:
+        raise InvalidInput(f"start {reply.reason}")
+    return dict(reply.result) if reply.status == "confirmed" else None
 
 
 def output_of(catalog: Catalog, workflow: str, ending: dict[str, Any]) -> Any:

@@ -2,40 +2,37 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Generic, Protocol, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast, overload
 
 import msgspec
 
+from tidegate.interface.handles import BaseHandle
 from tidegate.interface.publishing import Composer, json_of
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.workflows import Workflow, workflow_name
 from tidegate.schemas.durations import Duration, duration_ms
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.limits import cut
+from tidegate.schemas.key_values import key_parts
+from tidegate.schemas.limits import check_name, cut
 from tidegate.schemas.records import ControlRecord, ErrorInfo, OutcomeStatus
 
 T = TypeVar("T")
 AnyWorkflow = Workflow[Any, Any] | str
 DEFAULT_TIMEOUT = 30
+ERASE_TIMEOUT = 600  # it reads every row
 
 
-class Started(Protocol):
-    """A handle."""
-
-    @property
-    def workflow(self) -> str: ...
-    @property
-    def start_id(self) -> str: ...
-
-
-class Common(TypedDict, total=False):
+class Asking(TypedDict, total=False):
     """A request sent again with the same `id` acts once. `timeout` is for its reply."""
 
     id: str | None
     reason: str | None
     by: str | None
-    tenant: str | None
     timeout: Duration | None
+
+
+class Common(Asking, total=False):
+    tenant: str | None
 
 
 class Target(Common, total=False):
@@ -49,7 +46,7 @@ class StartTarget(Target, total=False):
     start_id: str | None
 
 
-Subject = Started | Workflow[Any, Any] | str | None
+Subject = BaseHandle | Workflow[Any, Any] | str | None
 
 
 class MessageOptions(StartTarget, total=False):
@@ -192,6 +189,11 @@ class Operations(ABC, Generic[T]):
         """Have the runs that this budget holds check it again now."""
         return self._send(ControlRecord("release_budget", budget=budget), how)
 
+    def erase(self, tenant: str, **how: Unpack[Asking]) -> T:
+        """End all of a tenant's work and delete its rows. The result has the counts."""
+        record = ControlRecord("erase", tenant=check_name("erase: tenant", tenant))
+        return self._send(record, cast(Common, {"timeout": ERASE_TIMEOUT} | how), Asking)
+
     def list(
         self,
         kind: str = "runs",
@@ -246,13 +248,16 @@ class Operations(ABC, Generic[T]):
         record.generation = how.get("generation")
         workflow = how.get("workflow")
         if (value := how.get("idempotency_key")) is not None:
-            record.idempotency_key = json_of("idempotency_key", value)
+            try:
+                record.idempotency_key = json_of("idempotency_key", key_parts(value))
+            except InvalidInput as error:
+                raise InvalidInput(f"{op}: idempotency_key {error}") from None
         if isinstance(target, str) and start_id is None and value is None:
             record.run_id = target
         elif isinstance(target, Workflow | str):
             workflow = target
         elif target is not None:
-            workflow, record.start_id = target.workflow, target.start_id
+            workflow, record.start_id, record.tenant = target.name
         record.workflow = None if workflow is None else workflow_name(workflow)
         return record
 
@@ -260,11 +265,11 @@ class Operations(ABC, Generic[T]):
         if unknown := how.keys() - allowed.__optional_keys__:
             raise TypeError(f"{record.op}() got an unexpected keyword argument {min(unknown)!r}")
         record.id = how.get("id") or f"rq-{self._composer.new_id()}"
-        record.reason, record.by, record.tenant = (
-            how.get("reason"),
-            how.get("by"),
-            how.get("tenant"),
-        )
+        record.reason, record.by = how.get("reason"), how.get("by")
+        if (tenant := how.get("tenant")) is not None:
+            if record.tenant not in (None, tenant):
+                raise InvalidInput(f"{record.op}: its handle is not one of tenant {tenant!r}")
+            record.tenant = tenant
         timeout = how.get("timeout", DEFAULT_TIMEOUT)
         # Requests for one target share a Kafka key, and so keep their order.
         key = record.run_id or record.start_id or record.workflow or record.id

@@ -1,6 +1,7 @@
 """Starts, events and messages as records for their topics, checked before they are sent."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import count
 from secrets import token_hex
 from typing import Any
@@ -19,7 +20,9 @@ from tidegate.schemas.durations import Duration, Instant, duration_ms, instant_m
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import place, placed_id
 from tidegate.schemas.records import EventRecord, StartRecord
-from tidegate.topology.intake.routing import Router, event_key
+from tidegate.topology.intake.routing import Router, event_key, tenant_of
+
+_KEYS_REMEMBERED = 10_000
 
 
 def json_of(what: str, value: object, most: int = limits.PAYLOAD_BYTES) -> Raw:
@@ -48,6 +51,8 @@ class Composer:
         self._catalog = catalog
         self._routers: dict[str, Router] = {}
         self._unique = unique
+        # By workflow, tenant and idempotency key: the id and Kafka key of the first such start.
+        self._first_with = lru_cache(_KEYS_REMEMBERED)(lambda *_: list[tuple[str, str | None]]())
 
     def new_id(self) -> str:
         return token_hex(10) if self._unique is None else next(self._unique)
@@ -75,8 +80,7 @@ class Composer:
                 record.at = instant_ms(at)
             if delay is not None:
                 record.delay = f"{duration_ms(delay)}ms"
-            if tenant is not None:
-                record.tenant = limits.check_name("tenant", tenant)
+            record.tenant = tenant_of(declared.tenant, value, tenant)
             if (context := with_current_trace(context)) is not None:
                 record.context = json_of("context", context, limits.CONTEXT_BYTES)
             if id is not None:
@@ -85,25 +89,39 @@ class Composer:
             raise InvalidInput(f"workflow {declared.name!r}: {error}") from None
         try:
             key = router.kafka_key(value)
+            claim = router.idempotency_key(value) if router.may_race else None
         except InvalidInput:  # the node rejects it, with a receipt and a dead letter
-            key = None
+            key = claim = None
         if record.id is None:
             unique = self.new_id()
             record.id = placed_id(place(unique if key is None else key), unique)
+        if claim is not None:
+            first = self._first_with(declared.name, record.tenant, claim)
+            if not first:
+                first.append((record.id, key))
+            elif first[0][0] != record.id and first[0][1] != key:
+                record.after = first[0][0]
         return (record.id if key is None else key), record
 
     def event(
-        self, event: EventType[Any] | str, payload: object, *, id: str | None = None
+        self,
+        event: EventType[Any] | str,
+        payload: object,
+        *,
+        id: str | None = None,
+        tenant: str | None = None,
     ) -> tuple[str, EventRecord]:
         declared = self._catalog.event(event)
         try:
             value, text = checked(declared.payload, payload)
             if id is not None:
                 limits.check_name("id", id)
+            tenant = tenant_of(declared.tenant, value, tenant)
         except InvalidInput as error:
             raise InvalidInput(f"event {declared.name!r}: {error}") from None
         key = event_key(declared, value)
-        return (declared.name if key is None else key), EventRecord(declared.name, Raw(text), id)
+        record = EventRecord(declared.name, Raw(text), id, tenant)
+        return (declared.name if key is None else key), record
 
     def message(self, op: str, workflow: str | None, name: str, payload: object) -> Raw:
         """A signal's or an update's payload. One that is invalid is left for a node to reject."""

@@ -8,13 +8,14 @@ import msgspec
 
 from tidegate.app import App
 from tidegate.interface.base import Keyed
-from tidegate.interface.handles import opened_reply, result_request
+from tidegate.interface.handles import StartName, ending_in, opened_reply, result_request
 from tidegate.interface.publishing import Composer, numbered_ids
 from tidegate.schemas import limits
 from tidegate.schemas import records as r
 from tidegate.schemas.codecs import read_back
 from tidegate.schemas.durations import Duration, clock_ms, duration_ms
 from tidegate.schemas.errors import InvalidInput, TidegateError
+from tidegate.schemas.keys import NO_TENANT
 from tidegate.simulation.engine import SimulationEngine
 from tidegate.simulation.loop import VirtualLoop
 from tidegate.simulation.outcomes import OutcomesTopic
@@ -42,10 +43,10 @@ class BaseSimulation:
         self._catalog, self._composer = app.catalog, Composer(app.catalog, self._ids)
         self._capacity = capacity
         self._log: list[r.Output] = []
-        self._replies: dict[str, r.Reply] = {}
-        self._decided: set[tuple[str | None, str | None]] = set()  # the starts with a receipt
+        self._replies: dict[tuple[str, str | None], r.Reply] = {}  # by id and tenant
+        self._decided: set[StartName] = set()  # the starts with a receipt, by both their names
         self._outcomes = OutcomesTopic()
-        self._durations: dict[str, int] = {}
+        self._durations: dict[StartName, int] = {}
         self._run_for_ms = duration_ms(run_for or 0)
         self._engine = SimulationEngine(
             app.catalog,
@@ -86,9 +87,9 @@ class BaseSimulation:
 
     # The client's side.
 
-    def _note_duration(self, start_id: str, runs: Duration | None) -> None:
+    def _note_duration(self, start: StartName, runs: Duration | None) -> None:
         if runs is not None:
-            self._durations[start_id] = duration_ms(runs)
+            self._durations[start] = duration_ms(runs)
 
     def _publishing(self, topic: str, records: Iterable[Keyed]) -> Waiting[None]:
         """As if they were all read in one poll."""
@@ -109,20 +110,20 @@ class BaseSimulation:
         self, key: str, record: r.ControlRecord, timeout_s: float | None
     ) -> Waiting[r.Reply]:
         limits.check_name("id", record.id)
+        if record.tenant:
+            limits.check_name("tenant", record.tenant)
         reply = yield from self._exchanging(key, record, self._limit_ms(timeout_s))
         return opened_reply(self._catalog.sealer, reply)
 
-    def _awaiting_end(
-        self, workflow: str, start_id: str, timeout_s: float | None
-    ) -> Waiting[dict[str, Any]]:
+    def _awaiting_end(self, start: StartName, timeout_s: float | None) -> Waiting[dict[str, Any]]:
         """A start that is not known yet is waited for too: a run or another task may send it."""
-        until_ms, start = self._limit_ms(timeout_s), (workflow, start_id)
+        until_ms, start_id = self._limit_ms(timeout_s), start.start_id
         while True:
             known = start in self._decided
-            request = result_request(workflow, start_id, f"rq-{next(self._ids)}")
+            request = result_request(start, f"rq-{next(self._ids)}")
             reply = yield from self._exchanging(start_id, request, until_ms)
-            if reply.status == "confirmed":
-                return dict(reply.result)
+            if (ending := ending_in(reply)) is not None:
+                return ending
             yield from self._awaiting(lambda: start in self._decided, until_ms)
             if known or start not in self._decided:
                 raise TimeoutError(f"start {start_id!r} has no result: {reply.reason}")
@@ -130,7 +131,7 @@ class BaseSimulation:
     def _exchanging(
         self, key: str, record: r.ControlRecord, until_ms: int | None
     ) -> Waiting[r.Reply]:
-        request_id = record.id or ""
+        request_id = record.id or "", record.tenant or None
         self._replies.pop(request_id, None)
         yield from self._sending("controls", record, key)
         yield from self._awaiting(lambda: request_id in self._replies, until_ms)
@@ -151,14 +152,16 @@ class BaseSimulation:
     def _on_record(self, record: r.Output) -> None:
         self._log.append(record := read_back(record))
         if isinstance(record, r.Reply):
-            self._replies[record.request_id] = record
+            self._replies[record.request_id, record.tenant] = record
         elif isinstance(record, r.Receipt):
-            self._decided.add((record.workflow, record.start_id))
+            for tenant in (None, record.tenant or NO_TENANT):
+                self._decided.add(StartName(record.workflow, record.start_id, tenant))
         elif isinstance(record, r.Outcome):
             self._outcomes.outcomes.append(record)
 
     def _duration_ms(self, admission: r.Admission) -> int:
-        return self._durations.get(admission.start_id, self._run_for_ms)
+        start = StartName(admission.workflow, admission.start_id, admission.tenant or NO_TENANT)
+        return self._durations.get(start, self._run_for_ms)
 
     def records(self, topic: str | None = None) -> list[Any]:
         """All that an output topic holds, or all of them do, in order."""

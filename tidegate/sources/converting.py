@@ -82,7 +82,9 @@ class Converter:
             raise InvalidInput(f"it yielded more than the limit of {MOST_YIELDS:,} for one record")
         own_id = f"{name}:{position}"
         if isinstance(item, Event):
-            key, event = self._composer.event(item.event, item.payload, id=own_id)
+            key, event = self._composer.event(
+                item.event, item.payload, id=own_id, tenant=item.tenant
+            )
             if self._catalog.encrypts:  # any run may wait for it
                 event.payload = self._sealed(event.payload)
             return Outgoing("events", key, event)

@@ -25,7 +25,6 @@ from tidegate.schemas.durations import (
     to_datetime,
 )
 from tidegate.schemas.errors import InvalidInput, InvalidStep
-from tidegate.schemas.keys import key_text
 from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.starts import ClosePolicy
 from tidegate.schemas.tasks import Entry, Sleep, StartChild
@@ -287,7 +286,7 @@ class Context:
         if not keyless and key is None:
             raise InvalidStep(f"{what}: its key is None; leave key= out to take any key's event")
         try:
-            text = None if keyless else key_text(key)
+            text = declared.key.text_of(key) if declared.key and not keyless else None
         except InvalidInput as error:
             raise InvalidStep(f"{what}: its key {error}") from None
         found: P = await self._event_waits.wait(

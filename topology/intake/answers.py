@@ -15,7 +15,7 @@ from tidegate.schemas.declarations.schedules import slot_payload
 from tidegate.schemas.durations import to_datetime
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.keys import control_of, key_of, workflow_address
+from tidegate.schemas.keys import NO_TENANT, control_of, key_of, workflow_address
 from tidegate.schemas.limits import cut
 from tidegate.schemas.records import LedgerEntry, StartRecord, start_letter
 from tidegate.schemas.sealing import is_sealed
@@ -37,12 +37,13 @@ class Answerer:
     def __init__(self, catalog: Catalog, starter: Starter) -> None:
         self._catalog, self._starter = catalog, starter
 
-    def answer(self, ask: asks.AnyAsk, now_ms: int, effects: Effects) -> None:
+    def answer(self, ask: asks.AnyAsk, now_ms: int, effects: Effects, order: int = 0) -> None:
+        """`order` is for the starts that it makes, as `InputPosition.order`."""
         match ask:
             case asks.Submit():
-                self._submit(ask, now_ms, effects)
+                self._submit(ask, now_ms, order, effects)
             case asks.ReportFailure():
-                self._submit(self._report(ask), now_ms, effects)
+                self._submit(self._report(ask), now_ms, order, effects)
             case asks.Match():
                 effects.send(c.Matched(ask.about, self._match(ask, now_ms, effects)))
             case asks.Revalidate():
@@ -52,19 +53,25 @@ class Answerer:
             case asks.Stalled():
                 self._stalled(ask)
 
-    def _submit(self, ask: asks.Submit, now_ms: int, effects: Effects) -> None:
+    def _submit(self, ask: asks.Submit, now_ms: int, order: int, effects: Effects) -> None:
         origin = ask.origin
         try:
             start = self._starter.build(
-                ask.workflow, self._payload(ask), now_ms, start_id=ask.start_id, origin=origin
+                ask.workflow,
+                self._payload(ask),
+                now_ms,
+                start_id=ask.start_id,
+                tenant=ask.tenant,
+                order=order,
+                origin=origin,
             )
         except InvalidInput as error:
             self._reject(ask, cut(str(error)), now_ms, effects)
             return
-        start.tenant, start.context = ask.tenant, ask.context
+        start.context = ask.context
         if isinstance(origin, ChildOf):
-            deadlock = _deadlock(start, origin)
-            effects.send(c.ChildRouted(origin.run_id, origin.name, ask.start_id, deadlock))
+            deadlock, tenant = _deadlock(start, origin), start.tenant or NO_TENANT
+            effects.send(c.ChildRouted(origin.run_id, origin.name, ask.start_id, deadlock, tenant))
         send(start, effects)
 
     def _payload(self, ask: asks.Submit) -> bytes:
@@ -78,6 +85,7 @@ class Answerer:
     def _reject(self, ask: asks.Submit, reason: str, now_ms: int, effects: Effects) -> None:
         reject(ask.workflow, ask.start_id, ask.tenant, reason, now_ms, effects)
         record = StartRecord(ask.workflow, Raw(ask.payload or b"null"), ask.start_id)
+        record.tenant = ask.tenant
         effects.records.append(start_letter(f"rejected-{ask.start_id}", record, reason, now_ms))
         if isinstance(origin := ask.origin, ChildOf):
             effects.send(c.ChildRouted(origin.run_id, origin.name, ask.start_id, None))

@@ -10,7 +10,7 @@ from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.durations import duration_ms, instant_ms
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.keys import event_bucket, place, placed_id
+from tidegate.schemas.keys import event_bucket, identity, place, placed_id
 from tidegate.schemas.records import (
     NULL,
     ControlRecord,
@@ -23,7 +23,7 @@ from tidegate.schemas.records import (
 from tidegate.schemas.starts import RoutedEvent
 from tidegate.topology.intake import requests
 from tidegate.topology.intake.answers import Answerer
-from tidegate.topology.intake.routing import event_key
+from tidegate.topology.intake.routing import event_key, tenant_of
 from tidegate.topology.intake.starts import Starter, one_line, reject, send
 
 
@@ -36,6 +36,16 @@ class InputPosition(NamedTuple):
     key: bytes | None
     value: bytes | None
     sent_ms: int
+    in_one_log: bool = False  # its offset orders it among all inputs, as in a simulation
+
+    @property
+    def order(self) -> int:
+        """Its place among what was sent in the same millisecond, as far as that is known.
+
+        Events of one partition are ordered, with the starts that they make. A start on its own
+        topic has none, and so counts as earlier.
+        """
+        return self.offset + 1 if self.in_one_log or self.topic == "events" else 0
 
     @property
     def unique(self) -> str:
@@ -58,22 +68,26 @@ class Intake:
             elif type(record) is EventRecord:
                 self._event(record, source, effects)
             elif type(record) is ControlRecord:
-                effects.send(requests.command_for(self._catalog, record))
+                effects.send(
+                    requests.command_for(self._catalog, record, source.sent_ms, source.order)
+                )
         except InvalidInput as error:
             self.refuse(InvalidInput(str(error), msgspec.structs.asdict(record)), source, effects)
 
     def refuse(self, error: InvalidInput, source: InputPosition, effects: Effects) -> None:
         """Reject a request with a reply. Other input gets a dead letter, and a start a receipt."""
         reason, fields, at_ms = limits.cut(str(error)), error.fields, source.sent_ms
-        record_id, workflow = _usable(fields, "id"), _usable(fields, "workflow")
+        record_id, workflow, tenant = (_usable(fields, it) for it in ("id", "workflow", "tenant"))
         if source.topic == "controls" and record_id is not None:
             effects.records.append(
-                Reply(request_id=record_id, status="rejected", reason=reason, at=at_ms)
+                Reply(
+                    request_id=record_id, status="rejected", reason=reason, at=at_ms, tenant=tenant
+                )
             )
             return
         if source.topic == "starts" and (workflow or record_id):
             start_id = record_id or placed_id(place(source.unique), source.unique)
-            reject(workflow or "", start_id, _usable(fields, "tenant"), reason, at_ms, effects)
+            reject(workflow or "", start_id, tenant, reason, at_ms, effects)
         self._dead_letter(source, reason, effects, self._is_secret(workflow))
 
     def _is_secret(self, workflow: str | None) -> bool:
@@ -104,13 +118,16 @@ class Intake:
             bytes(record.payload),
             source.sent_ms,
             start_id=record.id,
+            tenant=record.tenant,
+            order=source.order,
             unique="" if record.id else source.unique,
             kafka_key=source.key,
         )
         if record.at is not None or record.delay is not None:
             start.due_ms = _due_ms(record, source.sent_ms)
-        if record.tenant is not None:
-            start.tenant = limits.check_name("tenant", record.tenant)
+        if record.after is not None:
+            earlier = limits.check_name("after", record.after)
+            start.after = identity(start.workflow, earlier, start.tenant)
         if record.context != NULL:
             limits.check_json("context", bytes(record.context), limits.CONTEXT_BYTES)
             start.context = one_line(bytes(record.context))
@@ -122,23 +139,25 @@ class Intake:
             if record.id is not None:
                 limits.check_name("id", record.id)
             value, text = self._starter.validate(declared.payload, bytes(record.payload))
+            tenant = tenant_of(declared.tenant, value, record.tenant)
         except InvalidInput as error:
             raise InvalidInput(f"event {record.name!r}: {error}") from None
         key = event_key(declared, value)
         # Any run may wait for any event, so all are sealed if any workflow is.
         kept = self._catalog.sealer.seal(text) if self._encrypts else text
         event = RoutedEvent(record.name, key, kept, source.sent_ms, declared.keep_ms, record.id)
+        event.tenant, event.order = tenant, source.order
         effects.send(Publish(event_bucket(record.name, None), event))
         for name, workflow in self._catalog.workflows.items():
             if record.name in workflow.triggers:
                 # An executor has no model to give it the defaults.
                 given = text if workflow.body else declared.payload.completed(value, text)
-                self._trigger(name, record, given, source, effects)
+                self._trigger(name, event, given, source, effects)
 
     def _trigger(
         self,
         workflow: str,
-        event: EventRecord,
+        event: RoutedEvent,
         text: bytes,
         source: InputPosition,
         effects: Effects,
@@ -152,14 +171,16 @@ class Intake:
                 text,
                 source.sent_ms,
                 start_id=start_id,
+                tenant=event.tenant,
+                order=source.order,
                 unique=unique,
                 kafka_key=source.key,
             )
         except InvalidInput as error:
             reason, start_id = limits.cut(str(error)), start_id or placed_id(place(unique), unique)
-            reject(workflow, start_id, None, reason, source.sent_ms, effects)
-            again = msgspec.json.encode(StartRecord(workflow, msgspec.Raw(text), start_id))
-            as_start = source._replace(topic="starts", value=again)
+            reject(workflow, start_id, event.tenant, reason, source.sent_ms, effects)
+            again = StartRecord(workflow, msgspec.Raw(text), start_id, tenant=event.tenant)
+            as_start = source._replace(topic="starts", value=msgspec.json.encode(again))
             self._dead_letter(as_start, reason, effects, self._encrypts, f"-{unique}")
         else:
             send(start, effects)

@@ -3,21 +3,23 @@
 import msgspec
 
 from tidegate.processors.requests import listing
+from tidegate.processors.requests.ops import STOPS
 from tidegate.schemas import keys, limits
 from tidegate.schemas.commands import Caller, Command, Open, Request
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.key_values import key_text
 from tidegate.schemas.records import NULL, ControlRecord, ErrorInfo
 from tidegate.topology.intake.starts import one_line
 
 _TARGETED = ("cancel", "terminate", "describe", "result", "signal", "update", "resume", "restart")
 _EXTERNAL = ("finish", "heartbeat")
-OPS = (*_EXTERNAL, *_TARGETED, "pause", "unpause", "list", "release_budget")
+OPS = (*_EXTERNAL, *_TARGETED, "pause", "unpause", "list", "release_budget", "erase")
 _READS = ("describe", "result", "list")  # safe to repeat, so their ids are not remembered
 _MOST_LISTED = 1000
 
 
-def command_for(catalog: Catalog, record: ControlRecord) -> Command:
+def command_for(catalog: Catalog, record: ControlRecord, sent_ms: int, order: int) -> Command:
     op = record.op
     if op not in OPS:
         raise InvalidInput(f"unknown op {op[:100]!r}; use one of {', '.join(OPS)}")
@@ -25,21 +27,27 @@ def command_for(catalog: Catalog, record: ControlRecord) -> Command:
         request = _request(catalog, record)
     except InvalidInput as error:
         raise InvalidInput(f"{op}: {error}") from None
+    # An id that Tidegate made is known only after its start, whatever two brokers' clocks say.
+    if op in STOPS and request.via != "run" and not keys.is_placed(record.start_id or ""):
+        request.sent_ms, request.order = sent_ms, order
     if record.id is None:
         return request
+    request.caller = Caller(record.id, tenant=record.tenant or None)
     if op in _READS:
-        request.caller = Caller(record.id)
         return request
-    seen_at = request.to[: keys.PLACE] + record.id
-    request.caller = Caller(record.id, seen_at)
+    request.caller.seen_at = seen_at = keys.scoped(
+        request.to[: keys.PLACE] + record.id, record.tenant
+    )
     return Open(seen_at, request)
 
 
 def _request(catalog: Catalog, record: ControlRecord) -> Request:
     op = record.op
-    for field in ("id", "tenant", "workflow", "run_id", "start_id"):
+    for field in ("id", "workflow", "run_id", "start_id"):
         if (value := getattr(record, field)) is not None:
             limits.check_name(field, value)
+    if record.tenant is not None and (record.tenant != keys.NO_TENANT or op not in _TARGETED):
+        limits.check_name("tenant", record.tenant)
     if op in _READS and record.id is None:
         raise InvalidInput("it needs an id, for its reply")
     if record.generation is not None and not 1 <= record.generation < 2**31:
@@ -54,15 +62,25 @@ def _request(catalog: Catalog, record: ControlRecord) -> Request:
     elif op == "release_budget":
         request.name = limits.check_name("budget", record.budget)
         request.to = keys.place(request.name)
+    elif op == "erase":
+        _erasure(record, request)
     elif op == "list":
         _filters(record, request)
     else:
-        _target(record, request)
+        _target(catalog, record, request)
         _own_fields(catalog, record, request)
     return request
 
 
-def _target(record: ControlRecord, request: Request) -> None:
+def _erasure(record: ControlRecord, request: Request) -> None:
+    if record.tenant is None:
+        raise InvalidInput("it needs a tenant")
+    if record.workflow or record.run_id or record.start_id or record.idempotency_key != NULL:
+        raise InvalidInput("it erases all of a tenant, so it takes no workflow, run or start")
+    request.to, request.via, request.subject = keys.place(record.tenant), "tenant", record.tenant
+
+
+def _target(catalog: Catalog, record: ControlRecord, request: Request) -> None:
     if record.run_id is not None:
         known = keys.is_run_id(record.run_id)
         request.to = record.run_id if known else keys.place(record.run_id)  # to answer: not found
@@ -75,8 +93,10 @@ def _target(record: ControlRecord, request: Request) -> None:
     elif record.workflow is not None and record.idempotency_key != NULL:
         text = bytes(record.idempotency_key)
         limits.check_json("idempotency_key", text, 8 * limits.KEY_BYTES)
+        workflow = catalog.workflows.get(record.workflow)
+        declared = workflow and workflow.idempotency_key
         try:
-            value = keys.key_text(msgspec.json.decode(text))
+            value = (declared.text_of if declared else key_text)(msgspec.json.decode(text))
         except (InvalidInput, msgspec.DecodeError) as error:
             raise InvalidInput(f"idempotency_key {error}") from None
         request.to = keys.claim_bucket(record.workflow, value)

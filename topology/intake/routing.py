@@ -9,8 +9,9 @@ from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.limits import Limit
 from tidegate.schemas.declarations.workflows import Canceller, Workflow
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.keys import ControlName, bucket, burst_key, claim_bucket, key_text, place
-from tidegate.schemas.limits import cut
+from tidegate.schemas.key_values import key_text
+from tidegate.schemas.keys import ControlName, bucket, burst_key, claim_bucket, place, scoped
+from tidegate.schemas.limits import check_name, cut
 from tidegate.schemas.starts import Route, Watch
 
 _NO_ROUTE = Route()
@@ -27,6 +28,20 @@ def read_key(what: str, reader: KeyReader, payload: object) -> str:
 
 def optional_key(what: str, reader: KeyReader | None, payload: object) -> str | None:
     return None if reader is None else read_key(what, reader, payload)
+
+
+def tenant_of(reader: KeyReader | None, payload: object, named: str | None) -> str | None:
+    """Whose work a record is: the tenant that its payload gives, or else the one that it names."""
+    if named is not None:
+        check_name("tenant", named)
+    if reader is None:
+        return named
+    own = check_name(f"tenant {reader.label!r}", read_key("tenant", reader, payload))
+    if named not in (None, own):
+        raise InvalidInput(
+            cut(f"it is sent for tenant {named!r}, but its payload's {reader.label!r} is {own!r}")
+        )
+    return own
 
 
 def event_key(event: EventType[Any], payload: object) -> str | None:
@@ -66,29 +81,36 @@ class Router:
         if self._collapses:  # a burst or batch has one home, also when it has no key
             keys = keys[:1] if workflow.batch else keys[1:2]
         self._home_key = next(((kind, key) for kind, key in keys if key), None)
+        # Whether two starts with one idempotency key can have different homes, and so race.
+        self.may_race = False
+        if workflow.idempotency_key and self._home_key and not workflow.debounce:
+            paths = set(self._home_key[1].paths)
+            self.may_race = not (paths and paths <= set(workflow.idempotency_key.paths))
 
     def kafka_key(self, payload: object) -> str | None:
         """The Kafka key that keeps related starts in order. None if no control needs an order."""
         if self._home_key:
             return read_key(f"{self._home_key[0]} key", self._home_key[1], payload)
-        return self.workflow.name if self._serial else None
+        return self.workflow.name if self._serial else self.idempotency_key(payload)
 
-    def route(self, payload: object) -> tuple[Route, str | None]:
+    def idempotency_key(self, payload: object) -> str | None:
+        return optional_key("idempotency_key", self.workflow.idempotency_key, payload)
+
+    def route(self, payload: object, tenant: str | None = None) -> tuple[Route, str | None]:
         """The controls that a start must pass, and its home partition if a control decides that."""
         if self._plain:
             return _NO_ROUTE, None
         workflow, name = self.workflow, self.workflow.name
         route = Route()
         keys: list[str | None] = []  # in the order that a start meets their controls
-        home = self._collapse(route, payload, keys) if self._collapses else None
-        if workflow.idempotency_key:
-            value = read_key("idempotency_key", workflow.idempotency_key, payload)
-            route.claim = claim_bucket(name, value)
+        home = self._collapse(route, payload, tenant, keys) if self._collapses else None
+        if (value := self.idempotency_key(payload)) is not None:
+            route.claim = scoped(claim_bucket(name, value), tenant)
         if workflow.rates:
             route.rates = _buckets(workflow.rates, payload, keys)
         if workflow.singleton:
             keys.append(optional_key("singleton key", workflow.singleton_key, payload))
-            route.singleton = bucket(ControlName("singleton", name).text, keys[-1])
+            route.singleton = scoped(bucket(ControlName("singleton", name).text, keys[-1]), tenant)
         route.permits = _buckets(workflow.permits, payload, keys)
         if workflow.priority:
             route.priority = _priority(workflow.priority, payload)
@@ -98,7 +120,9 @@ class Router:
                 return route, home or place(key)
         return route, home
 
-    def _collapse(self, route: Route, payload: object, keys: list[str | None]) -> str:
+    def _collapse(
+        self, route: Route, payload: object, tenant: str | None, keys: list[str | None]
+    ) -> str:
         workflow, name = self.workflow, self.workflow.name
         burst = optional_key("debounce key", workflow.debounce_key, payload)
         batch = optional_key("batch key", workflow.batch_key, payload)
@@ -106,10 +130,12 @@ class Router:
         home_key = batch if workflow.batch else burst
         home = place(name if home_key is None else home_key)
         if workflow.batch:
-            route.batch = bucket(ControlName("batch", name).text, batch, home)
+            route.batch = scoped(bucket(ControlName("batch", name).text, batch, home), tenant)
         if workflow.debounce:
             within = burst_key(batch, burst)
-            route.debounce = bucket(ControlName("debounce", name).text, within, home)
+            route.debounce = scoped(
+                bucket(ControlName("debounce", name).text, within, home), tenant
+            )
         return home
 
     def watches(self, payload: object) -> tuple[Watch, ...]:

@@ -15,7 +15,7 @@ from tidegate.schemas.keys import PLACE, identity, place, placed_id
 from tidegate.schemas.records import Receipt
 from tidegate.schemas.sealing import MissingKey, is_sealed
 from tidegate.schemas.starts import Origin, ReportOf, RoutedStart
-from tidegate.topology.intake.routing import Router
+from tidegate.topology.intake.routing import Router, tenant_of
 
 
 def one_line(text: bytes) -> bytes:
@@ -66,6 +66,8 @@ class Starter:
         sent_ms: int,
         *,
         start_id: str | None,
+        tenant: str | None,
+        order: int,
         unique: str = "",
         kafka_key: bytes | None = None,
         origin: Origin | None = None,
@@ -77,7 +79,8 @@ class Starter:
         try:
             most = limits.BATCH_BYTES + limits.PAYLOAD_BYTES if is_report else limits.PAYLOAD_BYTES
             value, payload = self.validate(workflow.payload, text, most)
-            route, home = router.route(value)
+            tenant = tenant_of(workflow.tenant, value, tenant)
+            route, home = router.route(value, tenant)
             watches = router.watches(value) if workflow.cancellers else ()
         except InvalidInput as error:
             raise InvalidInput(f"workflow {name!r}: {error}") from None
@@ -86,14 +89,16 @@ class Starter:
                 home = place(key)
             elif kafka_key is not None and kafka_key != (start_id or "").encode():
                 home = place(kafka_key)
+        if home is None and route.claim is not None:
+            home = route.claim[:PLACE]
         start_id = start_id or placed_id(home or place(unique), unique)
-        address = identity(name, start_id)
+        address = identity(name, start_id, tenant)
         ref = address if home is None else home + address[PLACE:]
         if workflow.encrypt or (is_report and is_sealed(text)):
             payload = self._catalog.sealer.seal(payload)
         start = RoutedStart(ref, start_id, name, payload, sent_ms, workflow.payload.shape, route)
         start.identity = None if ref == address else address
-        start.watches, start.origin = watches, origin
+        start.watches, start.origin, start.tenant, start.order = watches, origin, tenant, order
         start.on_failure = None if is_report else workflow.on_failure
         return start
 
@@ -111,7 +116,10 @@ def send(start: RoutedStart, effects: Effects) -> None:
 def reject(
     workflow: str, start_id: str, tenant: str | None, reason: str, at_ms: int, effects: Effects
 ) -> None:
-    effects.records.append(
-        Receipt(start_id=start_id, workflow=workflow, status="rejected", reason=reason, at=at_ms)
+    receipt = Receipt(
+        start_id=start_id, workflow=workflow, status="rejected", reason=reason, at=at_ms
     )
-    effects.send(NoteRejection(identity(workflow, start_id), workflow, start_id, reason, tenant))
+    receipt.tenant = tenant
+    effects.records.append(receipt)
+    address = identity(workflow, start_id, tenant)
+    effects.send(NoteRejection(address, workflow, start_id, reason, tenant))

@@ -2,7 +2,7 @@
 
 Format 2 only appends fields, so today's classes read the old bytes once the version byte is
 changed. What is left to do is to fill in those fields whose default would be wrong, and to convert
-the stored values that lie inside others.
+the stored values that lie inside others. `format_1_addresses` then moves the rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,11 +15,13 @@ from tidegate.processors.tables import Backing
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import AnyAsk, ReportFailure, load_ask, load_asks
+from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.effects import load_command, load_commands
 from tidegate.schemas.keys import partition_of
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.stored import FORMAT, Loader, dump
 from tidegate.schemas.tasks import Entry, EntryKind, WorkerInfo
+from tidegate.topology.upgrade.format_1_addresses import Readdressed
 
 _OLD, _NEW = b"\x01", bytes([FORMAT])
 _load_numbers: Loader[list[int]] = Loader(list[int])
@@ -33,9 +35,14 @@ class State:
     """All partitions' rows, and the unread records that go with them."""
 
     def __init__(self, old: Sequence[Backing]) -> None:
+        self._old = old
         self.backings = [_Rows(each, self) for each in old]
         # Apart from `backings`, whose journals must be read once and in order.
         self._lookups = [Turn(at, len(old), _Rows(it, self), 0) for at, it in enumerate(old)]
+
+    def readdressed(self, unread: list[list[c.Command]], catalog: Catalog) -> Readdressed:
+        """The last step. It is given all that `commands` gave, and any asks as `Resend`."""
+        return Readdressed([_Rows(each, self) for each in self._old], unread, catalog)
 
     def commands(self, envelope: bytes) -> list[c.Command]:
         return [self.command(each) for each in load_commands(_relabelled(envelope))]
@@ -125,6 +132,8 @@ class _Rows:
 
     def _converted(self, key: bytes, value: bytes) -> bytes:
         code, value = chr(key[0]), _relabelled(value)
+        if code == "K":  # it was only a mark
+            return dump(key[1:].decode())
         if (fix := self._fixes.get(code)) is None:
             return value
         row = self._loaders[code](value)

@@ -25,6 +25,7 @@ from msgspec.structs import replace
 
 from tidegate.schemas.asks import AnyAsk
 from tidegate.schemas.commands import Command, Resend
+from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.topology import epochs
@@ -46,16 +47,17 @@ log = logging.getLogger("tidegate.node")
 
 
 def migrate(
-    admin: AdminClient, app_name: str, settings: Settings, folder: StateDir, progress: Progress
+    admin: AdminClient, catalog: Catalog, settings: Settings, folder: StateDir, progress: Progress
 ) -> None:
     """Does what is left to do. `progress` may raise, to give up."""
+    app_name = catalog.name
     old = layouts.read_layout(admin, app_name, settings)
     if old is None or old.format == FORMAT:
         return
     if _first_offer(app_name, settings) is None:
         log.info("migrating the state of %r from format %d to %d", app_name, old.format, FORMAT)
         with attach(admin, app_name, settings, old, folder, progress) as app:
-            new = _copy(app, app_name, settings)
+            new = _copy(app, catalog, settings)
         layouts.write_layout(app_name, settings, new, _OFFER + b"%d" % new.epoch)
     chosen = _first_offer(app_name, settings)
     assert chosen is not None
@@ -71,8 +73,8 @@ def _first_offer(app_name: str, settings: Settings) -> Layout | None:
     return None if offer is None else layouts.parse_layout(offer, topic_name(app_name, "meta"))
 
 
-def _copy(app: Offline, app_name: str, settings: Settings) -> Layout:
-    old = app.layout
+def _copy(app: Offline, catalog: Catalog, settings: Settings) -> Layout:
+    old, app_name = app.layout, catalog.name
     new = replace(old, format=FORMAT, epoch=epochs.next_free(app, app_name), moving_to=None)
     epochs.create(app, app_name, settings, new)
     if layouts.read_layout(app.admin, app_name, settings) != old:
@@ -89,7 +91,10 @@ def _copy(app: Offline, app_name: str, settings: Settings) -> Layout:
     read = partial(_opened, state.commands)
     unread = epochs.unread_commands(app, backings, read, settings.accept_lost_input)
     asks = _unread_asks(app, before, state.asks)
-    epochs.EpochWriter(app_name, settings, new).copy(backings, [asks, *unread], app.progress)
+    moved = state.readdressed([asks, *unread], catalog)
+    epochs.EpochWriter(app_name, settings, new).copy(
+        backings, moved.unread, app.progress, moved.rows_in
+    )
     if _progress_of_nodes(app, app_name) != before:
         raise Interrupted("a node of the old format was still at work, unheard")
     return new

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
+from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.topology.kafka import clients, layouts
 from tidegate.topology.kafka.members import live_members
@@ -39,9 +40,10 @@ class _Stopped(Exception):
 
 class Standby:
     def __init__(
-        self, app_name: str, settings: Settings, folder: StateDir, stop: threading.Event
+        self, catalog: Catalog, settings: Settings, folder: StateDir, stop: threading.Event
     ) -> None:
-        self._app_name, self._settings, self._folder, self._stop = app_name, settings, folder, stop
+        self._catalog, self._app_name = catalog, catalog.name
+        self._settings, self._folder, self._stop = settings, folder, stop
         self._id = folder.identity().id
         self._looked_at = self._trusted_from = time.monotonic()
         self._said, self._said_at = "", 0.0
@@ -72,7 +74,7 @@ class Standby:
             self._say(f"standing by: {reason}")
             return False
         self.problem = None
-        migrate(admin, self._app_name, self._settings, self._folder, self._progress)
+        migrate(admin, self._catalog, self._settings, self._folder, self._progress)
         return True
 
     def _reason_to_wait(self, stored: int) -> str | None:

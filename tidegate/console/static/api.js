@@ -33,4 +33,4 @@ export const href = (page, query = {}) => `#/${page}${queryOf(query)}`;
 
 /** How a request names a run, or a start that has none yet. */
 export const targetOf = (item) =>
-  item.run_id ? { run_id: item.run_id } : { workflow: item.workflow, start_id: item.start_id };
+  item.run_id ? { run_id: item.run_id } : { workflow: item.workflow, start_id: item.start_id, tenant: item.tenant ?? undefined };

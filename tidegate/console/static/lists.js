@@ -32,7 +32,7 @@ export const waitingTable = (view, items, otherwise) => table([
   ["Sent", (start) => when(start.sent_at)],
   items.some((start) => start.waiting_for.until) && ["Due", (start) => when(start.waiting_for.until)],
   actionColumn,
-], items, (start) => `${start.workflow} ${start.start_id}`, otherwise);
+], items, (start) => JSON.stringify([start.workflow, start.start_id, start.tenant]), otherwise);
 
 export function keysTable(items, { brief = false } = {}) {
   const longest = Math.max(...items.map((key) => key.waiting));

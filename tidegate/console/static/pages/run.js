@@ -16,7 +16,7 @@ function verdict(item) {
   if (item.error) return notice(item.state === "parked" ? "warn" : "bad", `It ${item.state === "parked" ? "is parked" : "failed"}`, h("span.lines", errorText(item.error)));
   if (item.state === "cancelled" && item.run_id) return notice("plain", "It was cancelled", h("span", reason));
   if (item.run_id) return null;
-  const instead = item.instead && [" ", link("run", { workflow: item.workflow, start_id: item.instead }, "Go to the start that stands for it")];
+  const instead = item.instead && [" ", link("run", { workflow: item.workflow, start_id: item.instead, tenant: item.tenant }, "Go to the start that stands for it")];
   return notice("plain", "It never ran", h("span", reason, instead));
 }
 
@@ -36,8 +36,8 @@ const details = (item) => facts({
 });
 
 export async function run(view) {
-  const { run_id, workflow, start_id } = view.query;
-  const item = await get("describe", { run_id, workflow, start_id });
+  const { run_id, workflow, start_id, tenant } = view.query;
+  const item = await get("describe", { run_id, workflow, start_id, tenant });
   const kept = item.run_id || item.state === "waiting";
   return [
     heading([item.run_id ? "Run " : "Start ", h("code", item.run_id ?? item.start_id), " ", badge(item.state)], null, actionsFor(item)),

@@ -1,14 +1,15 @@
 import { get, href, targetOf } from "../api.js";
 import { h } from "../dom.js";
-import { badge, card, code, empty, heading, itemLink, table, when, workflowLink } from "../parts.js";
+import { badge, card, code, empty, heading, itemLink, table, tenantFilter, when, workflowLink } from "../parts.js";
 
-export async function search({ query: { q } }) {
+export async function search(view) {
+  const { q, tenant } = view.query;
   const asked = location.hash;
-  const { items } = q ? await get("search", { q }) : { items: [] };
+  const { items, ambiguous } = q ? await get("search", { q, tenant }) : { items: [] };
   const distinct = new Set(items.map((item) => href("run", targetOf(item))));
-  if (distinct.size === 1 && location.hash === asked) location.replace([...distinct][0]);
+  if (distinct.size === 1 && !ambiguous && location.hash === asked) location.replace([...distinct][0]);
   return [
-    heading(["Search ", q && h("code", q)]),
+    heading(["Search ", q && h("code", q)], ambiguous && "Several tenants have this id. Name one to see its work.", tenantFilter(view)),
     card(null, null, table([
       ["State", (item) => badge(item.state)],
       ["Run or start", itemLink],
@@ -17,6 +18,6 @@ export async function search({ query: { q } }) {
       ["Matched by", (item) => item.matched],
       ["Sent", (item) => when(item.sent_at)],
     ], items, (item) => `${item.workflow} ${item.matched}`,
-    empty("Nothing has this id", "Give a whole run id, start id or idempotency key. Put commas between the parts of a key."))),
+    empty(ambiguous ? "Name a tenant" : "Nothing has this id", "Give a whole run id, start id or idempotency key. Put commas between the parts of a key."))),
   ];
 }
