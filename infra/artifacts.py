@@ -7,12 +7,14 @@ A file in `pins/` lists every artifact that one program needs, so nothing is res
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from tidegate.schemas.errors import ConfigError, TidegateError
 
@@ -20,6 +22,7 @@ PINS = Path(__file__).with_name("pins")
 DEFAULT_KAFKA_VERSION = "4.2.2"  # 4.3.0 to 4.4.0 can leave a transaction hanging (KAFKA-20734)
 _PARALLEL_DOWNLOADS = 8
 _ATTEMPTS = 3
+_USER_INFO = re.compile(r"(?<=//)\S*@")
 
 Notify = Callable[[str], object]
 
@@ -99,10 +102,15 @@ def download(pin: Pin, scratch: Path) -> Path:
     from jgo.maven import MavenContext  # slow to import, and a warm start never needs it
 
     mirror = os.environ.get("TIDEGATE_MAVEN_REPOSITORY")
-    remotes = {"mirror": mirror.rstrip("/")} if mirror else None
+    remotes = {"mirror": _escaped(mirror.rstrip("/"))} if mirror else None
     maven = MavenContext(repo_cache=scratch, remote_repos=remotes, timeout=30)
     component = maven.project(pin.group, pin.name).at_version(pin.version)
     return component.artifact(pin.classifier, pin.packaging).resolve()
+
+
+def _escaped(url: str) -> str:
+    """With its password percent-encoded, so that an error's text shows where that ends."""
+    return re.sub(r"(?<=//).*(?=@)", lambda it: quote(unquote(it[0]), safe=":"), url, count=1)
 
 
 def _missing(folder: Path, pins: Sequence[Pin]) -> list[Pin]:
@@ -135,7 +143,7 @@ def _install(pin: Pin, folder: Path, scratch: Path) -> None:
         try:
             partial = download(pin, scratch / str(attempt))
         except (OSError, RuntimeError) as error:
-            cause = str(error)
+            cause = _USER_INFO.sub("", str(error))
             continue
         if (found := sha256_of(partial)) == pin.sha256:
             partial.replace(folder / pin.filename)

@@ -19,6 +19,7 @@ from fastavro.read import LOGICAL_READERS
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from tidegate.schemas import avro_writing, json_records
+from tidegate.schemas.declarations.value_marks import MARK
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import KIB, cut
 from tidegate.schemas.records import INPUTS, OUTPUTS
@@ -104,6 +105,8 @@ class Reader:
                 raise InvalidInput(json_records.explain(what, error)) from None
         if isinstance(value, bytes) and self._topic in INPUTS:
             raise InvalidInput(f"the record's field `{name}` is bytes; make it a string")
+        if name in self._free_form:
+            return _marked(value)
         if name == "error" and isinstance(value, dict):
             return {part: text for part, text in value.items() if text is not None}
         return value
@@ -125,6 +128,20 @@ class Reader:
             for name, value in found.items()
             if isinstance(value, str | int) and name not in self._free_form
         }
+
+
+def _marked(value: object) -> object:
+    """A nested value, with a mark for each part that JSON cannot say."""
+    if isinstance(value, list):
+        return [_marked(each) for each in value]
+    if isinstance(value, dict):
+        members = {name: _marked(each) for name, each in value.items()}
+        return {MARK: "dict", "value": list(members.items())} if MARK in members else members
+    if isinstance(value, bytes):
+        return {MARK: "bytes", "value": value}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {MARK: "float", "value": repr(value)}
+    return value
 
 
 def _load(schema: str) -> Any:

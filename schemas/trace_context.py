@@ -9,7 +9,10 @@ from tidegate.schemas import limits
 from tidegate.schemas.records import NULL, StartRecord
 
 _FORMS = {
-    "traceparent": re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}"),
+    # W3C forbids the version ff, and ids of all zeros.
+    "traceparent": re.compile(
+        rb"(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
+    ),
     "tracestate": re.compile(rb"[ -~]{1,512}"),
 }
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)

@@ -2,16 +2,19 @@ import json
 import tracemalloc
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import Any
 from uuid import UUID
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
+from pydantic import BaseModel
 
 from tests.support.records import SAMPLES, apache_avro
 from tidegate.schemas.avro_records import header_of, schema_text
 from tidegate.schemas.codecs import SCHEMA_HEADER, Codec, to_plain
+from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import INPUT_BYTES, MESSAGE_CHARACTERS, MIB
 from tidegate.schemas.records import INPUTS, TOPIC_OF, StartRecord
@@ -118,6 +121,34 @@ def test_a_users_own_schema_may_have_other_fields_and_a_typed_payload(prefix):
     wanted = {"workflow": "w", "payload": payload, "at": "2030-01-01T00:00:00Z"}
     assert VARIANT.read(prefix + VARIANT_BODY) == wanted
     assert VARIANT.read(VARIANT_BODY, [(SCHEMA_HEADER, prefix)]) == wanted
+
+
+class Reading(BaseModel):
+    raw: bytes
+    digest: bytes
+    levels: list[float]
+    labels: dict[str, bytes]
+
+
+@pytest.mark.parametrize("declared", [Reading, dict, Any])
+def test_nested_bytes_and_floats_that_are_not_finite_arrive_as_they_were_sent(declared):
+    types = {
+        "raw": ["null", "bytes"],
+        "digest": {"type": "fixed", "name": "Digest", "size": 2},
+        "levels": {"type": "array", "items": "double"},
+        "labels": {"type": "map", "values": "bytes"},
+    }
+    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    own = OneSchema(workflow="string", payload={"type": "record", "name": "R", "fields": fields})
+    sent = {
+        "raw": b"\xff\xfe\x00",
+        "digest": b"ab",
+        "levels": [1.5, float("nan"), float("-inf")],
+        "labels": {"$tidegate": b"text"},
+    }
+    start = own.read(FRAME + apache_avro(own.schema, {"workflow": "w", "payload": sent}))
+    arrived = ValueType(declared).load(json.dumps(start["payload"]).encode(), is_new=True)
+    assert repr(dict(arrived)) == repr(sent)
 
 
 @pytest.mark.parametrize(

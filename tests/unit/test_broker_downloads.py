@@ -1,9 +1,12 @@
 import hashlib
 import sys
 import threading
+import traceback
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+from urllib.parse import unquote
 
 import pytest
 
@@ -20,6 +23,7 @@ class Mirror(BaseHTTPRequestHandler):
         if not self.path.endswith("/org/example/thing/1.0/thing-1.0.jar"):
             return self.send_error(404)
         self.server.downloads += 1
+        self.server.login = self.headers["Authorization"]
         self.send_response(200)
         self.send_header("Content-Length", str(len(CONTENT)))
         self.end_headers()
@@ -64,6 +68,17 @@ def test_a_file_with_another_checksum_is_never_kept(mirror, tmp_path):
     with pytest.raises(DownloadFailed, match=f"thing-1.0.jar.*not the pinned {PIN.sha256}"):
         fetch("thing", [PIN])
     assert not list(tmp_path.rglob("*.jar"))
+
+
+@pytest.mark.parametrize("password", ["hunter2", "hun@ter2", "hun%40ter2", "hun ter2", "h/#'ter2"])
+def test_a_mirrors_password_is_in_no_error_or_log(mirror, monkeypatch, caplog, password):
+    place = f"127.0.0.1:{mirror.server_port}"
+    monkeypatch.setenv("TIDEGATE_MAVEN_REPOSITORY", f"http://ada:{password}@{place}")
+    with caplog.at_level("INFO"), pytest.raises(DownloadFailed, match=place) as failure:
+        fetch("absent", [Pin(PIN.sha256, "org.example", "absent", "1.0")])
+    assert "ter2" not in "".join(traceback.format_exception(failure.value)) + caplog.text
+    assert fetch("thing", [PIN])[0].read_bytes() == CONTENT
+    assert mirror.login == "Basic " + b64encode(f"ada:{unquote(password)}".encode()).decode()
 
 
 def test_an_unpinned_version_lists_the_pinned_ones():

@@ -149,6 +149,17 @@ def test_a_secret_is_taken_as_it_stands(saved, secret):
     assert read_properties(saved(f"sasl.password={secret}\n")) == {"sasl.password": secret}
 
 
+def test_a_file_that_java_saved_is_known_by_its_escapes(saved):
+    text = "schema.registry.url=https\\://registry.test\\:8081\nsasl.password=YQ\\=\\=\n"
+    assert read_properties(saved(text)) == {
+        "schema.registry.url": "https://registry.test:8081",
+        "sasl.password": "YQ==",
+    }
+    for written, meant in ((r"ada\:a\=", "ada:a="), (r"ada:a\:b", r"ada:a\:b")):
+        found = read_properties(saved(f"basic.auth.user.info={written}"))
+        assert found == {"basic.auth.user.info": meant}
+
+
 def test_a_token_is_a_secret(saved):
     assert read_properties(saved("bearer.auth.token=a # b")) == {"bearer.auth.token": "a # b"}
 

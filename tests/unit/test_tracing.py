@@ -162,6 +162,9 @@ FULL = {"pad": "x" * (CONTEXT_BYTES - 20)}
         ("text", PARENT.encode(), "text"),
         (FULL, PARENT.encode(), FULL),
         (None, b"\xff", None),
+        (None, f"ff{PARENT[2:]}".encode(), None),
+        (None, f"00-{'0' * 32}-{'1' * 16}-01".encode(), None),
+        (None, f"00-{'1' * 32}-{'0' * 16}-01".encode(), None),
         (None, None, None),
     ],
 )

@@ -2,6 +2,8 @@
 
 import re
 
+from tidegate.topology.kafka.secret_settings import is_secret
+
 _RENAMED = {
     "fetch.max.wait.ms": "fetch.wait.max.ms",
     "max.request.size": "message.max.bytes",
@@ -42,12 +44,10 @@ class Untranslatable(Exception):
 
 
 def translated(settings: dict[str, str]) -> dict[str, str]:
-    """Only a file with a Java-only name is Java's, and only there are backslashes escapes."""
-    is_java = not _JAVA_ONLY.isdisjoint(settings)
+    """Backslashes are escapes only in a file that is Java's."""
+    is_java = any(_is_javas(name, value) for name, value in settings.items())
     ours = {
-        _RENAMED.get(name, name): _unescaped(value)
-        if is_java or name.endswith(".servers")
-        else value
+        _RENAMED.get(name, name): _unescaped(value) if is_java else value
         for name, value in settings.items()
     }
     for name in _REFUSED.keys() & ours.keys():
@@ -62,6 +62,13 @@ def translated(settings: dict[str, str]) -> dict[str, str]:
         for name, value in ours.items()
         if name not in _WITHOUT_EFFECT
     }
+
+
+def _is_javas(name: str, value: str) -> bool:
+    """Java escapes each colon and equals sign. In a secret, such a backslash tells nothing."""
+    if name.endswith("user.info"):
+        return value.partition(":")[0].endswith("\\")
+    return name in _JAVA_ONLY or (not is_secret(name) and re.search(r"\\[:=]", value) is not None)
 
 
 def _unescaped(text: str) -> str:
