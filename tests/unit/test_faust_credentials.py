@@ -1,9 +1,5 @@
-import asyncio
 import ssl
-import threading
-from base64 import b64decode
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from cryptography import x509
@@ -80,31 +76,3 @@ def test_each_protocol_is_kept():
         )
     with pytest.raises(ConfigError, match=r"needs sasl\.password"):
         credentials({**login, "security.protocol": "sasl_ssl", "sasl.password": ""})
-
-
-def test_an_oidc_token_is_fetched_with_the_clients_credentials():
-    class Issuer(BaseHTTPRequestHandler):
-        def do_POST(self):
-            form = self.rfile.read(int(self.headers["Content-Length"]))
-            client = b64decode(self.headers["Authorization"].removeprefix("Basic "))
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(b'{"access_token": "%b %b"}' % (client, form))
-
-    with HTTPServer(("127.0.0.1", 0), Issuer) as issuer:
-        threading.Thread(target=issuer.handle_request, daemon=True).start()
-        provider = credentials(
-            {
-                "security.protocol": "SASL_SSL",
-                "sasl.mechanism": "OAUTHBEARER",
-                "sasl.oauthbearer.client.id": "me",
-                "sasl.oauthbearer.client.secret": "secret",
-                "sasl.oauthbearer.scope": "kafka",
-                "sasl.oauthbearer.extensions": "cluster=a, pool=b",
-                "sasl.oauthbearer.token.endpoint.url": f"http://127.0.0.1:{issuer.server_port}",
-            }
-        ).oauth_cb
-        assert (
-            asyncio.run(provider.token()) == "me:secret grant_type=client_credentials&scope=kafka"
-        )
-    assert provider.extensions() == {"cluster": "a", "pool": "b"}

@@ -1,25 +1,16 @@
 """librdkafka's TLS and SASL properties, as the credentials that Faust takes."""
 
-import asyncio
-import json
 import os
 import ssl
 import tempfile
-from base64 import b64encode
-from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode
-from urllib.request import Request, urlopen
 
-from aiokafka.abc import AbstractTokenProvider
 from faust import auth
 from faust.types.auth import CredentialsT
 
+from tidegate.edge.oauth import Properties, TokenProvider
 from tidegate.schemas.errors import ConfigError
-
-Properties = Mapping[str, Any]
 
 _WITH_PASSWORD = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
 
@@ -39,7 +30,13 @@ def credentials(properties: Properties) -> CredentialsT | None:
             ssl_context=context,
         )
     if mechanism == "OAUTHBEARER":
-        return auth.OAuthCredentials(oauth_cb=_ClientCredentials(properties), ssl_context=context)
+        issuer = {
+            name.replace("https.", "ssl."): value
+            for name, value in properties.items()
+            if name.startswith("https.ca.")
+        }
+        tokens = TokenProvider(properties, ssl_context(issuer))
+        return auth.OAuthCredentials(oauth_cb=tokens, ssl_context=context)
     if mechanism != "GSSAPI":
         raise ConfigError(
             f"sasl.mechanism {mechanism} is not known; "
@@ -118,41 +115,6 @@ def _from_pkcs12(location: str, password: str, new_password: str) -> bytes:
     locked = forms.BestAvailableEncryption(new_password.encode())
     private = key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, locked)
     return private + b"".join(each.public_bytes(forms.Encoding.PEM) for each in (own, *others))
-
-
-class _ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
-    """`sasl.oauthbearer.method=oidc`: a new token for each connection."""
-
-    def __init__(self, properties: Properties) -> None:
-        client, secret, url = (
-            _needed(properties, f"sasl.oauthbearer.{name}")
-            for name in ("client.id", "client.secret", "token.endpoint.url")
-        )
-        form = {"grant_type": "client_credentials"}
-        if scope := properties.get("sasl.oauthbearer.scope"):
-            form["scope"] = scope
-        self._request = Request(url, urlencode(form).encode())
-        basic = b64encode(f"{client}:{secret}".encode()).decode()
-        self._request.add_unredirected_header("Authorization", f"Basic {basic}")
-        self._trusted = ssl_context(
-            {
-                name.replace("https.", "ssl."): value
-                for name, value in properties.items()
-                if name.startswith("https.ca.")
-            }
-        )
-        pairs = str(properties.get("sasl.oauthbearer.extensions", "")).split(",")
-        self._extensions = dict(each.strip().split("=", 1) for each in pairs if "=" in each)
-
-    async def token(self) -> str:
-        return await asyncio.to_thread(self._fetch)
-
-    def extensions(self) -> dict[str, str]:
-        return self._extensions
-
-    def _fetch(self) -> str:
-        with urlopen(self._request, timeout=10, context=self._trusted) as response:
-            return str(json.load(response)["access_token"])
 
 
 def _needed(properties: Properties, name: str) -> str:
