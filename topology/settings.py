@@ -14,7 +14,7 @@ RETAINED_TOPICS = (*INPUTS, *OUTPUTS, "commands", "asks", "tasks")
 
 @dataclass(frozen=True)
 class Settings:
-    """`partitions` and `replication_factor` count only when topics are created."""
+    """`partitions`, `replication_factor` and `topic_config` count only when topics are created."""
 
     brokers: str | None = None  # else `bootstrap.servers` of `kafka_config`, else the local broker
     state_dir: Path = Path(".tidegate")
@@ -25,6 +25,8 @@ class Settings:
     kafka_config: Mapping[str, object] = field(default_factory=dict, repr=False)
     schema_registry: str | None = field(default=None, repr=False)  # a URL may hold a password
     accept_lost_input: bool = False
+    # By NAME or TOPIC:NAME. None leaves a setting to the broker.
+    topic_config: Mapping[str, str | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.partitions < 1:

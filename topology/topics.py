@@ -1,10 +1,11 @@
 """An app's topics: their names, their settings, and who may touch them. No I/O."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 from zlib import crc32
 
+from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.limits import MIB, RECORD_BYTES
 from tidegate.schemas.records import INPUTS, OUTPUTS
 from tidegate.schemas.stored import FORMAT, Stored
@@ -18,8 +19,18 @@ PER_EPOCH = ("commands", "changelog")
 ALL = (*INPUTS, *OUTPUTS, *PER_EPOCH, "asks", "tasks", "members", "meta")
 ROLES = ("node", "worker", "sources", "console", "client")
 META_KEY = b"layout"
+REPLICAS = 3
 
 _DEFAULT_RETENTION_MS = {"members": HOUR_MS, "tasks": DAY_MS}
+# Those that a cluster may refuse, from the one that matters most to the one that matters least.
+_OPTIONAL = (
+    "min.insync.replicas",
+    "unclean.leader.election.enable",
+    "retention.bytes",
+    "segment.bytes",
+    "segment.ms",
+)
+_SEGMENT_BYTES = 50 * MIB  # the least that Confluent Cloud takes
 
 
 class Layout(Stored):
@@ -44,7 +55,21 @@ class TopicSpec:
     short: str
     name: str
     partitions: int
-    config: Mapping[str, str]
+    config: Mapping[str, str]  # to create it with
+    needs: Mapping[str, str]  # what the guarantees rest on
+    chosen: frozenset[str]  # the settings that the operator gave, or left to the broker
+
+    @property
+    def optional(self) -> tuple[str, ...]:
+        return tuple(it for it in _OPTIONAL if it in self.config and it not in self.chosen)
+
+    def replicated(self, replicas: int) -> "TopicSpec":
+        """With the settings under which a lost broker loses nothing that was acknowledged."""
+        durable = {"unclean.leader.election.enable": "false"} if replicas > 1 else {}
+        if replicas >= 3:
+            durable["min.insync.replicas"] = "2"
+        added = {name: value for name, value in durable.items() if name not in self.chosen}
+        return replace(self, config={**self.config, **added})
 
 
 class Acl(NamedTuple):
@@ -78,21 +103,62 @@ def topic_specs(app_name: str, settings: Settings, layout: Layout | None = None)
         "asks": layout.task_partitions,
     }
     return [
-        TopicSpec(
+        _spec(
             short,
             topic_name(app_name, short, layout.epoch),
             counts.get(short, layout.partitions),
-            _config(short, settings),
+            settings,
         )
         for short in ALL
     ]
+
+
+def check_topic_config(settings: Settings) -> None:
+    """Refuses what would make topics on which a node does not run."""
+    for key in settings.topic_config:
+        topic, colon, _ = key.rpartition(":")
+        if colon and topic not in ALL:
+            raise ConfigError(
+                f"--topic-config names {topic!r}, which is not a topic; "
+                f"choose from {', '.join(ALL)}"
+            )
+    for spec in topic_specs("", settings):
+        for name, needed in spec.needs.items():
+            if contradicts(name, spec.config.get(name, needed), needed):
+                raise ConfigError(
+                    f"--topic-config gives the topic {spec.short} {name}={spec.config[name]}, and "
+                    f"Tidegate needs {needed} there; leave it out, or name another topic before it"
+                )
+
+
+def contradicts(name: str, value: str, needed: str) -> bool:
+    if name == "max.message.bytes":
+        return not value.isdecimal() or int(value) < int(needed)
+    return value != needed
+
+
+def _spec(short: str, name: str, partitions: int, settings: Settings) -> TopicSpec:
+    own, given = _config(short, settings), settings.topic_config
+    # How outputs are kept is up to their readers.
+    needed = () if short in OUTPUTS else ("cleanup.policy", "message.timestamp.type")
+    needs = {key: own[key] for key in (*needed, "max.message.bytes") if key in own}
+    chosen = {key: value for key, value in given.items() if ":" not in key}
+    chosen |= {key.partition(":")[2]: given[key] for key in given if key.startswith(f"{short}:")}
+    if short in settings.retention:
+        chosen["retention.ms"] = own["retention.ms"]
+    config = {key: value for key, value in {**own, **chosen}.items() if value is not None}
+    return TopicSpec(short, name, partitions, config, needs, frozenset(chosen))
 
 
 def _config(short: str, settings: Settings) -> dict[str, str]:
     config: dict[str, object] = {"max.message.bytes": RECORD_BYTES}
     if short in ("changelog", "meta"):
         # Only closed segments are compacted, and a restore reads whatever is not.
-        config |= {"cleanup.policy": "compact", "segment.bytes": 32 * MIB, "segment.ms": DAY_MS}
+        config |= {
+            "cleanup.policy": "compact",
+            "segment.bytes": _SEGMENT_BYTES,
+            "segment.ms": DAY_MS,
+        }
     else:
         kept_ms = settings.retention.get(short, _DEFAULT_RETENTION_MS.get(short, 7 * DAY_MS))
         config |= {

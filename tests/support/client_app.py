@@ -30,9 +30,9 @@ class Job(BaseModel):
     text: str = ""
 
 
-def make_app(name, *, limit=1, later=False):
+def make_app(name, *, limit=1, later=False, kafka_config=None):
     """`later` is a later release, with more workflows and a mended source."""
-    app = App(name, encryption_keys=[KEY])
+    app = App(name, encryption_keys=[KEY], kafka_config=kafka_config)
     dropped = app.event("dropped", Job, key="key")
 
     @app.workflow

@@ -66,6 +66,11 @@ def test_an_unknown_property_is_named():
         clients.producer(Settings(kafka_config={"sasl.usrname": "me"}))
 
 
+def test_a_build_without_kerberos_names_the_way_out():
+    with pytest.raises(ConfigError, match=r"no GSSAPI.*sasl\.mechanism.*--no-binary"):
+        clients.admin(Settings(kafka_config={"security.protocol": "SASL_SSL"}))
+
+
 def test_secrets_reach_no_log(monkeypatch, caplog):
     monkeypatch.setattr(clients, "Producer", dict)
     settings = Settings(kafka_config={"sasl.password": "hunter2"})

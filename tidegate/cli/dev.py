@@ -1,6 +1,7 @@
 """`dev`: everything in one terminal."""
 
 import os
+import shlex
 import time
 from collections.abc import Generator
 from contextlib import ExitStack, closing, suppress
@@ -101,6 +102,7 @@ def environment_for(settings: Settings) -> dict[str, str]:
         "PARTITIONS": settings.partitions,
         "REPLICATION_FACTOR": settings.replication_factor,
         "RETENTION": ",".join(kept),
+        "TOPIC_CONFIG": shlex.join(f"{k}={v or ''}" for k, v in settings.topic_config.items()),
         "ENCODING": settings.encoding,
         "SCHEMA_REGISTRY": settings.schema_registry,
     }

@@ -48,6 +48,7 @@ SECTIONS: dict[str, dict[str, Listed]] = {
         "dead-letters": Listed("dead_letters", "List and retry records that could not be used."),
     },
     "Administer": {
+        "doctor": Listed("doctor", "Check the cluster and the app's topics, and name remedies."),
         "topics": Listed("topics", "Print the topics' settings, and each role's ACLs."),
         "schemas": Listed("schemas", "Print or register the Avro schemas."),
         "replay": Listed("rebuilding", "Rebuild a state directory from the topics."),

@@ -8,6 +8,7 @@ def example(app: App, settings: Settings, as_json: bool) -> None: ...
 
 import functools
 import re
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from tidegate.files.properties import read_properties
 from tidegate.schemas.durations import delay_ms, duration_ms, instant_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.topology.settings import DEFAULT_BROKERS, Settings
+from tidegate.topology.topics import check_topic_config
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,6 +50,32 @@ def _retention(text: str) -> dict[str, int | None]:
             raise InvalidInput(f"{setting!r} is not TOPIC=DURATION, such as starts=30d")
         kept[topic] = None if duration.lower() == "forever" else duration_ms(duration)
     return kept
+
+
+_TOPIC_SETTING = r"(?:[\w-]+:)?[a-z][\w-]*(?:\.[\w-]+)*"
+
+
+def _topic_config(text: str) -> dict[str, str | None]:
+    """A comma parts settings, unless it is in a value such as `compact,delete`."""
+    chosen: dict[str, str | None] = {}
+    for setting in re.split(rf",(?=\s*{_TOPIC_SETTING}\s*=)", text):
+        name, _, value = map(str.strip, setting.partition("="))
+        if not re.fullmatch(_TOPIC_SETTING, name):
+            raise InvalidInput(
+                f"{setting!r} is not [TOPIC:]NAME=VALUE, such as changelog:segment.bytes=104857600"
+            )
+        chosen[name] = value or None
+    return chosen
+
+
+class _Quoted(Parsed):
+    """Its variable holds several values, as a shell would part them."""
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        try:
+            return shlex.split(rv)
+        except ValueError as error:
+            self.fail(f"its variable cannot be read: {error}")
 
 
 def moment_ms(text: str) -> int:
@@ -128,6 +156,12 @@ _settings_flags: Callable[[Any], Any] = together(
         multiple=True,
         help="How long a node has Kafka keep a topic. Repeatable.  [default: 7d]",
     ),
+    click.option(
+        "--topic-config",
+        type=_Quoted("[TOPIC:]NAME=VALUE", _topic_config),
+        multiple=True,
+        help="A setting of topics that a node creates. With no value, the broker's. Repeatable.",
+    ),
 )
 
 
@@ -147,7 +181,9 @@ def settings_options(command: F) -> F:
             kafka_config=read_properties(config) if config else {},
             schema_registry=given.pop("schema_registry") or None,
             accept_lost_input=given.pop("accept_lost_input", False),
+            topic_config={k: v for each in given.pop("topic_config") for k, v in each.items()},
         )
+        check_topic_config(settings)
         return command(settings=settings, **given)
 
     decorated: F = _settings_flags(with_settings)

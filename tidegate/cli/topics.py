@@ -34,7 +34,9 @@ def topics(app: App, settings: Settings, as_json: bool) -> None:
         ["topic", "partitions", "config"],
         [(s.name, s.partitions, ",".join(map("=".join, s.config.items()))) for s in specs],
     )
-    say("With three or more replicas, also set min.insync.replicas=2.")
+    say(
+        "With three or more replicas, also set min.insync.replicas=2 and allow no unclean election."
+    )
     say("")
     print_table(
         ["role", "resource", "name", "pattern", "operations"],

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Message, TopicPartition
@@ -117,7 +117,8 @@ class Cluster:
         if not self.knows(topic, operation):
             admin, name = self.admin, self.name(topic)
             deadline = time.monotonic() + TOPICS_PATIENCE_S
-            while (found := inquiries.require(admin, {name: [operation]})) is None:
+            ask = partial(inquiries.require, admin, {name: [operation]})
+            while (found := self._through_elections(ask)) is None:
                 if time.monotonic() > deadline:
                     raise no_topic(name, f"Kafka at {self.settings.bootstrap}")
                 self._pause()
@@ -160,13 +161,16 @@ class Cluster:
             raise closed()
 
     def _offsets(self, shards: list[Shard], at_ms: int | None) -> dict[Shard, int]:
+        if at_ms is None:
+            return self._through_elections(lambda: lookups.ends(self.admin, shards))
+        return self._through_elections(lambda: lookups.since(self.admin, shards, at_ms))
+
+    def _through_elections(self, ask: Callable[[], T]) -> T:
         deadline = time.monotonic() + TOPICS_PATIENCE_S
         while True:
             try:
-                if at_ms is None:
-                    return lookups.ends(self.admin, shards)
-                return lookups.since(self.admin, shards, at_ms)
-            except inquiries.NoAnswer:  # a new topic, or one whose leader is changing
+                return ask()
+            except inquiries.NoAnswer:  # a new topic, or a broker that has just been lost
                 if time.monotonic() > deadline:
                     raise
                 self._pause()

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
@@ -175,8 +176,8 @@ def codec(app_name: str, settings: Settings) -> Codec:
 
 
 def registry(settings: Settings) -> SchemaSource | None:
-    properties = {
-        name: str(value)
+    properties: dict[str, Any] = {
+        name: str(value) if isinstance(value, int | float | PurePath) else value
         for name, value in settings.kafka_config.items()
         if name.startswith(_FOR_REGISTRY)
     }
@@ -238,10 +239,21 @@ def _make(
         return kind({**_COMMON, **hooks, **tuning, **users_properties(settings), **fixed})
     except (KafkaException, TypeError, ValueError) as error:
         cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
-        raise ConfigError(
-            f"the Kafka properties cannot be used: {redacted(cause, settings)}; "
-            "correct them in --kafka-config"
-        ) from None
+        raise _unusable(redacted(cause, settings)) from None
+
+
+def _unusable(cause: str) -> ConfigError:
+    if "No provider for SASL mechanism GSSAPI" in cause:
+        return ConfigError(
+            "this build of confluent-kafka has no GSSAPI, which is also the default of "
+            "sasl.mechanism; name another mechanism in --kafka-config or, for Kerberos, install "
+            "a librdkafka that has it and run `pip install --force-reinstall --no-binary "
+            "confluent-kafka confluent-kafka`"
+        )
+    return ConfigError(
+        f"the Kafka properties cannot be used: {cause}; "
+        "correct them in --kafka-config or App(kafka_config=)"
+    )
 
 
 def _unreachable(settings: Settings, error: KafkaError | None) -> BrokerUnavailable:

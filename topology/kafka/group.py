@@ -13,7 +13,7 @@ from tidegate.topology.ports import Assignment
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import node_group, topic_name
 
-_SESSION = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
+SESSION = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
 _LEAVE_SECONDS = 2
 # Faster than sessions can time out, so it takes a rival with the same id.
 _MOST_FENCINGS, _FENCINGS_SECONDS = 3, 15
@@ -36,7 +36,7 @@ class KafkaGroup:
         # A static member that comes back gets its old share, whatever it now subscribes to.
         instance = {"group.instance.id": f"{self._node_id}-{self._epoch}-{len(topics)}"}
         group = node_group(self._app_name)
-        self._consumer = clients.consumer(self._settings, group, instance, tuning=_SESSION)
+        self._consumer = clients.consumer(self._settings, group, instance, tuning=SESSION)
         self._consumer.subscribe(
             list(self._shorts), on_assign=self._assigned, on_revoke=self._revoked
         )

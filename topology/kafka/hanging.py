@@ -6,7 +6,7 @@ from contextlib import closing
 from confluent_kafka.admin import AdminClient
 
 from tidegate.topology.hangs import Hang, Stalls, describe_hangs, held_short_of
-from tidegate.topology.kafka import inquiries
+from tidegate.topology.kafka import clients, inquiries
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.ports import Shard
 from tidegate.topology.settings import Settings
@@ -20,7 +20,9 @@ _LOOK_SECONDS = 0.25
 
 def patience_ms(settings: Settings) -> int:
     """For how long a node's transaction can stay open without hanging."""
-    timeout_ms = settings.kafka_config.get("transaction.timeout.ms", TRANSACTION_TIMEOUT_MS)
+    timeout_ms = clients.users_properties(settings).get(
+        "transaction.timeout.ms", TRANSACTION_TIMEOUT_MS
+    )
     return int(str(timeout_ms)) + _SLACK_MS
 
 

@@ -4,7 +4,8 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from concurrent.futures import wait
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicCollection, TopicPartition
@@ -17,6 +18,7 @@ from tidegate.topology.settings import Settings
 from tidegate.topology.topics import reader_group
 
 REQUEST_SECONDS = 10
+_NUDGE_SECONDS = 0.5
 
 T = TypeVar("T")
 
@@ -54,15 +56,27 @@ def persist(attempt: Callable[[], T | None], stop: threading.Event, waiting_for:
     return None
 
 
+def answered(admin: AdminClient, futures: Any, topic: str) -> Any:
+    """The futures of an admin client's request about `topic`, once all are done.
+
+    librdkafka sends such a request to the broker that its last metadata named, and if that one
+    has died, waits for it until its next refresh, minutes later. Asking for metadata moves it on.
+    """
+    while wait(futures.values(), _NUDGE_SECONDS).not_done:
+        with suppress(KafkaException):
+            admin.list_topics(topic, _NUDGE_SECONDS)
+    return futures
+
+
 def describe(admin: AdminClient, names: Iterable[str]) -> dict[str, Any]:
     """The descriptions of those topics that exist."""
-    found = {}
+    found, names = {}, list(names)
     futures: Any = admin.describe_topics(
-        TopicCollection(list(names)),
+        TopicCollection(names),
         include_authorized_operations=True,
         request_timeout=REQUEST_SECONDS,
     )
-    for name, future in futures.items():
+    for name, future in answered(admin, futures, names[0]).items():
         with asking(f"see the topic {name}"):
             if code_of(future) != KafkaError.UNKNOWN_TOPIC_OR_PART:
                 found[name] = future.result()

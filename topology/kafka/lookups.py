@@ -5,9 +5,10 @@ pass for an empty topic, or for one with nothing later.
 """
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import OFFSET_END, IsolationLevel, TopicPartition
+from confluent_kafka import OFFSET_END, IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec  # type: ignore[attr-defined]
 
 from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, NoAnswer, asking
@@ -35,14 +36,32 @@ def since(admin: AdminClient, shards: Collection[Shard], at_ms: int) -> dict[Sha
 def _ask(
     admin: AdminClient, shards: Collection[Shard], spec: Any, stable: bool = False, least: int = 0
 ) -> dict[Shard, int]:
+    """librdkafka keeps asking a leader that has died, until something refreshes its metadata."""
     if not shards:
         return {}
+    for seconds in (0.1 * REQUEST_SECONDS, 0.2 * REQUEST_SECONDS):
+        with suppress(NoAnswer):
+            return _ask_once(admin, shards, spec, stable, least, seconds)
+        with suppress(KafkaException):
+            for topic in {topic for topic, _ in shards}:
+                admin.list_topics(topic, seconds / 2)
+    return _ask_once(admin, shards, spec, stable, least, 0.6 * REQUEST_SECONDS)
+
+
+def _ask_once(
+    admin: AdminClient,
+    shards: Collection[Shard],
+    spec: Any,
+    stable: bool,
+    least: int,
+    seconds: float,
+) -> dict[Shard, int]:
     level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
     with asking(f"read {', '.join(sorted({topic for topic, _ in shards}))}"):
         futures = admin.list_offsets(
             {TopicPartition(*shard): spec for shard in shards},
             isolation_level=level,
-            request_timeout=REQUEST_SECONDS,
+            request_timeout=seconds,
         )
         offsets = {(at.topic, at.partition): each.result().offset for at, each in futures.items()}
     for (topic, partition), offset in offsets.items():
