@@ -15,7 +15,8 @@ from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Answer, Caller, Open, Request
 from tidegate.schemas.keys import PLACE, unscoped
 from tidegate.schemas.limits import cut
-from tidegate.schemas.records import Reply, ReplyStatus, raw
+from tidegate.schemas.notes import without_notes
+from tidegate.schemas.records import Reply, ReplyStatus
 
 KEEP_IDS_MS = 24 * 3_600_000
 
@@ -80,7 +81,7 @@ def _publish(turn: Turn, request_id: str, command: Answer) -> None:
         Reply(
             request_id=request_id,
             status=command.status,
-            result=raw(command.result),
+            result=without_notes(command.result),
             reason=command.reason,
             at=turn.now_ms,
             tenant=command.tenant,

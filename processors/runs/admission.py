@@ -1,7 +1,5 @@
 """A job that has passed every control becomes a run, or a failed run's next generation."""
 
-from msgspec import Raw
-
 from tidegate.processors.controls import batch
 from tidegate.processors.events import join
 from tidegate.processors.rows import Input, Job, Restart, Run, Waiting
@@ -12,6 +10,7 @@ from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import ReturnPermit
 from tidegate.schemas.keys import kind_of, place
 from tidegate.schemas.limits import KIB
+from tidegate.schemas.notes import without_notes
 from tidegate.schemas.records import Admission, raw
 from tidegate.schemas.starts import ChildOf, ReportOf, RoutedStart, SlotOf
 
@@ -48,7 +47,7 @@ def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
             run_id=run.id,
             generation=run.generation,
             workflow=run.workflow,
-            payload=Raw(input_of(turn, run).payload),
+            payload=without_notes(input_of(turn, run).payload),
             start_id=run.start_id,
             collapsed=run.collapsed,
             waited_ms=max(0, turn.now_ms - first_ms),

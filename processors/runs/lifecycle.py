@@ -28,6 +28,7 @@ from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Ending, ReleaseSingleton, ReturnPermit, RunDeadline
 from tidegate.schemas.keys import kind_of
+from tidegate.schemas.notes import split_notes, without_notes
 from tidegate.schemas.records import Cancellation, ErrorInfo, Outcome, OutcomeStatus, raw
 from tidegate.schemas.starts import ChildOf, RoutedStart
 from tidegate.schemas.tasks import Revoke, Stop, Stopping
@@ -126,7 +127,7 @@ def end_generation(turn: Turn, run: Run, status: OutcomeStatus, ending: Ending) 
             generation=run.generation,
             workflow=run.workflow,
             status=status,
-            output=raw(ending.output),
+            output=without_notes(ending.output),
             error=ending.error,
             reason=ending.reason,
             start_id=run.start_id,
@@ -181,6 +182,8 @@ def settle(turn: Turn, run: Run) -> None:
 
 
 def result_of(ending: Ending) -> dict[str, Any]:
+    """A reply's values lose their notes, so a client that has the output's type gets them apart."""
+    notes = split_notes(ending.output or b"")[1]
     return {
         "start_id": ending.start_id,
         "status": ending.status,
@@ -189,7 +192,7 @@ def result_of(ending: Ending) -> dict[str, Any]:
         "error": ending.error,
         "reason": ending.reason,
         "traceback": raw(ending.traceback),
-    }
+    } | ({"notes": notes} if notes else {})
 
 
 def forget(turn: Turn, key: str) -> None:

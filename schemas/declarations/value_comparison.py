@@ -19,11 +19,13 @@ from uuid import UUID
 from pydantic import RootModel
 
 from tidegate.schemas.declarations.value_layout import (
+    ABSENT,
     COLLECTIONS,
     JSON_SCALARS,
     SECRETS,
     Path,
     TypeLayout,
+    at_path,
     attributes,
     field_at,
     origin_of,
@@ -32,7 +34,6 @@ from tidegate.schemas.declarations.value_layout import (
 
 _NUMBERS = (int, float, Decimal)
 _SUBCLASSED = (str, bytes, datetime, date, time, timedelta, UUID)
-_ABSENT = object()
 
 
 class Changed(Exception):
@@ -113,8 +114,8 @@ class Comparison:
         in_place = dict(zip(given, back, strict=True)) if len(given) == len(back) else {}
         for key, each in given.items():
             here = (*path, step_to(key))
-            twin = keys.get(key, in_place.get(key, _ABSENT))
-            if twin is _ABSENT or (key not in keys and twin in given):
+            twin = keys.get(key, in_place.get(key, ABSENT))
+            if twin is ABSENT or (key not in keys and twin in given):
                 if not (is_input and isinstance(key, str)):
                     raise Changed(here, "would be lost")
                 self.conversions += 1
@@ -137,8 +138,8 @@ class Comparison:
         self.conversions += type(back) in self._layout.members  # the union may take a dict too
         paths = {each.name: each.paths for each in self._layout.fields_of(back) or ()}
         for name, theirs in found.items():
-            at_paths = (_at(given, each) for each in paths.get(name, [(name,)]))
-            if (ours := next((it for it in at_paths if it is not _ABSENT), _ABSENT)) is not _ABSENT:
+            at_paths = (at_path(given, each) for each in paths.get(name, [(name,)]))
+            if (ours := next((it for it in at_paths if it is not ABSENT), ABSENT)) is not ABSENT:
                 self.check(ours, theirs, (*path, name), is_input=True)
 
     def _collection(self, given: Any, back: Any, path: Path, is_input: bool) -> None:
@@ -158,7 +159,7 @@ class Comparison:
                 raise Changed(path, "would come back with other members")
             members = {each: each for each in back}
             twins = [_member(members, each) for each in given]
-            if any(each is _ABSENT for each in twins):
+            if any(each is ABSENT for each in twins):
                 self._converted_set(given, back, path, is_input)
                 return
         elif len(given) != len(back):
@@ -217,7 +218,7 @@ class Comparison:
 
 
 def _same(given: Any, back: Any) -> bool:
-    if isinstance(back, datetime | time):  # JSON holds the offset, but not the zone's name
+    if isinstance(back, datetime | time):  # JSON holds the offset, and a note the zone's name
         same_clock = given.replace(tzinfo=None) == back.replace(tzinfo=None)
         return bool(same_clock and given.utcoffset() == back.utcoffset())
     if isinstance(given, Decimal) and isinstance(back, Decimal) and given.is_nan():
@@ -239,20 +240,9 @@ def _private(value: object) -> dict[str, Any]:
 
 def _member(members: dict[Any, Any], value: object) -> object:
     try:
-        return members.get(value, _ABSENT)
+        return members.get(value, ABSENT)
     except TypeError:
-        return _ABSENT
-
-
-def _at(data: Any, path: Path) -> object:
-    try:
-        for part in path:
-            if isinstance(data, Mapping) and part not in data:  # a defaultdict would make it
-                return _ABSENT
-            data = data[part]
-    except (LookupError, TypeError):
-        return _ABSENT
-    return data
+        return ABSENT
 
 
 def _changed(given: object, back: object, path: Path) -> Changed:

@@ -21,7 +21,8 @@ from tidegate.schemas.declarations.value_layout import (
     TypeLayout,
     attributes,
 )
-from tidegate.schemas.declarations.value_marks import MARK, Marking, Speller, put
+from tidegate.schemas.declarations.value_marks import Marking, Speller, put
+from tidegate.schemas.notes import MARK
 
 _one_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
 

@@ -19,9 +19,10 @@ from tidegate.schemas.declarations.value_layout import (
     field_at,
     parts,
 )
-from tidegate.schemas.declarations.value_marks import MARK, QUOTED_MARK, Marking, Speller
+from tidegate.schemas.declarations.value_marks import Marking, Speller
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import DEPTH, cut
+from tidegate.schemas.notes import MARK, QUOTED_MARK
 
 T = TypeVar("T")
 Write = Callable[[Any], bytes]

@@ -17,6 +17,7 @@ JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 SECRETS = (Secret, SecretStr, SecretBytes)
 COLLECTIONS = (list, tuple, set, frozenset, deque)
 NO_DEFAULT = object()
+ABSENT = object()
 
 _EMPTY_FACTORIES = (list, dict, set, frozenset, tuple, str, int)
 # Nodes that read back what they write, provided that they have only these options.
@@ -292,6 +293,17 @@ def with_lists(value: Any) -> Any:
             if (listed := with_lists(each)) is not each:
                 object.__setattr__(value, name, listed)
     return value
+
+
+def at_path(data: Any, path: Path) -> object:
+    try:
+        for part in path:
+            if isinstance(data, Mapping) and part not in data:  # a defaultdict would make it
+                return ABSENT
+            data = data[part]
+    except (LookupError, TypeError):
+        return ABSENT
+    return data
 
 
 def step_to(key: object) -> str:

@@ -28,9 +28,7 @@ from tidegate.schemas.declarations.value_layout import (
     attributes,
     origin_of,
 )
-
-MARK = "$tidegate"
-QUOTED_MARK = b'"$tidegate"'
+from tidegate.schemas.notes import MARK
 
 
 class Marking(IntEnum):

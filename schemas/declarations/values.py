@@ -3,8 +3,10 @@
 Pydantic does not promise that reading undoes writing. So a value is written, read back and
 compared. Pydantic's own JSON is tried first, then forms that say more (see `value_marks`), and
 the first that comes back the same is used. If none does, the value is refused by field name.
+Zones, and which fields were set, go beside that JSON as notes (see `value_notes`).
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -13,26 +15,29 @@ from types import GenericAlias
 from typing import Any, Generic, TypeVar, get_args, get_origin
 
 import msgspec
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from tidegate.schemas.declarations.value_comparison import Changed, Comparison
 from tidegate.schemas.declarations.value_defaults import with_defaults
 from tidegate.schemas.declarations.value_forms import Forms, Write, is_all_of, valid_json, written
 from tidegate.schemas.declarations.value_layout import TypeLayout, with_lists
-from tidegate.schemas.declarations.value_marks import QUOTED_MARK, BadMark, has_marks, unmarked
+from tidegate.schemas.declarations.value_marks import BadMark, has_marks, unmarked
+from tidegate.schemas.declarations.value_notes import differences, restored
 from tidegate.schemas.declarations.value_validators import validator_for
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import cut
+from tidegate.schemas.notes import QUOTED_MARK, Note, split_notes, with_notes
 
 T = TypeVar("T")
+_TIME_OF_DAY = re.compile(rb":\d\d:\d\d")
 
 
 class ValueType(Generic[T]):
     """Its errors are `InvalidInput`, with a text that completes "the payload ...".
 
     A model's unset fields are left out of its JSON, so that they arrive unset. With `every_field`
-    they are written, for readers that do not have the model.
+    they are written, for readers that do not have the model, and a note says that they were unset.
     """
 
     def __init__(self, annotation: Any, *, every_field: bool = False) -> None:
@@ -73,6 +78,13 @@ class ValueType(Generic[T]):
 
     def load(self, text: bytes, *, is_new: bool = False) -> T:
         """Only new input is held to constraints that depend on the clock."""
+        text, notes = split_notes(text)
+        return self._noted(self._read(text, is_new), notes)
+
+    def _noted(self, value: T, notes: list[Note]) -> T:
+        return restored(value, notes) if notes else value
+
+    def _read(self, text: bytes, is_new: bool = False) -> T:
         validator = self._validators[is_new]
         value: T
         try:
@@ -104,13 +116,18 @@ class ValueType(Generic[T]):
     def accept(self, text: bytes) -> tuple[T, bytes]:
         """Another producer's JSON as a value, and as text that is always read as that value."""
         value = self.load(text, is_new=True)
-        return self._fixed(value, text) if self.layout.varies else (value, text)
+        if not self.layout.varies:
+            return value, text
+        plain = split_notes(text)[0]
+        value, fixed = self._fixed(value, plain)
+        return value, text if fixed is plain else self._annotated(value, fixed)
 
     def completed(self, value: T, text: bytes) -> bytes:
         """The `text` that was read as `value`, with its defaults, if that reads the same."""
+        text = split_notes(text)[0]
         with suppress(Exception):
             filled = with_defaults(text, value, self.layout, fixed_too=True)
-            self._compare(value, filled, self.load(filled), is_input=False)
+            self._compare(value, filled, self._read(filled), is_input=False)
             return filled
         return text
 
@@ -126,21 +143,44 @@ class ValueType(Generic[T]):
     def _write(self, value: object, is_input: bool) -> tuple[T, bytes]:
         if (text := self._forms.unchecked(value)) is not None:
             if self._forms.is_surely_valid(value, text):
-                return value, text  # type: ignore[return-value]
+                return value, with_notes(text, self._unset_of(value))  # type: ignore[return-value]
             try:
-                return self.load(text), text
+                notes = self._unset_of(value)
+                return self._noted(self._read(text), notes), with_notes(text, notes)
             except InvalidInput:  # it breaks a constraint, or has a default that is not valid
                 pass
-        return self._checked(value, is_input)
-
-    def _checked(self, value: object, is_input: bool, fix: bool = True) -> tuple[T, bytes]:
         if self.layout.has_iterables:
             value = written(value, with_lists)
         elif isinstance(value, Iterator):
             value = written(value, list)
+        back, text = self._checked(value, is_input)
+        if self.annotation is Any or not (self._writes_unset or _TIME_OF_DAY.search(text)):
+            return back, text
+        notes = differences(value, back, self.layout)
+        back = self._noted(back, notes)
+        # Then `back` may be from a reading before the factories' defaults were written.
+        return back, self._annotated(back, text) if self.layout.varies else with_notes(text, notes)
+
+    def _annotated(self, value: T, text: bytes) -> bytes:
+        return with_notes(text, differences(value, self._read(text), self.layout))
+
+    @cached_property
+    def _writes_unset(self) -> bool:
+        layout = self.layout
+        return layout.writes_unset or bool(layout.omissible)
+
+    def _unset_of(self, value: object) -> list[Note]:
+        """Of a value of a simple type, which holds no time and no other model."""
+        if not isinstance(value, BaseModel) or len(value.model_fields_set) == len(vars(value)):
+            return []
+        left_out = () if self._every_field else [it.name for it in self.layout.unset_in(value)]
+        unset = vars(value).keys() - value.model_fields_set - {*left_out}
+        return [Note(unset=tuple(sorted(unset)))] if unset else []
+
+    def _checked(self, value: object, is_input: bool, fix: bool = True) -> tuple[T, bytes]:
         if self.annotation is Any:
             text = self._forms.untyped(value)
-            return self.load(text), text
+            return self._read(text), text
         refusals = []
         for forms in self._forms.candidates(value):
             try:
@@ -165,7 +205,7 @@ class ValueType(Generic[T]):
                 if (text := valid_json(written(value, write))) in tried:
                     continue
                 tried.add(text)
-                back = self.load(text)
+                back = self._read(text)
                 comparison = self._compare(value, text, back, is_input)
             except InvalidInput as error:
                 if not self.layout.typed_dicts and any(is_all_of(it, value) for it in tried):
@@ -210,13 +250,13 @@ class ValueType(Generic[T]):
         with suppress(Exception):  # a default that cannot be written is named below
             filled = with_defaults(text, value, self.layout, fixed_too=False)
         with suppress(InvalidInput, Changed):
-            self._compare(value, filled, self.load(filled), is_input=False)
+            self._compare(value, filled, self._read(filled), is_input=False)
             return value, filled
         with suppress(InvalidInput):  # a validator made something, or moved it
-            return self._checked(value, is_input=False, fix=False)
+            return value, self._checked(value, is_input=False, fix=False)[1]
         try:  # a validator changes the default that was added: it does so once, and always
-            value = self.load(filled)
-            self._compare(value, filled, self.load(filled), is_input=False)
+            value = self._read(filled)
+            self._compare(value, filled, self._read(filled), is_input=False)
         except Changed as error:
             raise self._refusal(error) from None
         return value, filled

@@ -9,7 +9,9 @@ from pydantic import BaseModel, SecretBytes, SecretStr
 
 from tests.support.drawn_types import Drawer
 from tidegate import InvalidInput
+from tidegate.schemas.declarations.value_layout import parts
 from tidegate.schemas.declarations.values import ValueType
+from tidegate.schemas.notes import split_notes
 
 SEEDS_PER_TEST = 100
 
@@ -28,6 +30,19 @@ def portrait(value):
     if isinstance(value, list | tuple):
         return kind, [portrait(each) for each in value]
     return kind, value.isoformat() if isinstance(value, datetime) else repr(value)
+
+
+def details(value):
+    """What only notes can restore: each time's zone, and the fields that were not set."""
+    found = [each for _, each in parts(value)]
+    zones = sorted(getattr(it.tzinfo, "key", "") for it in found if isinstance(it, datetime))
+    models = [each for each in found if isinstance(each, BaseModel)]
+    return zones, sorted(map(unset_defaults, models))
+
+
+def unset_defaults(model):
+    optional = {name for name, it in type(model).model_fields.items() if not it.is_required()}
+    return sorted(optional - model.model_fields_set)
 
 
 def not_json(token):
@@ -60,8 +75,9 @@ def is_kept(seed, every_field):
             continue
         json.loads(text, parse_constant=not_json)
         assert portrait(kind.load(text)) == before == portrait(value), f"seed {seed}"
+        assert details(kind.load(text)) == details(value), f"seed {seed}"
         if every_field:
-            assert pydantics_own(kind, value) in (None, text), f"seed {seed}"
+            assert pydantics_own(kind, value) in (None, split_notes(text)[0]), f"seed {seed}"
         assert kind.accept(text)[1] == text, f"seed {seed}"
         if not drawer.lossy:  # else plain data may be a validator's input
             assert portrait(kind.load(kind.check(value)[1])) == before, f"seed {seed}"

@@ -37,9 +37,14 @@ from typing_extensions import TypedDict
 
 from tidegate import InvalidInput
 from tidegate.schemas.declarations.values import ANY, ValueType
+from tidegate.schemas.notes import split_notes
 
 T = TypeVar("T")
 NOON = datetime(2030, 6, 1, 12, tzinfo=ZoneInfo("Europe/Paris"))
+
+
+def plain(text):
+    return split_notes(text)[0]
 
 
 class Size(StrEnum):
@@ -172,7 +177,7 @@ def noted():
     ids=count(),
 )
 def test_ordinary_values_are_plain_json(annotation, value, text):
-    assert ValueType(annotation, every_field=True).dump(value) == text
+    assert plain(ValueType(annotation, every_field=True).dump(value)) == text
 
 
 @pytest.mark.parametrize(
@@ -201,7 +206,7 @@ def test_ordinary_values_are_plain_json(annotation, value, text):
 def test_what_pydantics_json_would_lose_is_kept(annotation, value, text):
     kind = ValueType(annotation, every_field=True)
     for written in (kind.dump(value), kind.check(value)[1]):
-        assert text in (None, written)
+        assert text in (None, plain(written))
         back = kind.load(written)
         assert back == value and type(back) is type(value)
 
@@ -311,7 +316,10 @@ def test_what_a_validator_makes_is_stored_or_else_refused():
 def test_a_simple_value_is_not_compared(monkeypatch):
     monkeypatch.delattr(ValueType, "_checked")
     assert ValueType(Item).check(Item(n=1))[1] == b'{"n":1}'
-    assert ValueType(Item, every_field=True).check(Item(n=1))[1] == b'{"n":1,"price":null}'
+    assert (
+        ValueType(Item, every_field=True).check(Item(n=1))[1]
+        == b'{"n":1,"price":null,"$tidegate":[{"unset":["price"]}]}'
+    )
     assert ValueType(list[str]).dump(["a"]) == b'["a"]'
     assert ValueType(int | None).dump(None) == b"null"
 
@@ -361,7 +369,7 @@ def test_a_computed_field_and_a_default_that_is_not_valid_are_kept(every_field):
     for value in (Line(qty=1), Memo()):
         kind = ValueType(type(value), every_field=every_field)
         assert kind.accept(kind.check(value)[1])[0] == kind.load(kind.dump(value)) == value
-    assert kind.dump(Memo()) == (b'{"size":3}' if every_field else b"{}")
+    assert plain(kind.dump(Memo())) == (b'{"size":3}' if every_field else b"{}")
 
 
 def test_a_simple_model_that_a_node_would_reject_is_refused_at_once():
@@ -418,12 +426,12 @@ def test_an_unset_field_is_written_if_a_reading_could_not_restore_it():
     ticket = Ticket()
     ticket.tags.append("a")
     for annotation, value in ((Ticket, ticket), (Ticket | Cat, ticket)):
-        text = ValueType(annotation).dump(value)
+        text = plain(ValueType(annotation).dump(value))
         assert text == b'{"id":"%b","tags":["a"]}' % ticket.id.encode()
-    assert ValueType(Cat | Dog).dump(Dog()) == b'{"kind":"dog"}'
+    assert plain(ValueType(Cat | Dog).dump(Dog())) == b'{"kind":"dog"}'
     patch = Patch()
     patch.tags.append("a")
-    assert ValueType(Patch).dump(patch) == b'{"tags":["a"]}'
+    assert plain(ValueType(Patch).dump(patch)) == b'{"tags":["a"]}'
 
 
 def test_only_new_input_is_held_to_the_clock():
