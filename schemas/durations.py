@@ -118,7 +118,7 @@ def duration_text(ms: int) -> str:
     return "".join(terms) or "0s"
 
 
-def instant_ms(value: Instant, now_ms: int = 0) -> int:
+def instant_ms(value: Instant, now_ms: int = LATEST_MS) -> int:
     """Epoch milliseconds, from the same, RFC 3339 text or a datetime with a zone.
 
     A small number is a mistake, unless `now_ms` is as early, as a simulation's clock may be.
@@ -143,7 +143,7 @@ def _doubt(number: float, now_ms: int) -> str | None:
 
 
 def instant_field(ms: int) -> int | str:
-    """A time for a record: a number, or text where a reader would doubt the number."""
+    """A time to hand on: a number, or text where `instant_ms` would doubt the number."""
     if _doubt(ms, LATEST_MS):
         return to_datetime(ms).isoformat(timespec="milliseconds")
     return ms

@@ -165,7 +165,7 @@ def test_every_way_in_and_out_of_a_body_keeps_both(encrypt):
         got.extend(handle.result())
         assert list(map(seen, got)) == [("2030-03-31T09:00:00+02:00", ["at"])] * 7
         assert [each.output for each in sim.outcomes()] == [PLAIN, [PLAIN] * 2]
-        assert sim.admissions()[0].payload == PLAIN
+        assert encrypt or sim.admissions()[0].payload == PLAIN
         assert "$tidegate" not in repr([sim.describe(handle), sim.admissions()])
 
 

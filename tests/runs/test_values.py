@@ -200,9 +200,7 @@ class Patch(BaseModel):
     email: str | None = None
 
 
-def test_signals_and_updates_say_which_fields_were_set_and_published_values_have_them_all(
-    app, simulate
-):
+def test_a_body_knows_which_fields_were_set_and_published_values_have_them_all(app, simulate):
     patched, patch, seen = app.event("patched", Patch), Patch(name="x"), []
     app.external("outside", Patch, on=[patched])
 
@@ -222,7 +220,7 @@ def test_signals_and_updates_say_which_fields_were_set_and_published_values_have
     sim.update(handle, "u", patch)
     sim.start("outside", patch)
     assert handle.result() == patch
-    assert seen == [[["email", "name"], ["name"]] * 2] * 2
+    assert seen == [[["name"]] * 4] * 2
     whole = {"name": "x", "email": None}
     assert [it.payload for it in sim.admissions() if it.workflow == "outside"] == [whole] * 2
     assert [it.output for it in sim.outcomes() if it.workflow == "flow"] == [whole]

@@ -77,7 +77,7 @@ def _times_ms(text: str, timezone: str) -> list[int]:
     except ValueError:
         local = None
     if local is None or local.tzinfo is not None:
-        return [instant_ms(text, now_ms())]
+        return [instant_ms(text)]
     where = zone(timezone)
     found = occurrences(local, where) or [end_of_gap(local, where)]
     return [instant_ms(datetime.fromtimestamp(each, UTC)) for each in found]

@@ -22,6 +22,7 @@ from tidegate.cli.requests import (
 from tidegate.cli.terminal import json_text, now_ms, print_json, print_table, say, shortened
 from tidegate.interface.handles import Handle
 from tidegate.schemas.declarations.values import ANY
+from tidegate.schemas.notes import split_notes
 from tidegate.topology.settings import Settings
 
 Words = tuple[str, ...]
@@ -107,4 +108,4 @@ def print_output(app: App, handle: Handle[Any], timeout: float | None) -> None:
     """As it is on `outcomes`."""
     declared = app.catalog.workflows.get(handle.workflow)
     text = (declared.output if declared else ANY).dump(handle.result(timeout))
-    print_json(msgspec.json.decode(text))
+    print_json(msgspec.json.decode(split_notes(text)[0]))

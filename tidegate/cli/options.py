@@ -21,7 +21,7 @@ from tidegate.cli.loading import load_app
 from tidegate.cli.logs import LEVELS, start_logging
 from tidegate.cli.terminal import now_ms
 from tidegate.files.properties import read_properties
-from tidegate.schemas.durations import delay_ms, duration_ms, instant_ms
+from tidegate.schemas.durations import delay_ms, duration_ms, instant_field, instant_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.topology.settings import DEFAULT_BROKERS, Settings
 from tidegate.topology.topics import check_topic_config
@@ -81,7 +81,7 @@ class _Quoted(Parsed):
 def moment_ms(text: str) -> int:
     """A time. A date alone is its midnight in UTC."""
     is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip())
-    return instant_ms(f"{text.strip()}T00:00Z" if is_date else text, now_ms())
+    return instant_ms(f"{text.strip()}T00:00Z" if is_date else text)
 
 
 def past_ms(text: str) -> int:
@@ -91,10 +91,12 @@ def past_ms(text: str) -> int:
     return moment_ms(text)
 
 
-SINCE = Parsed("time", lambda text: text if text in ("beginning", "now") else past_ms(text))
+SINCE = Parsed(
+    "time", lambda text: text if text in ("beginning", "now") else instant_field(past_ms(text))
+)
 SECONDS = Parsed("duration", lambda value: duration_ms(value) / 1000)
 DELAY = Parsed("duration", lambda value: f"{delay_ms(value)}ms")
-INSTANT_MS = Parsed("time", moment_ms)
+INSTANT_MS = Parsed("time", lambda text: instant_field(moment_ms(text)))
 
 
 def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:

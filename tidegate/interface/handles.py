@@ -10,6 +10,7 @@ from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.durations import Duration, duration_ms
 from tidegate.schemas.errors import InvalidInput, NotAdmitted, RunCancelled, RunFailed
+from tidegate.schemas.notes import split_notes, with_notes
 from tidegate.schemas.records import AMBIGUOUS, ControlRecord, Reply
 from tidegate.schemas.sealing import MissingKey, Sealer
 
@@ -87,6 +88,7 @@ def output_of(catalog: Catalog, workflow: str, ending: dict[str, Any]) -> Any:
         readable = traceback if isinstance(traceback, str) else None  # else it is still sealed
         raise RunFailed(run_id, error["type"], error["message"], readable)
     text = catalog.sealer.open(msgspec.json.encode(ending["output"]))
+    text = with_notes(text, ending.get("notes"))
     declared = catalog.workflows.get(workflow)
     try:
         return (ANY if declared is None else declared.output).load(text)
@@ -103,7 +105,7 @@ def opened(sealer: Sealer, value: Any) -> Any:
     if value.keys() != {_SEALED}:
         return {name: opened(sealer, each) for name, each in value.items()}
     try:
-        return msgspec.json.decode(sealer.open(msgspec.json.encode(value)))
+        return msgspec.json.decode(split_notes(sealer.open(msgspec.json.encode(value)))[0])
     except (MissingKey, InvalidInput):
         return value
 

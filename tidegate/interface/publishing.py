@@ -1,6 +1,6 @@
 """Starts, events and messages as records for their topics, checked before they are sent."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import count
 from secrets import token_hex
@@ -16,7 +16,7 @@ from tidegate.schemas.declarations.schedules import or_empty
 from tidegate.schemas.declarations.value_forms import is_all_of
 from tidegate.schemas.declarations.values import ANY, ValueType
 from tidegate.schemas.declarations.workflows import Workflow
-from tidegate.schemas.durations import Duration, Instant, duration_ms, instant_ms
+from tidegate.schemas.durations import Duration, Instant, delay_ms, instant_field, instant_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import place, placed_id
 from tidegate.schemas.records import EventRecord, StartRecord
@@ -46,11 +46,17 @@ def checked(kind: ValueType[Any], payload: object) -> tuple[Any, bytes]:
 class Composer:
     """Each method gives the record's Kafka key, and the record."""
 
-    def __init__(self, catalog: Catalog, unique: Iterator[str] | None = None) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        unique: Iterator[str] | None = None,
+        now_ms: Callable[[], int] = lambda: limits.LATEST_MS,
+    ) -> None:
+        """A simulation gives its own ids and clock, on which small numbers can be times."""
         catalog.check(keys=False)
         self._catalog = catalog
         self._routers: dict[str, Router] = {}
-        self._unique = unique
+        self._unique, self._now_ms = unique, now_ms
         # By workflow, tenant and idempotency key: the id and Kafka key of the first such start.
         self._first_with = lru_cache(_KEYS_REMEMBERED)(lambda *_: list[tuple[str, str | None]]())
 
@@ -77,9 +83,9 @@ class Composer:
             if at is not None and delay is not None:
                 raise InvalidInput("give at or delay, not both")
             if at is not None:
-                record.at = instant_ms(at)
+                record.at = instant_field(instant_ms(at, self._now_ms()))
             if delay is not None:
-                record.delay = f"{duration_ms(delay)}ms"
+                record.delay = f"{delay_ms(delay)}ms"
             record.tenant = tenant_of(declared.tenant, value, tenant)
             if (context := with_current_trace(context)) is not None:
                 record.context = json_of("context", context, limits.CONTEXT_BYTES)

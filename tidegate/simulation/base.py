@@ -40,7 +40,7 @@ class BaseSimulation:
         if partitions < 1:
             raise InvalidInput(f"partitions is {partitions}; it must be at least 1")
         self._ids = numbered_ids()
-        self._catalog, self._composer = app.catalog, Composer(app.catalog, self._ids)
+        self._catalog, self._composer = app.catalog, self._composer_for(app)
         self._capacity = capacity
         self._log: list[r.Output] = []
         self._replies: dict[tuple[str, str | None], r.Reply] = {}  # by id and tenant
@@ -58,6 +58,9 @@ class BaseSimulation:
             make_loop=self._make_loop,
         )
         self._begin()
+
+    def _composer_for(self, app: App) -> Composer:
+        return Composer(app.catalog, self._ids, lambda: self._engine.now_ms)
 
     def _begin(self) -> None:
         """The last part of construction, where the two kinds differ."""
@@ -179,7 +182,7 @@ class BaseSimulation:
 
     def _deploying(self, app: App, workers: bool) -> Waiting[None]:
         self._check_open()
-        self._catalog, self._composer = app.catalog, Composer(app.catalog, self._ids)
+        self._catalog, self._composer = app.catalog, self._composer_for(app)
         old = list(self._engine.workers) if workers else []
         for name in old:
             self._engine.drain_worker(name)

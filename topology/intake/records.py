@@ -7,7 +7,7 @@ import msgspec
 from tidegate.schemas import limits
 from tidegate.schemas.commands import Publish
 from tidegate.schemas.declarations.catalog import Catalog
-from tidegate.schemas.durations import duration_ms, instant_ms
+from tidegate.schemas.durations import delay_ms, instant_ms
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import event_bucket, identity, place, placed_id
@@ -192,7 +192,9 @@ def _due_ms(record: StartRecord, sent_ms: int) -> int | None:
     field = "delay" if record.at is None else "at"
     try:
         due_ms = (
-            sent_ms + duration_ms(record.delay or 0) if record.at is None else instant_ms(record.at)
+            sent_ms + delay_ms(record.delay or 0)
+            if record.at is None
+            else instant_ms(record.at, sent_ms)
         )
     except InvalidInput as error:
         raise InvalidInput(f"{field}: {error}") from None

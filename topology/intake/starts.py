@@ -12,6 +12,7 @@ from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import PLACE, identity, place, placed_id
+from tidegate.schemas.notes import split_notes
 from tidegate.schemas.records import Receipt
 from tidegate.schemas.sealing import MissingKey, is_sealed
 from tidegate.schemas.starts import Origin, ReportOf, RoutedStart
@@ -94,6 +95,8 @@ class Starter:
         start_id = start_id or placed_id(home or place(unique), unique)
         address = identity(name, start_id, tenant)
         ref = address if home is None else home + address[PLACE:]
+        if workflow.body is None:  # once sealed, its notes could not be kept from the executor
+            payload = split_notes(payload)[0]
         if workflow.encrypt or (is_report and is_sealed(text)):
             payload = self._catalog.sealer.seal(payload)
         start = RoutedStart(ref, start_id, name, payload, sent_ms, workflow.payload.shape, route)
