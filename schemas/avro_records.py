@@ -19,9 +19,9 @@ from fastavro.read import LOGICAL_READERS
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from tidegate.schemas import avro_writing, json_records
-from tidegate.schemas.declarations.value_marks import MARK
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import KIB, cut
+from tidegate.schemas.notes import MARK
 from tidegate.schemas.records import INPUTS, OUTPUTS
 
 MARKER = b"\xc3\x01"
