@@ -2,6 +2,7 @@ import logging
 import socket
 
 import pytest
+from confluent_kafka import KafkaError, KafkaException
 
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
 from tidegate.topology.kafka import clients
@@ -69,6 +70,22 @@ def test_an_unknown_property_is_named():
 def test_a_build_without_kerberos_names_the_way_out():
     with pytest.raises(ConfigError, match=r"no GSSAPI.*sasl\.mechanism.*--no-binary"):
         clients.admin(Settings(kafka_config={"security.protocol": "SASL_SSL"}))
+
+
+def test_an_issuers_outage_is_logged_and_tried_again(monkeypatch, caplog):
+    def oauth_cb(_):
+        raise OSError("the issuer is down")
+
+    def without_a_token(properties):  # as confluent-kafka fails, after 10 s
+        with pytest.raises(OSError, match="issuer"):
+            properties["oauth_cb"](None)
+        code = KafkaError.SASL_AUTHENTICATION_FAILED
+        raise KafkaException(KafkaError(code, "OAuth token not set within 10 seconds timeout"))
+
+    monkeypatch.setattr(clients, "Producer", without_a_token)
+    with pytest.raises(clients.NoAnswer, match="oauth_cb gave no token"):
+        clients.producer(Settings(kafka_config={"oauth_cb": oauth_cb}))
+    assert "the issuer is down" in caplog.text
 
 
 def test_secrets_reach_no_log(monkeypatch, caplog):

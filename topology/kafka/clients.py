@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ from tidegate.schemas.codecs import Codec, SchemaSource
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
 from tidegate.schemas.limits import RECORD_BYTES
 from tidegate.topology.kafka.secret_settings import is_secret
+from tidegate.topology.ports import Interrupted
 from tidegate.topology.settings import Settings
 
 CONNECT_SECONDS = 10.0
@@ -82,6 +84,10 @@ _NEEDS_ACL = {
     KafkaError.CLUSTER_AUTHORIZATION_FAILED: "the cluster",
 }
 ACL_HINT = "`tidegate topics APP` prints the ACLs that each role needs"
+
+
+class NoAnswer(BrokerUnavailable, Interrupted):
+    """Kafka failed a request that may succeed later."""
 
 
 def producer(
@@ -235,11 +241,28 @@ def _make(
 ) -> Made:
     # Without a callback, librdkafka logs each error a second time.
     hooks = {"logger": _KafkaLog(settings), "error_cb": lambda _: None}
+    properties = {**_COMMON, **hooks, **tuning, **users_properties(settings), **fixed}
+    if callable(callback := properties.get("oauth_cb")):
+        properties["oauth_cb"] = partial(_get_token, callback)
     try:
-        return kind({**_COMMON, **hooks, **tuning, **users_properties(settings), **fixed})
+        return kind(properties)
     except (KafkaException, TypeError, ValueError) as error:
         cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
+        if "oauth_cb" in properties and cause.startswith("OAuth token not set"):
+            # Roles make clients all their lives, and must outlast an issuer's outage.
+            raise NoAnswer(
+                "oauth_cb gave no token in time; check its issuer, and that it returns the token "
+                "and its expiry in epoch seconds"
+            ) from None
         raise _unusable(redacted(cause, settings)) from None
+
+
+def _get_token(callback: Callable[[str | None], object], config: str | None) -> object:
+    try:
+        return callback(config)
+    except Exception as error:  # confluent-kafka drops it without a word
+        log.warning("oauth_cb raised %s: %s", type(error).__name__, error)
+        raise
 
 
 def _unusable(cause: str) -> ConfigError:

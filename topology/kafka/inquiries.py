@@ -13,7 +13,8 @@ from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.errors import BrokerUnavailable
 from tidegate.topology.kafka import clients
-from tidegate.topology.ports import Interrupted, Shard
+from tidegate.topology.kafka.clients import NoAnswer as NoAnswer
+from tidegate.topology.ports import Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import reader_group
 
@@ -23,10 +24,6 @@ _NUDGE_SECONDS = 0.5
 T = TypeVar("T")
 
 log = logging.getLogger("tidegate.topics")
-
-
-class NoAnswer(BrokerUnavailable, Interrupted):
-    """Kafka failed a request that may succeed later."""
 
 
 @contextmanager
