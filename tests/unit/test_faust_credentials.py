@@ -1,3 +1,4 @@
+import asyncio
 import ssl
 from contextlib import suppress
 
@@ -8,7 +9,9 @@ from cryptography.hazmat.primitives.serialization import pkcs12
 
 from tests.support.brokers import _write_certificates
 from tidegate.edge.credentials import credentials, ssl_context
+from tidegate.edge.reader import FaustReader
 from tidegate.schemas.errors import ConfigError
+from tidegate.topology.settings import Settings
 
 
 @pytest.fixture
@@ -65,6 +68,15 @@ def test_a_locked_key_is_refused_without_a_prompt(files):
     identity = {f"ssl.{part}.location": str(files[part]) for part in ("key", "certificate")}
     with pytest.raises(ConfigError, match=r"ssl\.key"):
         ssl_context(identity)
+
+
+def test_a_session_timeout_that_is_meant_for_tidegate_reaches_faust():
+    async def session_s(config):
+        reader = FaustReader(Settings(kafka_config=config), ["orders"], None, "group")
+        return reader._new_app().conf.broker_session_timeout
+
+    assert asyncio.run(session_s({"session.timeout.ms": "45000"})) == 6
+    assert asyncio.run(session_s({"tidegate.session.timeout.ms": "45000"})) == 45
 
 
 def test_each_protocol_is_kept():

@@ -200,6 +200,8 @@ class FaustReader:
         addresses = [
             each.strip().rpartition("://")[2] for each in self._settings.bootstrap.split(",")
         ]
+        # For so long, a killed process keeps its partitions.
+        session_s = int(self._properties.get("session.timeout.ms", 6000)) / 1000
         app: Any = _App(
             self._group or "tidegate",
             loop=asyncio.get_running_loop(),
@@ -207,9 +209,9 @@ class FaustReader:
             broker=[f"kafka://{address}" for address in addresses if address],
             broker_credentials=self._credentials,
             broker_client_id=self._properties.get("client.id", "tidegate"),
-            broker_session_timeout=6,  # for which a killed process keeps its partitions
+            broker_session_timeout=session_s,
             broker_heartbeat_interval=1,
-            broker_request_timeout=20,
+            broker_request_timeout=max(20, session_s),
             broker_max_poll_records=500,
             consumer_auto_offset_reset="earliest" if self._group else "latest",
             consumer_metadata_max_age_ms=10_000,
