@@ -17,7 +17,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tidegate.processors import schedules
+from tidegate.processors import deferrals, schedules
 from tidegate.processors.controls import batch, debounce, pause, singleton
 from tidegate.processors.rows import Job, SingletonKey, Waiting
 from tidegate.processors.runs import dispatch
@@ -49,6 +49,8 @@ def on_declare(turn: Turn, command: Declare) -> None:
         _apply(turn, name, old, old.workflows.get(name) or replace(rules, gone_ms=None), rules)
     if old.limits and old.limits != new.limits:
         turn.later(Sweep(EVERYWHERE, "buckets", []))
+    if old.fingerprint != new.fingerprint and turn.deferrals.scan("", 1):
+        turn.later(Sweep(EVERYWHERE, "deferrals", []))
     dispatch.serve(turn)  # which workers may take a run depends on today's version
 
 
@@ -213,6 +215,7 @@ _SWEEPS: dict[
     "restarts": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_restart),
     "lowered": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_lowered),
     "paused": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_paused),
+    "deferrals": (lambda turn: turn.deferrals, str, deferrals.send_back),
     "buckets": (lambda turn: turn.crowded, str, _visit_bucket),
     "slots": (lambda turn: turn.singletons, lambda row: row.holder.workflow, _visit_singleton),
 }

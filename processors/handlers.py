@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tidegate.processors import deploys, failures, housekeeping, schedules
+from tidegate.processors import deferrals, deploys, failures, housekeeping, schedules
 from tidegate.processors.controls import identity, permits, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
 from tidegate.processors.requests import describe, erase, gather, replies, targets
@@ -43,6 +43,8 @@ def _on_offer(turn: Turn, offer: c.Offer) -> None:
 HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Declare: deploys.on_declare,
     c.Sweep: deploys.on_sweep,
+    c.Defer: deferrals.on_defer,
+    c.Undefer: deferrals.on_undefer,
     c.FireDeadlines: _on_fire_deadlines,
     c.Forget: housekeeping.on_forget,
     c.Relay: housekeeping.on_relay,

@@ -8,8 +8,9 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from tidegate.processors import tally
-from tidegate.processors.rows import Bucket, Job, Meta, Run, Waiting, control_at
+from tidegate.processors.rows import Bucket, Deferral, Job, Meta, Run, Waiting, control_at
 from tidegate.processors.tables import group_of_key
+from tidegate.schemas.asks import Deferred
 from tidegate.schemas.commands import Command
 from tidegate.schemas.keys import control_of
 
@@ -39,6 +40,14 @@ class TableSpec(NamedTuple):
 def count_start(meta: Meta, _ref: str, row: Waiting) -> None:
     if row.stage != "job":  # a job counts its own items
         tally.add(meta.counts, tally.name("waiting", row.start.workflow, control_at(row.stage)), 1)
+
+
+def deferred_tally(ask: Deferred) -> str:
+    return tally.name("waiting", ask.workflow, "deploy")
+
+
+def count_deferral(meta: Meta, _key: str, row: Deferral) -> None:
+    tally.add(meta.counts, deferred_tally(row.ask), 1)
 
 
 def count_job(meta: Meta, _key: str, job: Job) -> None:

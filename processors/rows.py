@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import field
 
 from tidegate.processors.tickets import UNRANKED, Rank
+from tidegate.schemas.asks import Deferred
 from tidegate.schemas.commands import Answer, Caller, Ending, EraseStep, Holder, Request
 from tidegate.schemas.records import ErrorInfo, ReceiptStatus
 from tidegate.schemas.starts import ClosePolicy, Route, RoutedStart
@@ -316,6 +317,11 @@ class Erasure(Stored):
     missing: int = 0  # partitions that have yet to answer
     found: bool = False  # whether this round has met anything
     counts: dict[str, int] = field(default_factory=dict)
+
+
+class Deferral(Stored):
+    ask: Deferred
+    timer: str
 
 
 class Calendar(Stored):

@@ -66,6 +66,9 @@ class Tables:
         # Starts.
         self.starts = table("s", rows.Waiting, keyed("starts.stages", placement.count_start))
         self.fates = table("f", rows.Fate, keyed("starts.fates"), cached=False)
+        self.deferrals = table(
+            "F", rows.Deferral, keyed("deferrals", placement.count_deferral), cached=False
+        )
         self.gates = queues("g", str, keyed("starts.gate"))
         self.jobs = by_time(
             "j", rows.Job, TableSpec("starts.jobs", Placement.ID, placement.count_job)

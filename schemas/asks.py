@@ -60,6 +60,25 @@ class Stalled(Ask):
     state: str
 
 
-AnyAsk = Submit | ReportFailure | Match | Revalidate | CheckMessage | Stalled
+class Deferred(Ask):
+    """Input that has waited for a node that declares `workflow`, which may name an event.
+
+    `value` is that of an input record or, with the topic `asks`, the ask for a start.
+    """
+
+    until_ms: int
+    start_id: str | None  # None for an event
+    tenant: str | None
+    sent_ms: int
+    value: bytes
+    sealed: bool = False
+    topic: str = "asks"
+    partition: int = 0
+    offset: int = 0
+    key: bytes | None = None
+    headers: list[tuple[str, bytes | None]] | None = None
+
+
+AnyAsk = Submit | ReportFailure | Match | Revalidate | CheckMessage | Stalled | Deferred
 load_ask: Loader[AnyAsk] = Loader(AnyAsk)
 load_asks: Loader[list[AnyAsk]] = Loader(list[AnyAsk])

@@ -32,6 +32,17 @@ class Sweep(Command):
     cursor: str = ""
 
 
+class Defer(Command):
+    """Keep this `Deferred` ask, which a node with these declarations cannot answer."""
+
+    ask: bytes
+    fingerprint: str
+
+
+class Undefer(Command):
+    pass
+
+
 class FireDeadlines(Command):
     """All input that was sent by `upto_ms` is ahead of this command."""
 

@@ -82,6 +82,7 @@ class Plan(Stored):
     calls_on_stall: bool = False
     stamp_ms: int = -1  # the plan with the latest stamp governs
     heirs: dict[str, str] = field(default_factory=dict)  # a limit whose key changed: its successor
+    fingerprint: str = ""  # of the declarations of the node that sent it
 
     def limit(self, control: str) -> LimitRule | None:
         """The rule of a limit, or of its successor. None if the limit was removed."""

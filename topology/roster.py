@@ -7,6 +7,7 @@ stops its bodies.
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.stored import FORMAT, Loader, Tagged
@@ -38,6 +39,9 @@ class NodeBeat(Tagged):
     restoring: list[int]
     lag: dict[str, int]  # unread records, by topic
     standby_since_ms: int | None = None  # it waits for the state to be migrated
+    plan_stamp_ms: int = 0  # above `stamp_ms` once it has had to send its plan again
+    workflows: tuple[str, ...] = ()
+    events: tuple[str, ...] = ()
 
 
 class Goodbye(Tagged):
@@ -45,6 +49,18 @@ class Goodbye(Tagged):
 
 
 Beat = WorkerBeat | NodeBeat | Goodbye
+
+
+@dataclass
+class Deploy:
+    """What was heard of all the nodes with one set of declarations, live or gone."""
+
+    fingerprint: str
+    workflows: frozenset[str]
+    events: frozenset[str]
+    stamp_ms: int = 0  # the highest
+    plan_stamp_ms: int = 0  # the highest
+    heard_ms: int = 0  # the latest
 
 
 def _silence_ms(worker: WorkerInfo) -> int:
@@ -59,10 +75,10 @@ class Roster:
         self.workers: dict[str, WorkerBeat] = {}
         self.heard_ms: dict[str, int] = {}
         self.now_ms = 0
-        self.highest_stamp_ms = 0
+        self.deploys: dict[str, Deploy] = {}  # by fingerprint
+        self.outage_ms = 0  # when the last outage ended
         self.read_from_ms = 0  # it has heard every heartbeat since then
         self._crashed: dict[str, bool] = {}  # the workers that are gone, oldest first
-        self._outage_ms = 0
 
     def read(self, value: bytes | None, at_ms: int) -> Beat | None:
         self.advance(at_ms)
@@ -73,14 +89,14 @@ class Roster:
         return None
 
     def advance(self, now_ms: int) -> None:
-        if now_ms - self.now_ms > OUTAGE_MS:
-            self._outage_ms = now_ms
+        if self.now_ms and now_ms - self.now_ms > OUTAGE_MS:
+            self.outage_ms = now_ms
         self.now_ms = max(self.now_ms, now_ms)
         for member, heard_ms in list(self.heard_ms.items()):
             worker = self.workers.get(member)
             if self.now_ms - heard_ms > (_silence_ms(worker.info) if worker else SILENCE_MS):
                 # When nobody at all could be heard, the fault was not that of the worker's runs.
-                self._drop(member, crashed=heard_ms >= self._outage_ms)
+                self._drop(member, crashed=heard_ms >= self.outage_ms)
 
     def live_workers(self, known: Mapping[str, WorkerInfo]) -> dict[str, WorkerInfo]:
         """Those that it hears, and those of `known` whose lease may be older than its reading."""
@@ -104,10 +120,18 @@ class Roster:
         elif isinstance(beat, NodeBeat):
             self.nodes[beat.id] = beat
             self.heard_ms[beat.id] = self.now_ms
-            self.highest_stamp_ms = max(self.highest_stamp_ms, beat.stamp_ms)
+            self._note_deploy(beat)
         elif beat.id not in self._crashed:  # a worker's id never comes back
             self.workers[beat.id] = beat
             self.heard_ms[beat.id] = self.now_ms
+
+    def _note_deploy(self, beat: NodeBeat) -> None:
+        if (deploy := self.deploys.get(beat.fingerprint)) is None:
+            deploy = Deploy(beat.fingerprint, frozenset(beat.workflows), frozenset(beat.events))
+            self.deploys[beat.fingerprint] = deploy
+        deploy.stamp_ms = max(deploy.stamp_ms, beat.stamp_ms)
+        deploy.plan_stamp_ms = max(deploy.plan_stamp_ms, beat.plan_stamp_ms)
+        deploy.heard_ms = self.now_ms
 
     def _drop(self, member: str, crashed: bool) -> None:
         self.heard_ms.pop(member, None)

@@ -14,7 +14,7 @@ from typing import Self
 import msgspec
 
 from tidegate.schemas.errors import ConfigError
-from tidegate.topology.engine.presence import Identity
+from tidegate.topology.engine.governance import Identity
 
 
 class StateDir:

@@ -7,9 +7,9 @@ tables lose theirs with the start, job or run that they belong to.
 from collections.abc import Callable
 from typing import Any
 
-from tidegate.processors import tally
+from tidegate.processors import deferrals, tally
 from tidegate.processors.controls import pause
-from tidegate.processors.rows import Fate, Job, Run, SeenRequest, Waiting
+from tidegate.processors.rows import Deferral, Fate, Job, Run, SeenRequest, Waiting
 from tidegate.processors.runs import lifecycle
 from tidegate.processors.starts import fates, jobs, stopping
 from tidegate.processors.store import ONLY
@@ -51,6 +51,7 @@ def clear_some(turn: Turn, progress: Erase) -> bool:
 def _walks(turn: Turn) -> list[tuple[Table[Any], Visit]]:
     """In an order in which each walk leaves rows only to later ones."""
     return [
+        (turn.deferrals, _deferral),
         (turn.starts, _start),
         (turn.jobs, _restart),
         (turn.runs, _live_run),
@@ -61,6 +62,13 @@ def _walks(turn: Turn) -> list[tuple[Table[Any], Visit]]:
         (turn.seen_requests, _reply),
         (turn.timers.table, _timer),
     ]
+
+
+def _deferral(turn: Turn, tenant: str, key: str, row: Deferral) -> str | None:
+    if row.ask.tenant != tenant:
+        return None
+    deferrals.cancel(turn, key, row, _REASON)
+    return "events" if row.ask.start_id is None else "cancelled"
 
 
 def _start(turn: Turn, tenant: str, _ref: str, row: Waiting) -> str | None:

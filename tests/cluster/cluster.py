@@ -1,5 +1,6 @@
 """Nodes, workers and Kafka, and whoever keeps them running."""
 
+from copy import copy
 from functools import cache
 from itertools import count
 
@@ -68,14 +69,28 @@ class Cluster:
         for worker in self.workers:
             self._change_after(self.world.between(0, 4000), worker.drain)
 
+    def let_other_code_visit(self):
+        """A node with other declarations joins for some seconds, and then stops or dies."""
+        world, other = self.world, copy(self.blueprint)
+        other._controls = dict(other._controls)
+        other.change()
+        self.checks.auditor.deployed(app := other.build(), world.now_ms - 30_000)
+        self.checks.auditor.deployed(self.app, world.now_ms - 30_000)
+        self.nodes.append(visitor := Node(self, new_disk(self), app))
+        self._change_after(world.between(300, 6000), world.pick(visitor.stop, visitor.kill))
+
     def is_idle(self):
-        """Every input and command is worked off, and nothing waits or runs."""
+        """Every input and command is worked off, nothing waits or runs, and live code governs."""
         kafka, metas = self.kafka, self.checks.metas()
         if self.changes or len(metas) < self.layout.partitions:
             return False
         if any(not name.startswith("permits") for meta in metas for name in meta.counts):
             return False
         if not self.nodes or not all(it.engine.ready and not it.stopping for it in self.nodes):
+            return False
+        owned = [it for node in self.nodes for it in node.engine.assigned.partitions]
+        declared = {node.engine.presence.governance.fingerprint for node in self.nodes}
+        if {it.partition.plan.fingerprint for it in owned} != declared:
             return False
         if any(node.has_timers_due() for node in self.nodes):
             return False

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 
-from tidegate.topology.engine.presence import Identity
+from tidegate.topology.engine.governance import Identity
 from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.ports import StoreDamaged
 

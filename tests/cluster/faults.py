@@ -21,6 +21,7 @@ class Faults:
         )
         self._on_workers = (self._kill_worker, self._stall_worker, self._drain_worker)
         self._on_cluster = (self._rebalance, self._scale, self._redeploy, self._compact)
+        self._on_cluster += (self._visit,)
         self._on_cluster += (self._delay_partition, self._delay_partition, self._delay_markers)
 
     def plan(self, span_ms):
@@ -155,7 +156,11 @@ class Faults:
         self._cluster.coordinator.rebalance()
 
     def _scale(self):
-        staying = [node for node in self._cluster.nodes if not node.stopping]
+        staying = [
+            node
+            for node in self._cluster.nodes
+            if not node.stopping and node.app is self._cluster.app
+        ]
         if len(staying) > 1 and self._world.chance(0.5):
             self._struck("node removed")
             self._world.pick(*staying).stop()
@@ -166,6 +171,10 @@ class Faults:
     def _redeploy(self):
         self._struck("redeploy")
         self._cluster.redeploy()
+
+    def _visit(self):
+        self._struck("visit of other code")
+        self._cluster.let_other_code_visit()
 
     def _compact(self):
         self._struck("compaction")

@@ -18,9 +18,9 @@ class Killed(BaseException):
 
 
 class Node:
-    def __init__(self, cluster, disk):
+    def __init__(self, cluster, disk, app=None):
         self.cluster, self.world, self.disk = cluster, cluster.world, disk
-        self.id, self.app = disk.identity.id, cluster.app
+        self.id, self.app = disk.identity.id, app or cluster.app
         self.alive, self.stopping, self.stepping = True, False, False
         self.traps = {}  # what happens when it next reaches a point
         self._alarm = Alarm(self.world, self._step)

@@ -15,6 +15,7 @@ from tidegate.schemas.errors import TidegateError
 from tidegate.schemas.stored import FORMAT
 from tidegate.topology.kafka import clients
 from tidegate.topology.kafka.members import Members, live_members
+from tidegate.topology.roster import NodeBeat
 from tidegate.topology.settings import Settings
 
 _BUSIEST_KEYS = 5
@@ -62,16 +63,19 @@ def _plain(members: Members) -> Json:
     fields = msgspec.structs.asdict
     return {
         "nodes": [fields(node) for node in members.nodes],
+        "declarations_differ": bool(_outdated(members)),
         "workers": [{**fields(each.info), "host": each.host} for each in members.workers],
     }
 
 
 def _print_members(members: Members) -> None:
-    rows = []
+    rows, outdated = [], _outdated(members)
     for node in members.nodes:
         restoring = f", restoring {len(node.restoring)}" if node.restoring else ""
         share = counted(len(node.partitions), "partition")
         state = f"{share}{restoring}, lag {sum(node.lag.values()):,}"
+        if node.id in outdated:
+            state += ", other declarations"
         if node.standby_since_ms is not None:
             state = f"standing by until the state is migrated to format {FORMAT}"
         rows.append((node.id, node.host, state))
@@ -81,6 +85,21 @@ def _print_members(members: Members) -> None:
             room += f", but {worker.info.refusing}"
         rows.append((worker.id, worker.host, room if worker.info.capacity else "draining"))
     print_table(["member", "host", "state"], rows)
+    if outdated:
+        say(
+            f"\nThe nodes' declarations differ. Those of {_newest(members).id} govern, until the "
+            "last node that has them is gone."
+        )
+
+
+def _newest(members: Members) -> NodeBeat:
+    return max(members.nodes, key=lambda node: (node.stamp_ms, node.id))
+
+
+def _outdated(members: Members) -> list[str]:
+    """The nodes whose declarations differ from those that govern."""
+    governing = _newest(members).fingerprint
+    return [node.id for node in members.nodes if node.stamp_ms and node.fingerprint != governing]
 
 
 def _print_workflows(app: App, found: dict[str, list[Json]], members: Members) -> None:

@@ -4,17 +4,19 @@ from contextlib import suppress
 
 from msgspec.structs import asdict, replace
 
-from tidegate.schemas.asks import AnyAsk, load_asks
+from tidegate.schemas.asks import AnyAsk, Deferred, load_ask, load_asks
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import INPUT_BYTES
 from tidegate.schemas.records import StartRecord
+from tidegate.schemas.sealing import MissingKey
 from tidegate.schemas.stored import dump
 from tidegate.schemas.trace_context import adopt_headers
 from tidegate.topology.engine import quarantine
 from tidegate.topology.engine.assigned import InputBuffer
+from tidegate.topology.engine.deferring import Deferrer, LastDeclared
 from tidegate.topology.engine.transaction import open_envelope
 from tidegate.topology.intake.records import InputPosition, Intake
 from tidegate.topology.ports import Clock, Fetched, Shard
@@ -23,9 +25,16 @@ _RECORDS_AT_ONCE = 64
 
 
 class InputReader:
-    def __init__(self, catalog: Catalog, codec: Codec, clock: Clock, careful: bool) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        codec: Codec,
+        clock: Clock,
+        careful: bool,
+        last_declared_ms: LastDeclared,
+    ) -> None:
         """With `careful`, a record or an ask that meets a bug becomes a dead letter."""
-        self._intake = Intake(catalog)
+        self._intake, self._deferrer = Intake(catalog), Deferrer(catalog, last_declared_ms)
         self._codec, self._clock, self._careful = codec, clock, careful
 
     def take_some(self, buffer: InputBuffer, effects: Effects) -> None:
@@ -45,26 +54,53 @@ class InputReader:
 
     def _take(self, buffer: InputBuffer, effects: Effects, most: int) -> None:
         """A record leaves the buffer only once it is processed, so one that raises stays."""
-        topic, partition = buffer.shard
-        if topic == "asks":
-            self._answer_asks(buffer.shard, buffer.records[0], effects)
+        if buffer.shard[0] == "asks":
+            answers = Effects(effects.partitions)  # all or none: one of them may need the registry
+            self._answer_asks(buffer.shard, buffer.records[0], answers)
+            effects.extend(answers)
             buffer.pop()
             return
-        read, intake, records = self._codec.read_input, self._intake, buffer.records
-        for _ in range(min(most, len(records))):
-            record = records[0]
-            source = InputPosition(
-                topic, partition, record.offset, record.key, record.value, record.at_ms
-            )
-            try:
-                decoded = read(topic, record.value, record.headers)
-            except InvalidInput as error:
-                intake.refuse(error, source, effects)
-            else:
-                if record.headers and type(decoded) is StartRecord:
-                    adopt_headers(decoded, record.headers)
-                intake.take(decoded, source, effects)
+        now_ms = self._clock.now_ms()
+        for _ in range(min(most, len(buffer.records))):
+            self._take_record(buffer.shard, buffer.records[0], effects, now_ms)
             buffer.pop()
+
+    def _take_record(
+        self, shard: Shard, record: Fetched, effects: Effects, now_ms: int | None = None
+    ) -> None:
+        """Without `now_ms` it has been deferred, and waits no more."""
+        source = InputPosition(*shard, record.offset, record.key, record.value, record.at_ms)
+        try:
+            decoded = self._codec.read_input(shard[0], record.value, record.headers)
+        except InvalidInput as error:
+            self._intake.refuse(error, source, effects)
+            return
+        if now_ms and self._deferrer.defers_record(decoded, shard, record, now_ms, effects):
+            return
+        if record.headers and type(decoded) is StartRecord:
+            adopt_headers(decoded, record.headers)
+        self._intake.take(decoded, source, effects)
+
+    def _answer(self, ask: AnyAsk, now_ms: int, effects: Effects) -> None:
+        if self._deferrer.defers_ask(ask, now_ms, effects):
+            return
+        if not isinstance(ask, Deferred):
+            self._intake.answer(ask, now_ms, effects)
+        elif ask.topic == "asks":
+            self._intake.answer(load_ask(ask.value), now_ms, effects)
+        else:
+            self._take_deferred_record(ask, effects)
+
+    def _take_deferred_record(self, ask: Deferred, effects: Effects) -> None:
+        shard = (ask.topic, ask.partition)
+        try:
+            record = self._deferrer.record_in(ask)
+        except MissingKey as error:
+            source = InputPosition(*shard, ask.offset, ask.key, ask.value, ask.sent_ms)
+            fields = {"workflow": ask.workflow, "id": ask.start_id, "tenant": ask.tenant}
+            self._intake.refuse(InvalidInput(str(error), fields), source, effects)
+        else:
+            self._take_record(shard, record, effects)
 
     def _answer_asks(self, shard: Shard, record: Fetched, effects: Effects) -> None:
         asks = open_envelope(load_asks, record.value)
@@ -75,12 +111,12 @@ class InputReader:
         now_ms = max(self._clock.now_ms(), record.at_ms)
         if not self._careful:
             for ask in asks:
-                self._intake.answer(ask, now_ms, effects)
+                self._answer(ask, now_ms, effects)
             return
         for index, ask in enumerate(asks):
             tried = Effects(effects.partitions)
             try:
-                self._intake.answer(ask, now_ms, tried)
+                self._answer(ask, now_ms, tried)
             except Exception as error:
                 if not quarantine.is_bug(error):
                     raise

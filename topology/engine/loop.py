@@ -28,9 +28,10 @@ from tidegate.topology.engine import shortcut
 from tidegate.topology.engine.assigned import RETRY_MS, AssignedPartitions
 from tidegate.topology.engine.committer import Committer
 from tidegate.topology.engine.deadlines import Deadlines
+from tidegate.topology.engine.governance import Identity
 from tidegate.topology.engine.observer import Observer, Vitals
 from tidegate.topology.engine.pacing import Pacing
-from tidegate.topology.engine.presence import MEMBERS, Identity, Presence
+from tidegate.topology.engine.presence import MEMBERS, Presence
 from tidegate.topology.engine.quarantine import is_bug
 from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.engine.work import REGISTRY_RETRY_MS, Work
@@ -82,18 +83,19 @@ class Engine:
         self._catalog, self._layout, self._observer = catalog, layout, observer
         self._log, self._group, self._store = ports.log, ports.group, ports.store
         self._clock = clock = ports.clock
-        self.presence = Presence(
-            identity, ports.remember, host, catalog.fingerprint, ports.log, clock
-        )
+        self.presence = Presence(identity, ports.remember, host, catalog, ports.log, clock)
         self.assigned = AssignedPartitions(
             catalog.name, layout.partitions, ports.log, ports.store, clock, accept_lost_input
         )
         self.vitals = Vitals()
         self.trouble: str | None = None  # why it last started over, until it works again
-        self._work = Work(catalog, codec, self.assigned, clock)
-        self._careful_work = (
-            None if strict else Work(catalog, codec, self.assigned, clock, careful=True)
+        self._governance = self.presence.governance
+        work = partial(
+            Work, catalog, codec, self.assigned, clock, self._governance.last_declared_ms
         )
+        self._work = work()
+        self._sent_stamp_ms = 0  # of the plan that it has sent since it last started over
+        self._careful_work = None if strict else work(careful=True)
         self._careful_until_ticks_ms = clock.ticks_ms()
         self._deadlines = Deadlines(self.assigned, ports.log, clock)
         self._committer = Committer(
@@ -197,8 +199,10 @@ class Engine:
 
     def _fill(self, work: Work, light: bool, heavy: bool) -> Transaction:
         transaction = Transaction(self._layout.partitions)
-        if not self._declared:
-            plan = self._catalog.plan(self.presence.stamp_ms)
+        if not self._declared or self._sent_stamp_ms != self._governance.plan_stamp_ms:
+            self._sent_stamp_ms = self._governance.plan_stamp_ms
+            plan = self._catalog.plan(self._sent_stamp_ms)
+            plan.fingerprint = self._governance.fingerprint
             transaction.effects.broadcast(Declare(EVERYWHERE, plan))
         work.record_gaps(transaction)
         work.take_inputs(transaction, self._pacing.most_inputs())
@@ -220,7 +224,7 @@ class Engine:
             self._observer.aborted(reason)
         self.trouble, self._connected, self._assignment = reason, False, None
         self._resume_ticks_ms = self._clock.ticks_ms() + min(RETRY_MS * self._failures, 1000)
-        self._failures += 1
+        self._failures, self._sent_stamp_ms = self._failures + 1, 0
         self._committer.forget()
         self.assigned.start_over(())
 
@@ -232,10 +236,12 @@ class Engine:
 
     def _follow_group(self) -> None:
         """Subscribe to the right topics, and start over whenever the assignment changes."""
-        topics = ("commands",) if self.presence.outdated else (*INTAKE, "commands")
-        if self.presence.stamp_ms and topics != self._topics:
-            if self.presence.outdated:
+        topics = ("commands",) if self._governance.outdated else (*INTAKE, "commands")
+        if self._governance.plan_stamp_ms and topics != self._topics:
+            if self._governance.outdated:
                 log.info("a node with newer declarations is live, and takes over intake")
+            elif self._topics:
+                log.warning("the nodes with newer declarations have gone, so these govern again")
             self._group.join(topics)
             self._topics = topics
         assignment = self._group.assignment()

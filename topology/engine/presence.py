@@ -2,22 +2,19 @@
 
 Theory of operation. The node reads its own heartbeats back, which tells it two things. First, the
 broker's append time shows whether this machine's clock is right. Second, it has by then read every
-earlier heartbeat, so it can choose the stamp of its declarations. The highest stamp governs the
-app, and a node with older, different declarations leaves intake to the newer nodes.
+earlier heartbeat, which `governance` needs to tell whose declarations govern.
 
-Invariants:
-- No turn runs until the clock has been checked, nor after it has jumped until it is checked again.
-- A process chooses its stamp once. Changed declarations get a stamp above all that it has heard.
-- A node that restarts with unchanged declarations does not overtake a live node with newer ones.
+Invariant: no turn runs until the clock has been checked, nor after it has jumped until it is
+checked again.
 """
 
 from collections.abc import Callable
 
-from msgspec import Struct
-
+from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.durations import duration_text
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import dump
+from tidegate.topology.engine.governance import Governance, Identity
 from tidegate.topology.ports import Clock, Log, RecordBatch
 from tidegate.topology.roster import BEAT_MS, MEMORY_MS, NodeBeat, Roster
 
@@ -26,31 +23,21 @@ CLOCK_SKEW_MS = 30_000
 _CLOCK_STEP_MS = 5000
 
 
-class Identity(Struct, frozen=True):
-    """What a node keeps across restarts: its id, and which declarations it last started with."""
-
-    id: str
-    fingerprint: str = ""
-    stamp_ms: int = 0
-
-
 class Presence:
     def __init__(
         self,
         identity: Identity,
         remember: Callable[[Identity], None],
         host: str,
-        fingerprint: str,
+        catalog: Catalog,
         log: Log,
         clock: Clock,
     ) -> None:
         self.roster = Roster()
         self.id = identity.id
-        self.stamp_ms = 0  # 0 until it has read its own heartbeat, and so all earlier ones
+        self.governance = Governance(catalog, identity, remember, self.roster)
         self.heard_ticks_ms = clock.ticks_ms()
-        self._identity, self._remember = identity, remember
-        self._host, self._fingerprint = host, fingerprint
-        self._log, self._clock = log, clock
+        self._host, self._log, self._clock = host, log, clock
         self._position: int | None = None
         self._in_flight: dict[int, int] = {}  # heartbeats not yet read back: ticks by time sent
         self._beat_ticks_ms: int | None = None
@@ -75,15 +62,20 @@ class Presence:
         self._in_flight[now_ms] = self._beat_ticks_ms
         if len(self._in_flight) > 100:
             del self._in_flight[next(iter(self._in_flight))]
-        about = (self.id, self._host, now_ms, self._fingerprint, self.stamp_ms)
-        self._log.announce(dump(NodeBeat(*about, partitions, restoring, lag)))
+        own = self.governance
+        about = (self.id, self._host, now_ms, own.fingerprint, own.stamp_ms)
+        declared = (own.next_plan_stamp_ms, own.workflows, own.events)
+        self._log.announce(dump(NodeBeat(*about, partitions, restoring, lag, None, *declared)))
 
     def hear(self, batch: RecordBatch) -> None:
-        self._position = batch.position
+        self._position, announced_ms = batch.position, self.governance.next_plan_stamp_ms
         for record in batch.records:
             beat = self.roster.read(record.value, record.at_ms)
             if isinstance(beat, NodeBeat) and beat.id == self.id:
-                self._hear_own_beat(beat.sent_ms, record.at_ms)
+                self._hear_own_beat(beat, record.at_ms)
+        self.governance.review()
+        if self.governance.next_plan_stamp_ms != announced_ms:
+            self._beat_ticks_ms = None
 
     @property
     def clock_is_checked(self) -> bool:
@@ -95,20 +87,8 @@ class Presence:
         checked_ms = self._checked_origin_ms
         return checked_ms is not None and abs(origin_ms - checked_ms) < _CLOCK_STEP_MS
 
-    @property
-    def outdated(self) -> bool:
-        """Whether a live node has newer declarations that differ from this node's.
-
-        This node must then leave intake, or it would reject starts of workflows that are new.
-        """
-        newest = self.roster.newest_node()
-        return (
-            newest is not None
-            and newest.stamp_ms > self.stamp_ms
-            and newest.fingerprint != self._fingerprint
-        )
-
-    def _hear_own_beat(self, sent_ms: int, appended_ms: int) -> None:
+    def _hear_own_beat(self, beat: NodeBeat, appended_ms: int) -> None:
+        sent_ms = beat.sent_ms
         sent_ticks_ms = self._in_flight.pop(sent_ms, None)
         if sent_ticks_ms is None:
             return  # an earlier process with this id sent it
@@ -122,17 +102,6 @@ class Presence:
                 "at the wrong time; set both right, for example with NTP, and start the node again"
             )
         self._checked_origin_ms = sent_ms - sent_ticks_ms
-        if not self.stamp_ms:
+        if not self.governance.stamp_ms:
             self.roster.read_from_ms = appended_ms - (MEMORY_MS - CLOCK_SKEW_MS)
-            self._choose_stamp(sent_ms)
-
-    def _choose_stamp(self, now_ms: int) -> None:
-        """Take a new highest stamp, unless that would let restarted old code undo a deploy."""
-        before, newest = self._identity, self.roster.newest_node()
-        unchanged = before.fingerprint == self._fingerprint
-        if unchanged and newest is not None and newest.stamp_ms > before.stamp_ms:
-            self.stamp_ms = before.stamp_ms
-        else:
-            self.stamp_ms = max(now_ms, self.roster.highest_stamp_ms + 1, before.stamp_ms + 1)
-            self._remember(Identity(self.id, self._fingerprint, self.stamp_ms))
-        self._beat_ticks_ms = None
+        self.governance.hear_own(beat)

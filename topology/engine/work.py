@@ -13,6 +13,7 @@ from tidegate.schemas.errors import RegistryUnavailable
 from tidegate.schemas.keys import EVERYWHERE
 from tidegate.schemas.records import LedgerEntry
 from tidegate.topology.engine.assigned import AssignedPartitions, InputBuffer, OwnedPartition
+from tidegate.topology.engine.deferring import LastDeclared
 from tidegate.topology.engine.inputs import InputReader
 from tidegate.topology.engine.quarantine import log_bug, log_damaged
 from tidegate.topology.engine.transaction import Transaction
@@ -36,13 +37,14 @@ class Work:
         codec: Codec,
         assigned: AssignedPartitions,
         clock: Clock,
+        last_declared_ms: LastDeclared = lambda *_: None,
         *,
         careful: bool = False,
     ) -> None:
         """With `careful` it is slower, but what meets a bug becomes a dead letter."""
         self.careful = careful
         self.blocked: list[InputBuffer] = []  # inputs whose next record needs a registry now down
-        self._reader = InputReader(catalog, codec, clock, careful)
+        self._reader = InputReader(catalog, codec, clock, careful, last_declared_ms)
         self._assigned, self._clock = assigned, clock
 
     def record_gaps(self, transaction: Transaction) -> None:
