@@ -119,7 +119,7 @@ def test_a_start_whose_code_never_returns_is_rejected_in_the_end(stage):
     stage.start("added", "c")
     assert stage.statuses("added") == ["rejected"] * 3
     assert sum(type(it) is r.DeadLetter for it in stage.records) == 3
-    assert stage.cluster.is_idle()
+    assert not any(meta.counts for meta in stage.cluster.checks.metas())
 
 
 def test_a_start_that_waits_is_sealed_and_goes_with_its_tenant(stage):

@@ -18,8 +18,12 @@ from tests.formats.sample import ORIGIN, Record, Sample
 from tests.formats.specimens import specimen_of, stored_classes
 from tidegate.processors.controls import permits
 from tidegate.processors.partition import Partition
+from tidegate.schemas.asks import Deferred
 from tidegate.schemas.codecs import Codec
+from tidegate.schemas.commands import Defer
 from tidegate.schemas.durations import instant_ms
+from tidegate.schemas.keys import workflow_address
+from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.simulation.engine import SimulationEngine
 from tidegate.topology.engine.transaction import Transaction
@@ -51,6 +55,9 @@ def play():
     engine.drain_worker(next(iter(engine.workers)))  # its step hangs, so it keeps that run
     engine.settle()
     feed(engine, story.UNSERVED)
+    event = (workflow_address("unheard"), "unheard", LATEST_MS, None, None, began_ms)
+    deferred = Deferred(*event, b'{"name": "unheard"}', topic="events")
+    engine.node.effects.send(Defer(deferred.about, dump(deferred), ""))
     engine.settle()
     node = engine.node
     node.flush()

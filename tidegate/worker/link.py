@@ -17,7 +17,7 @@ from tidegate.topology.settings import Settings
 from tidegate.topology.topics import Layout, topic_name
 from tidegate.worker.lease import check_lease
 from tidegate.worker.lifespan import Lifespan
-from tidegate.worker.session import Terms, WorkerSession
+from tidegate.worker.session import WorkerSession, WorkerSetup
 from tidegate.worker.threads import StepThreads
 
 log = logging.getLogger("tidegate.worker")
@@ -82,14 +82,14 @@ class Worker:
             raise lifespan.failure
 
     async def _serve_sessions(self, stop: asyncio.Event, resources: object) -> None:
-        terms = Terms(
+        setup = WorkerSetup(
             self._catalog, self._settings, self.capacity, self._lease_ms, self.threads, resources
         )
         # A thousand bodies at once outlive the default's nursery, and those that wait leave cycles.
         gc.freeze()
         gc.set_threshold(20_000, 3, 3)
         predecessor = None
-        while session := await self._begin_session(stop, terms):
+        while session := await self._begin_session(stop, setup):
             self._session = session
             greeting = asyncio.create_task(self._greet(session))
             try:
@@ -108,7 +108,7 @@ class Worker:
         log.info("%s of app %r takes up to %d runs", session.id, self._catalog.name, self.capacity)
         self.ready.set()
 
-    async def _begin_session(self, stop: asyncio.Event, terms: Terms) -> WorkerSession | None:
+    async def _begin_session(self, stop: asyncio.Event, setup: WorkerSetup) -> WorkerSession | None:
         if stop.is_set():
             return None
         worker_id, give_up = f"worker-{secrets.token_hex(6)}", threading.Event()
@@ -135,7 +135,7 @@ class Worker:
             stopping.cancel()
         if opened is None:
             return None
-        return WorkerSession(worker_id, terms, *opened)
+        return WorkerSession(worker_id, setup, *opened)
 
     def _open(self, admin: AdminClient, worker_id: str) -> tuple[Layout, KafkaReader] | None:
         name = self._catalog.name

@@ -51,7 +51,7 @@ _HEARTBEATS = {
 
 
 @dataclass(frozen=True)
-class Terms:
+class WorkerSetup:
     """What all sessions of a worker have in common."""
 
     catalog: Catalog
@@ -63,28 +63,30 @@ class Terms:
 
 
 class WorkerSession:
-    def __init__(self, worker_id: str, terms: Terms, layout: Layout, reader: KafkaReader) -> None:
+    def __init__(
+        self, worker_id: str, setup: WorkerSetup, layout: Layout, reader: KafkaReader
+    ) -> None:
         """`reader` is already at the end of this worker's tasks, so that none can be missed."""
         self.id = worker_id
         self.heard = asyncio.Event()  # Kafka has acknowledged a heartbeat
         self.failure: BaseException | None = None  # what a new session would not mend
         self._layout, self._reader = layout, reader
         self._loop = asyncio.get_running_loop()
-        patience = {"message.timeout.ms": max(_REPORT_MS, terms.lease_ms)}
-        self._reports = clients.producer(terms.settings, patience, tuning=_REPORTS)
-        patience = {"message.timeout.ms": min(LEASE_MS, terms.lease_ms)}
-        self._heartbeats = clients.producer(terms.settings, _HEARTBEATS | patience)
-        self.lease = Lease(terms.lease_ms, partial(self._heartbeats.poll, 0))
+        patience = {"message.timeout.ms": max(_REPORT_MS, setup.lease_ms)}
+        self._reports = clients.producer(setup.settings, patience, tuning=_REPORTS)
+        patience = {"message.timeout.ms": min(LEASE_MS, setup.lease_ms)}
+        self._heartbeats = clients.producer(setup.settings, _HEARTBEATS | patience)
+        self.lease = Lease(setup.lease_ms, partial(self._heartbeats.poll, 0))
         self._outbox: defaultdict[int, list[Command]] = defaultdict(list)
         self._executor = Executor(
-            terms.catalog,
+            setup.catalog,
             worker_id,
-            terms.capacity,
+            setup.capacity,
             self._send,
             self.lease.alive,
-            resources=terms.resources,
-            lease_ms=terms.lease_ms,
-            threads=terms.threads,
+            resources=setup.resources,
+            lease_ms=setup.lease_ms,
+            threads=setup.threads,
             announce=self._on_new_info,
         )
         self._beat = WorkerBeat(self._executor.info(), socket.gethostname())

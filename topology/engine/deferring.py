@@ -24,9 +24,7 @@ class Deferrer:
         self._catalog, self._last_declared_ms = catalog, last_declared_ms
         self._fingerprint = catalog.fingerprint
 
-    def defers_record(
-        self, input_: Input, shard: Shard, record: Fetched, now_ms: int, effects: Effects
-    ) -> bool:
+    def defers_record(self, input_: Input, shard: Shard, record: Fetched, effects: Effects) -> bool:
         """Defer a start or an event if it must wait. False if intake is to have it."""
         if type(input_) is StartRecord:
             name, is_event = input_.workflow, False
@@ -34,7 +32,7 @@ class Deferrer:
             name, is_event = input_.name, True
         else:
             return False
-        if (until_ms := self._until_ms(name, is_event, now_ms)) is None:
+        if (until_ms := self._until_ms(name, is_event, record.at_ms)) is None:
             return False
         unique = InputPosition(*shard, record.offset, None, None, record.at_ms).unique
         start_id = None if is_event else input_.id or placed_id(place(unique), unique)

@@ -60,22 +60,20 @@ class InputReader:
             effects.extend(answers)
             buffer.pop()
             return
-        now_ms = self._clock.now_ms()
         for _ in range(min(most, len(buffer.records))):
-            self._take_record(buffer.shard, buffer.records[0], effects, now_ms)
+            self._take_record(buffer.shard, buffer.records[0], effects, may_wait=True)
             buffer.pop()
 
     def _take_record(
-        self, shard: Shard, record: Fetched, effects: Effects, now_ms: int | None = None
+        self, shard: Shard, record: Fetched, effects: Effects, *, may_wait: bool
     ) -> None:
-        """Without `now_ms` it has been deferred, and waits no more."""
         source = InputPosition(*shard, record.offset, record.key, record.value, record.at_ms)
         try:
             decoded = self._codec.read_input(shard[0], record.value, record.headers)
         except InvalidInput as error:
             self._intake.refuse(error, source, effects)
             return
-        if now_ms and self._deferrer.defers_record(decoded, shard, record, now_ms, effects):
+        if may_wait and self._deferrer.defers_record(decoded, shard, record, effects):
             return
         if record.headers and type(decoded) is StartRecord:
             adopt_headers(decoded, record.headers)
@@ -100,7 +98,7 @@ class InputReader:
             fields = {"workflow": ask.workflow, "id": ask.start_id, "tenant": ask.tenant}
             self._intake.refuse(InvalidInput(str(error), fields), source, effects)
         else:
-            self._take_record(shard, record, effects)
+            self._take_record(shard, record, effects, may_wait=False)
 
     def _answer_asks(self, shard: Shard, record: Fetched, effects: Effects) -> None:
         asks = open_envelope(load_asks, record.value)
