@@ -4,6 +4,7 @@ import re
 from itertools import accumulate
 
 from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.seals import MESSAGE, MESSAGE_LENGTH
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -29,8 +30,12 @@ _CONTROL = re.compile(r"[\x00-\x1f\ud800-\udfff]")
 
 
 def cut(message: str) -> str:
-    """An error message that is short enough, and valid UTF-8."""
-    return message[:MESSAGE_CHARACTERS].encode(errors="replace").decode()
+    """An error message that is short enough, and valid UTF-8. No sealed message is cut in two."""
+    end = MESSAGE_CHARACTERS
+    if len(message) > end:
+        sealed = MESSAGE.finditer(message, 0, end + MESSAGE_LENGTH)
+        end = max([end, *(each.end() for each in sealed if each.start() < end)])
+    return message[:end].encode(errors="replace").decode()
 
 
 def check_json(what: str, text: bytes, most: int = PAYLOAD_BYTES) -> None:

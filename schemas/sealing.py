@@ -4,22 +4,30 @@
 
 Random 96-bit nonces are safe for only 2**32 messages under one key. So each message has a key of
 its own, the HMAC-SHA-256 of its salt, which leaves no such limit on a configured key.
+
+What is made from a *secret* value is sealed too. A *provisional* seal only guards a value on its
+way, while it is not known whether an encrypted run will take it. Its salt begins with a fixed mark,
+which cannot be forged since the message's key depends on it, and which a reader may ignore.
 """
 
 import hmac
 import os
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 
-from tidegate.schemas.errors import ConfigError, InvalidInput, TidegateError
+import msgspec
 
-_OPENING = b'{"$sealed":"'
-_CLOSING = b'"}'
+from tidegate.schemas.errors import ConfigError, InvalidInput, TidegateError
+from tidegate.schemas.limits import cut
+from tidegate.schemas.seals import CLOSING, MESSAGE, MESSAGE_BYTES, OPENING, is_sealed
+
 _VERSION = 1
 _KEY_BYTES = 32
 # Where each part ends.
 _ID, _SALT, _NONCE = 5, 21, 33
 _TAG_BYTES = 16
+_PROVISIONAL = b"maybe?"
 
 
 class MissingKey(TidegateError):
@@ -40,8 +48,15 @@ def new_key() -> str:
     return b64encode(os.urandom(_KEY_BYTES)).decode()
 
 
-def is_sealed(json: bytes) -> bool:
-    return json.startswith(_OPENING)
+def is_secret(json: bytes) -> bool:
+    """Whether it is sealed, and not just provisionally."""
+    if not is_sealed(json):
+        return False
+    try:
+        head = b64decode(json[len(OPENING) : len(OPENING) + 16], validate=True)
+    except ValueError:
+        return True
+    return not head.startswith(_PROVISIONAL, _ID)
 
 
 class Sealer:
@@ -69,15 +84,16 @@ class Sealer:
         """Safe to show: an id tells nothing about its key."""
         return [each.hex() for each in self._keys]
 
-    def seal(self, json: bytes) -> bytes:
+    def seal(self, json: bytes, *, provisional: bool = False) -> bytes:
         if not self._keys:
             raise ConfigError(
                 "there is no encryption key; set App(encryption_keys=) or TIDEGATE_ENCRYPTION_KEYS"
             )
         key_id, key = next(iter(self._keys.items()))
-        head = bytes([_VERSION]) + key_id + os.urandom(_NONCE - _ID)
+        head = bytes([_VERSION]) + key_id + (_PROVISIONAL if provisional else b"")
+        head += os.urandom(_NONCE - len(head))
         cipher = self._cipher(hmac.digest(key, head[:_SALT], "sha256"))
-        return _OPENING + b64encode(head + cipher.encrypt(head[_SALT:], json, None)) + _CLOSING
+        return OPENING + b64encode(head + cipher.encrypt(head[_SALT:], json, None)) + CLOSING
 
     def open(self, json: bytes) -> bytes:
         """The plain text. Text that is not sealed is returned as it is."""
@@ -93,10 +109,27 @@ class Sealer:
         except self._forged:
             raise InvalidInput("encrypted data was changed: it does not authenticate") from None
 
+    def seal_message(self, text: str) -> str:
+        """An error's message or a reason. It is cut first, and `cut` leaves the result whole."""
+        text = cut(text)
+        while (excess := len(json := msgspec.json.encode(text)) - MESSAGE_BYTES) > 0:
+            text = text[: -max(1, excess // 6)]  # no character takes more than six bytes
+        return text and self.seal(json).decode()
+
+    def open_message(self, text: str) -> str:
+        """The text, with each sealed message in it opened if these keys can open it."""
+        return MESSAGE.sub(self._opened, text) if self._keys else text
+
+    def _opened(self, found: re.Match[str]) -> str:
+        try:
+            return msgspec.json.decode(self.open(found[0].encode()), type=str)
+        except (MissingKey, InvalidInput, msgspec.DecodeError, UnicodeError):
+            return found[0]
+
 
 def _unwrap(json: bytes) -> bytes:
     try:
-        data = b64decode(json[len(_OPENING) :].removesuffix(_CLOSING), validate=True)
+        data = b64decode(json[len(OPENING) :].removesuffix(CLOSING), validate=True)
     except ValueError:
         data = b""
     if len(data) < _NONCE + _TAG_BYTES:

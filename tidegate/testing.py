@@ -75,9 +75,9 @@ class Simulation(BaseSimulation, BlockingCalls):
         **options: Unpack[StartOptions],
     ) -> Handle[R]:
         """As `Client.start`. `runs` is how long its run lasts if no body executes it."""
-        name, record = self._one_start(workflow, payload, options)
+        name, (key, value) = self._one_start(workflow, payload, options)
         self._note_duration(name, runs)
-        self._publish("starts", [record])
+        self.send("starts", value, key=key)
         return Handle(name, self._catalog, self._ending)
 
     def send(self, topic: str, value: object, *, key: str | None = None) -> None:

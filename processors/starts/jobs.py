@@ -33,13 +33,16 @@ from tidegate.processors.tickets import (
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import Revalidate
-from tidegate.schemas.keys import key_of, kind_of, new_run_id
+from tidegate.schemas.keys import is_sealed_run, key_of, kind_of, new_run_id
 from tidegate.schemas.records import ReceiptStatus
+from tidegate.schemas.seals import is_sealed
 
 
-def new_job(turn: Turn, row: Waiting) -> Job:
+def new_job(turn: Turn, row: Waiting, *others: Waiting) -> Job:
+    """A job for a start, with no items yet. `others` are known to be joining it."""
     start = row.start
-    sealed = turn.plan.workflows[start.workflow].encrypt
+    sealed = turn.plan.workflows[start.workflow].encrypt or is_sealed(start.payload)
+    sealed = sealed or any(is_sealed(each.start.payload) for each in others)
     run_id = new_run_id(start.ref, turn.now_ms, turn.serial(), sealed)
     return Job(
         run_id,
@@ -52,6 +55,18 @@ def new_job(turn: Turn, row: Waiting) -> Job:
         row.arrived_ms,
         row.first_ms,
         ticket=first_ticket(run_id),
+    )
+
+
+def may_hold(turn: Turn, job: Job, row: Waiting) -> bool:
+    """False if a sealed start needs a job of its own.
+
+    Only a run's id tells an external executor, its client and intake to seal what it reports.
+    """
+    return (
+        is_sealed_run(job.id)
+        or not is_sealed(row.start.payload)
+        or not turn.plan.workflows[job.workflow].external
     )
 
 
@@ -199,7 +214,7 @@ def split(turn: Turn, job: Job) -> None:
     job.size -= sum(map(batch.size_of, rest))
     advance(turn, job)
     for at in range(0, len(rest), most):
-        part = new_job(turn, rest[at])
+        part = new_job(turn, *rest[at : at + most])
         turn.jobs.insert(part.id, part)
         for row in rest[at : at + most]:
             add_item(turn, part, row)

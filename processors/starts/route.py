@@ -208,18 +208,21 @@ def _replace(turn: Turn, earlier: Waiting, row: Waiting) -> bool:
     row.collapsed += earlier.collapsed
     at = jobs.take_item(job, earlier)
     fates.supersede(turn, earlier, row, "debounce")
-    fits = batch.fits(job.size + batch.size_of(row))
-    same = fits and row.start.route.queues_like(earlier.start.route)
+    same = _has_room(turn, job, row) and row.start.route.queues_like(earlier.start.route)
     if same:
         jobs.add_item(turn, job, row, at)
     jobs.items_changed(turn, job)
     return same
 
 
+def _has_room(turn: Turn, job: Job, row: Waiting) -> bool:
+    return batch.fits(job.size + batch.size_of(row)) and jobs.may_hold(turn, job, row)
+
+
 def _collect(turn: Turn, address: str, row: Waiting) -> None:
     """Add a start to its key's open batch, or to a new one."""
     job = batch.collecting(turn, address)
-    if job is not None and not batch.fits(job.size + batch.size_of(row)):
+    if job is not None and not _has_room(turn, job, row):
         _close(turn, job)
         job = None
     if job is None:

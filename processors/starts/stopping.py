@@ -66,7 +66,7 @@ def on_evict(turn: Turn, evict: c.Evict) -> None:
     by = evict.by
     if job := jobs.by_ticket(turn, evict.to):
         heir = jobs.by_ticket(turn, by.ticket) if by.ticket[:PLACE] == job.id[:PLACE] else None
-        if heir is not None and _can_swap(job, heir):
+        if heir is not None and _can_swap(turn, job, heir):
             _swap(turn, job, heir)
         else:
             jobs.refuse(turn, job, "superseded", "singleton", (by.start_id, by.ref))
@@ -77,12 +77,13 @@ def on_evict(turn: Turn, evict: c.Evict) -> None:
         lifecycle.stop(turn, run, Stopping("cancelled", "singleton"))
 
 
-def _can_swap(job: Job, heir: Job) -> bool:
+def _can_swap(turn: Turn, job: Job, heir: Job) -> bool:
     return (
         job.singleton == "held"
         and job.restart is None
         and heir.restart is None
         and job.route.queues_like(heir.route)
+        and all(jobs.may_hold(turn, job, row) for row in jobs.items_of(turn, heir))
     )
 
 

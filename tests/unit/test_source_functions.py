@@ -6,7 +6,8 @@ import pytest
 
 from tidegate import App, Concurrency, Event, Start, Unavailable
 from tidegate.edge.reader import Message
-from tidegate.schemas.sealing import Sealer, is_sealed, new_key
+from tidegate.schemas.sealing import Sealer, new_key
+from tidegate.schemas.seals import is_sealed
 from tidegate.sources.converting import Converter
 
 MESSAGE = Message("orders", 3, 41, b"k", b"secret", [], 1000)
@@ -107,6 +108,7 @@ def test_an_app_that_encrypts_shows_nothing_of_the_record_in_its_dead_letter():
     [letter] = convert(half_way, keys=[key])
     assert "secret" not in repr(letter) and "KeyError" in letter.record.reason
     assert Sealer([key]).open(letter.record.value) == b"secret"
+    assert "secret" in Sealer([key]).open_message(letter.record.reason)
 
 
 def test_an_app_that_encrypts_publishes_sealed_payloads():

@@ -21,6 +21,7 @@ from tidegate.interface.outcomes import Since
 from tidegate.schemas.codecs import to_plain
 from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.schemas.records import DeadLetter, Input
+from tidegate.schemas.seals import hidden
 from tidegate.topology.settings import Settings
 
 _choosing: Decorator = together(
@@ -45,7 +46,7 @@ def dead_letters() -> None:
 def list_(app: App, settings: Settings, as_json: bool, **filters: Any) -> None:
     """List dead letters, the oldest first. They stay listed after a retry."""
     count, now = 0, now_ms()
-    for letter in _find(Cluster(app.name, settings), **filters):
+    for letter in _find(app, Cluster(app.name, settings), **filters):
         count += 1
         value = letter.value
         with suppress(TidegateError):  # without the key, it is shown as it is
@@ -86,11 +87,12 @@ def retry(
     retrier = Retrier(app.catalog, cluster)
     records: list[tuple[str, Input]] = []
     verdicts: list[Json] = []
-    for letter in _find(cluster, ids, topic, match, since):
+    for letter in _find(app, cluster, ids, topic, match, since):
         try:
             records += retrier.records_for(letter)
         except InvalidInput as error:
-            verdicts.append({"id": letter.id, "status": "unusable", "reason": str(error)})
+            reason = app.catalog.sealer.open_message(str(error))
+            verdicts.append({"id": letter.id, "status": "unusable", "reason": reason})
         else:
             verdicts.append({"id": letter.id, "status": "usable" if dry_run else "sent"})
     if not dry_run:
@@ -114,12 +116,18 @@ def _report(verdicts: list[Json], as_json: bool, verb: str) -> None:
 
 
 def _find(
-    cluster: Cluster, ids: tuple[str, ...], topic: str | None, match: str | None, since: Since
+    app: App,
+    cluster: Cluster,
+    ids: tuple[str, ...],
+    topic: str | None,
+    match: str | None,
+    since: Since,
 ) -> Iterator[DeadLetter]:
     seen: set[tuple[str, str]] = set()  # a source that was killed may have written one twice
     for message in chain.from_iterable(tail(cluster, ["dead-letters"], since)):
         letter = cluster.decode(message)
         assert isinstance(letter, DeadLetter)
+        letter.reason = hidden(app.catalog.sealer.open_message(letter.reason))
         if (ids and letter.id not in ids) or (letter.id, letter.reason) in seen:
             continue
         seen.add((letter.id, letter.reason))

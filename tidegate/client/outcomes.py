@@ -10,10 +10,9 @@ from contextlib import suppress
 from functools import partial
 
 from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
-from msgspec.structs import replace
 
 from tidegate.client.cluster import POLL_S, Cluster, check_message
-from tidegate.interface.handles import opened
+from tidegate.interface.handles import opened_outcome
 from tidegate.interface.outcomes import Since
 from tidegate.schemas import limits
 from tidegate.schemas.errors import BrokerUnavailable, InvalidInput
@@ -168,9 +167,7 @@ class Feed:
             where = f"{name} [{message.partition()}] at offset {message.offset()}"
             raise InvalidInput(f"the record of {where} is not an outcome: {error}") from None
         assert isinstance(outcome, Outcome)
-        if self._sealer:
-            outcome = replace(outcome, output=opened(self._sealer, outcome.output))
-        self._ready.append((message, outcome))
+        self._ready.append((message, opened_outcome(self._sealer, outcome)))
 
     def _timed_out(self) -> bool:
         """The wait for a killed member's partitions is not silence."""

@@ -14,7 +14,7 @@ from tidegate.console.following import now_ms
 from tidegate.console.letters import MOST_LETTERS, Letters
 from tidegate.console.nodes import Nodes
 from tidegate.console.server import refusal
-from tidegate.console.values import described
+from tidegate.console.values import described, without_secrets
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import NO_TENANT
@@ -93,7 +93,8 @@ class Api:
         return _json({**self._activity.series(now_ms(), workflow), "notes": notes})
 
     async def page(self, request: web.Request) -> web.Response:
-        return _json(await self._nodes.page(self._checked("list", _query(request, ListQuery))))
+        page = await self._nodes.page(self._checked("list", _query(request, ListQuery)))
+        return _json(without_secrets(page))
 
     async def describe(self, request: web.Request) -> web.Response:
         found = await self._nodes.describe(self._checked("describe", _query(request, TargetQuery)))

@@ -15,7 +15,7 @@ from tidegate.dead_letters.retrying import Retrier
 from tidegate.schemas import json_records
 from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.schemas.records import INPUTS, TOPIC_OF, DeadLetter
-from tidegate.schemas.sealing import is_sealed
+from tidegate.schemas.seals import hidden, is_sealed
 from tidegate.topology.kafka import inquiries
 
 Json = dict[str, Any]
@@ -72,7 +72,7 @@ class Letters:
                     keyed = (key, json_records.write(record))
                     self._session.publish(TOPIC_OF[type(record)], [keyed]).result()
             except TidegateError as error:
-                problems[place] = str(error)
+                problems[place] = hidden(str(error))
             else:
                 problems[place] = None
         return problems
@@ -93,9 +93,10 @@ class Letters:
                 yield (message.partition() or 0, message.offset() or 0), letter
 
     def _item(self, place: Position, letter: DeadLetter) -> Json:
-        fields = ("id", "topic", "partition", "offset", "reason", "at")
+        fields = ("id", "topic", "partition", "offset", "at")
+        reason = hidden(letter.reason)
         item = {name: getattr(letter, name) for name in fields}
-        return {**item, "place": place, "value": self._value(letter)}
+        return {**item, "reason": reason, "place": place, "value": self._value(letter)}
 
     def _value(self, letter: DeadLetter) -> Json | None:
         if not letter.value:
@@ -103,7 +104,7 @@ class Letters:
         if is_sealed(letter.value):
             return {"sealed": True}
         try:
-            return shown_text(letter.value.decode(), _VALUE_CHARACTERS)
+            return shown_text(hidden(letter.value.decode()), _VALUE_CHARACTERS)
         except UnicodeError:
             text = letter.value.decode(errors="backslashreplace")
         if letter.topic in INPUTS:

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from tidegate.schemas.seals import hidden
+
 _SEALED = "$sealed"
 _MOST_CHARACTERS = 64 * 1024
 _BRIEF_CHARACTERS = 300
@@ -13,26 +15,26 @@ def shown(value: object) -> dict[str, Any] | None:
         return None
     if _is_sealed(value):
         return {"sealed": True}
-    return shown_text(json.dumps(_without_secrets(value), indent=2, ensure_ascii=False))
+    return shown_text(json.dumps(without_secrets(value), indent=2, ensure_ascii=False))
 
 
 def shown_text(text: str, most: int = _MOST_CHARACTERS) -> dict[str, Any]:
     return {"text": text[:most], "omitted": max(0, len(text) - most)}
 
 
-def described(description: dict[str, Any]) -> dict[str, Any]:
+def described(description: dict[str, Any]) -> Any:
     """A reply to `describe`, with each of its free-form values as `shown` gives it."""
     found = {**description, "payload": shown(description.get("payload"))}
     if steps := description.get("steps"):
         found["steps"] = [{**step, "result": shown(step["result"])} for step in steps]
     if outcome := description.get("outcome"):
         found["outcome"] = {**outcome, "output": shown(outcome["output"])}
-    return found
+    return without_secrets(found)
 
 
 def brief(detail: object) -> str:
     """A ledger entry's detail on one line."""
-    return _words(_without_secrets(detail))[:_BRIEF_CHARACTERS]
+    return _words(without_secrets(detail))[:_BRIEF_CHARACTERS]
 
 
 def _words(detail: object) -> str:
@@ -48,9 +50,11 @@ def _is_sealed(value: object) -> bool:
     return isinstance(value, dict) and value.keys() == {_SEALED}
 
 
-def _without_secrets(value: object) -> object:
+def without_secrets(value: object) -> Any:
     if _is_sealed(value):
         return "(encrypted)"
+    if isinstance(value, str):
+        return hidden(value)
     if isinstance(value, dict):
-        return {name: _without_secrets(each) for name, each in value.items()}
-    return list(map(_without_secrets, value)) if isinstance(value, list) else value
+        return {name: without_secrets(each) for name, each in value.items()}
+    return list(map(without_secrets, value)) if isinstance(value, list) else value

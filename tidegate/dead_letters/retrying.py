@@ -4,23 +4,22 @@ import asyncio
 from contextlib import closing
 from hashlib import blake2b
 
-import msgspec
 from confluent_kafka import TopicPartition
 
 from tidegate.client.cluster import Cluster, patiently
+from tidegate.interface.sealed_inputs import seal_input
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.records import (
     INPUTS,
-    ControlRecord,
     DeadLetter,
     EventRecord,
     Input,
     Reply,
     StartRecord,
 )
-from tidegate.schemas.sealing import Sealer, is_sealed
+from tidegate.schemas.sealing import Sealer, is_secret
 from tidegate.topology.intake.records import InputPosition, Intake
 from tidegate.topology.intake.routing import Router, event_key
 from tidegate.topology.kafka import inquiries
@@ -42,7 +41,10 @@ class Retrier:
         self._intake = Intake(catalog)
 
     def records_for(self, letter: DeadLetter) -> list[tuple[str, Input]]:
-        """The inputs to send, with their Kafka keys. Raises `InvalidInput` if they would fail."""
+        """The inputs to send, with their Kafka keys. Raises `InvalidInput` if they would fail.
+
+        Its reason may be sealed, as that of a new dead letter would be.
+        """
         if _is_from_source(letter):
             return self._from_source(letter)
         if letter.topic not in INPUTS:
@@ -54,10 +56,7 @@ class Retrier:
             record.id = f"retry-{digest}"
         self._check_accepted(letter.topic, record, letter.at)
         key = self._key(record) or record.id
-        was_sealed = is_sealed(letter.value or b"")
-        if was_sealed and not isinstance(record, ControlRecord):
-            plain = self._catalog.sealer.open(bytes(record.payload))
-            record.payload = msgspec.Raw(self._catalog.sealer.seal(plain))
+        seal_input(self._catalog, record, secret=is_secret(letter.value or b""))
         return [(key, record)]
 
     def _check_accepted(self, topic: str, record: Input, at_ms: int) -> None:

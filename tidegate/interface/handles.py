@@ -11,11 +11,14 @@ from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.durations import Duration, duration_ms
 from tidegate.schemas.errors import InvalidInput, NotAdmitted, RunCancelled, RunFailed
 from tidegate.schemas.notes import split_notes, with_notes
-from tidegate.schemas.records import AMBIGUOUS, ControlRecord, Reply
+from tidegate.schemas.records import AMBIGUOUS, ControlRecord, ErrorInfo, Outcome, Reply
 from tidegate.schemas.sealing import MissingKey, Sealer
+from tidegate.schemas.seals import hidden
 
 R = TypeVar("R")
 _SEALED = "$sealed"
+_MESSAGES = ("message", "reason")  # the fields whose text may be sealed
+_USERS_VALUES = ("payload", "output", "context")  # whose fields of those names are the user's own
 
 
 class StartName(NamedTuple):
@@ -80,13 +83,14 @@ def ending_in(reply: Reply) -> dict[str, Any] | None:
 def output_of(catalog: Catalog, workflow: str, ending: dict[str, Any]) -> Any:
     status, run_id, reason = ending["status"], ending["run_id"], ending["reason"] or ""
     if run_id is None:
-        raise NotAdmitted(ending["start_id"], status, reason)
+        raise NotAdmitted(ending["start_id"], status, hidden(catalog.sealer.open_message(reason)))
     if status == "cancelled":
         raise RunCancelled(run_id, reason)
     if status == "failed":
         error, traceback = ending["error"], opened(catalog.sealer, ending.get("traceback"))
         readable = traceback if isinstance(traceback, str) else None  # else it is still sealed
-        raise RunFailed(run_id, error["type"], error["message"], readable)
+        message = hidden(catalog.sealer.open_message(error["message"]))
+        raise RunFailed(run_id, error["type"], message, readable)
     text = catalog.sealer.open(msgspec.json.encode(ending["output"]))
     text = with_notes(text, ending.get("notes"))
     declared = catalog.workflows.get(workflow)
@@ -96,14 +100,19 @@ def output_of(catalog: Catalog, workflow: str, ending: dict[str, Any]) -> Any:
         raise InvalidInput(f"the output of run {run_id} {problem}") from None
 
 
-def opened(sealer: Sealer, value: Any) -> Any:
+def opened(sealer: Sealer, value: Any, messages: bool = True) -> Any:
     """A plain value with all in it decrypted that these keys can decrypt."""
     if not sealer or not isinstance(value, dict | list):
         return value
     if isinstance(value, list):
-        return [opened(sealer, each) for each in value]
+        return [opened(sealer, each, messages) for each in value]
     if value.keys() != {_SEALED}:
-        return {name: opened(sealer, each) for name, each in value.items()}
+        return {
+            name: sealer.open_message(each)
+            if messages and name in _MESSAGES and isinstance(each, str)
+            else opened(sealer, each, messages and name not in _USERS_VALUES)
+            for name, each in value.items()
+        }
     try:
         return msgspec.json.decode(split_notes(sealer.open(msgspec.json.encode(value)))[0])
     except (MissingKey, InvalidInput):
@@ -111,4 +120,14 @@ def opened(sealer: Sealer, value: Any) -> Any:
 
 
 def opened_reply(sealer: Sealer, reply: Reply) -> Reply:
-    return msgspec.structs.replace(reply, result=opened(sealer, reply.result))
+    reason = reply.reason and sealer.open_message(reply.reason)
+    return msgspec.structs.replace(reply, result=opened(sealer, reply.result), reason=reason)
+
+
+def opened_outcome(sealer: Sealer, outcome: Outcome) -> Outcome:
+    if not sealer:
+        return outcome
+    error = outcome.error
+    error = error and ErrorInfo(error.type, sealer.open_message(error.message))
+    output = opened(sealer, outcome.output, messages=False)
+    return msgspec.structs.replace(outcome, output=output, error=error)

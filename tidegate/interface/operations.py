@@ -8,6 +8,7 @@ import msgspec
 
 from tidegate.interface.handles import BaseHandle
 from tidegate.interface.publishing import Composer, json_of
+from tidegate.interface.sealed_inputs import seal_input
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.workflows import Workflow, workflow_name
 from tidegate.schemas.durations import Duration, duration_ms
@@ -270,6 +271,7 @@ class Operations(ABC, Generic[T]):
             if record.tenant not in (None, tenant):
                 raise InvalidInput(f"{record.op}: its handle is not one of tenant {tenant!r}")
             record.tenant = tenant
+        seal_input(self._catalog, record)
         timeout = how.get("timeout", DEFAULT_TIMEOUT)
         # Requests for one target share a Kafka key, and so keep their order.
         key = record.run_id or record.start_id or record.workflow or record.id

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from tidegate.interface.sealed_inputs import seal_input
 from tidegate.interface.tracing import with_current_trace
 from tidegate.schemas import limits
 from tidegate.schemas.declarations.catalog import Catalog
@@ -93,6 +94,7 @@ class Composer:
                 limits.check_name("id", id)
         except InvalidInput as error:
             raise InvalidInput(f"workflow {declared.name!r}: {error}") from None
+        seal_input(self._catalog, record)
         try:
             key = router.kafka_key(value)
             claim = router.idempotency_key(value) if router.may_race else None
@@ -127,6 +129,7 @@ class Composer:
             raise InvalidInput(f"event {declared.name!r}: {error}") from None
         key = event_key(declared, value)
         record = EventRecord(declared.name, Raw(text), id, tenant)
+        seal_input(self._catalog, record)
         return (declared.name if key is None else key), record
 
     def message(self, op: str, workflow: str | None, name: str, payload: object) -> Raw:

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from msgspec.structs import replace
-
-from tidegate.interface.handles import opened
+from tidegate.interface.handles import opened_outcome
 from tidegate.interface.outcomes import Outcomes, Since
 from tidegate.schemas import limits
 from tidegate.schemas.durations import instant_ms
@@ -65,7 +63,7 @@ class _Feed:
         return self._position < end and not self.closed
 
     def _opened(self, outcome: Outcome) -> Outcome:
-        return replace(outcome, output=opened(self._engine.catalog.sealer, outcome.output))
+        return opened_outcome(self._engine.catalog.sealer, outcome)
 
     def so_far(self) -> list[Outcome]:
         """They count as handled, until `ask` says how far the caller has really come."""

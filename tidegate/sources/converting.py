@@ -8,8 +8,6 @@ from collections.abc import AsyncIterable, Iterable
 from hashlib import blake2b
 from typing import NamedTuple
 
-from msgspec import Raw
-
 from tidegate.edge.reader import Message
 from tidegate.interface.publishing import Composer
 from tidegate.schemas.declarations.catalog import Catalog
@@ -18,6 +16,7 @@ from tidegate.schemas.durations import hinted_ms
 from tidegate.schemas.errors import InvalidInput, Unavailable
 from tidegate.schemas.limits import INPUT_BYTES, cut
 from tidegate.schemas.records import DeadLetter, EventRecord, StartRecord
+from tidegate.schemas.sealing import MissingKey
 from tidegate.topology.intake.routing import Router
 
 MOST_YIELDS = 10_000
@@ -85,8 +84,6 @@ class Converter:
             key, event = self._composer.event(
                 item.event, item.payload, id=own_id, tenant=item.tenant
             )
-            if self._catalog.encrypts:  # any run may wait for it
-                event.payload = self._sealed(event.payload)
             return Outgoing("events", key, event)
         if not isinstance(item, Start):
             raise InvalidInput(f"it yielded a {type(item).__name__}; yield a Start or an Event")
@@ -99,32 +96,26 @@ class Converter:
             tenant=item.tenant,
             context=item.context,
         )
-        refused = not self._has_keys(record)
-        if self._catalog.workflow(record.workflow).encrypt:
-            record.payload = self._sealed(record.payload)
-        return Outgoing("starts", key, record, refused)
-
-    def _sealed(self, payload: Raw) -> Raw:
-        return Raw(self._catalog.sealer.seal(bytes(payload)))
+        return Outgoing("starts", key, record, refused=not self._has_keys(record))
 
     def _has_keys(self, record: StartRecord) -> bool:
         router = self._routers[record.workflow]
         try:
-            payload = router.workflow.payload.load(bytes(record.payload))
+            payload = router.workflow.payload.load(self._catalog.sealer.open(bytes(record.payload)))
             router.route(payload)
             router.watches(payload)
-        except InvalidInput:
+        except (InvalidInput, MissingKey):
             return False
         return True
 
     def _dead_letter(self, message: Message, name: str, error: BaseException) -> Outgoing:
-        value = message.value and message.value[:INPUT_BYTES]
+        value, cause = message.value and message.value[:INPUT_BYTES], _message_of(error)
         if self._catalog.encrypts:
             # Nobody knows which workflow the record was meant for, and errors quote their input.
             value = value and self._catalog.sealer.seal(value)
-            cause = f"{type(error).__name__} (its message is withheld, since the app encrypts)"
-        else:
-            cause = _describe(error)
+            cause = self._catalog.sealer.seal_message(cause)
+        if not isinstance(error, InvalidInput):
+            cause = f"{type(error).__name__}: {cause}"
         letter = DeadLetter(
             id=name,
             topic=message.topic,
@@ -141,9 +132,8 @@ def _asked_seconds(outage: Unavailable) -> float:
     return (hinted_ms(outage.retry_after, time.time_ns() // 1_000_000) or 0) / 1000
 
 
-def _describe(error: BaseException) -> str:
+def _message_of(error: BaseException) -> str:
     try:
-        text = str(error)
+        return str(error)
     except Exception:
-        text = "(its message cannot be shown)"
-    return text if isinstance(error, InvalidInput) else f"{type(error).__name__}: {text}"
+        return "(its message cannot be shown)"

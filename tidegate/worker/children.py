@@ -31,7 +31,8 @@ class ChildHandle(Generic[R]):
             raise blamed(WouldDeadlock(f"run {calls.home.task.run_id}: {problem}"), name)
         ending = _load_ending(entry.value)
         if ending.run_id is None:
-            raise blamed(NotAdmitted(self.start_id, ending.status, ending.reason or ""), name)
+            reason = calls.values.load_message(ending.reason or "")
+            raise blamed(NotAdmitted(self.start_id, ending.status, reason), name)
         if ending.status == "cancelled":
             raise blamed(RunCancelled(ending.run_id, ending.reason or ""), name)
         if ending.status == "failed" and (error := ending.error) is not None:
@@ -39,7 +40,8 @@ class ChildHandle(Generic[R]):
                 traceback = read_traceback(calls.values, ending.traceback)
             except UNREADABLE as unreadable:
                 await calls.park(unreadable)
-            raise blamed(RunFailed(ending.run_id, error.type, error.message, traceback), name)
+            message = calls.values.load_message(error.message)
+            raise blamed(RunFailed(ending.run_id, error.type, message, traceback), name)
         what = calls.home.about(name, "has a child whose output")
         output: R = await calls.load(what, self._output, ending.output)
         return output

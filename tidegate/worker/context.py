@@ -341,7 +341,7 @@ class Context:
             problem = f"has on_parent_close={on_parent_close!r}; use one of {get_args(ClosePolicy)}"
             raise InvalidStep(self._home.about(name, problem))
         calls, child = self._calls, self._read(name, self._home.host.catalog.workflow, workflow)
-        text = self._checked(name, child.payload, payload, child.encrypt)
+        text = self._checked(name, child.payload, payload, child.encrypt, provisional=False)
         calls.names.claim(name)
         entry = await calls.wait(name, "child", StartChild(child.name, text, on_parent_close))
         return ChildHandle(calls, name, child.name, entry.cursor, child.output)
@@ -350,7 +350,9 @@ class Context:
         """Publish an event, once."""
         await self._enter(name, effect=True)
         home, declared = self._home, self._read(name, self._home.host.catalog.event, event)
-        entry = Entry(name, "emit", self._checked(name, declared.payload, payload, False))
+        seal = home.host.catalog.encrypts  # any run may wait for it
+        text = self._checked(name, declared.payload, payload, seal, provisional=True)
+        entry = Entry(name, "emit", text)
         self._calls.names.claim(name)
 
         def begin() -> None:
@@ -359,7 +361,10 @@ class Context:
 
         await self._calls.result(name, ("emit",), begin)
 
-    def _checked(self, name: str, kind: ValueType[Any], payload: object, secret: bool) -> bytes:
+    def _checked(
+        self, name: str, kind: ValueType[Any], payload: object, seal: bool, provisional: bool
+    ) -> bytes:
+        """A payload to hand on. The last two say how it goes from a run that holds no secret."""
         if self._home.has(name):  # it has been sent, whatever a deploy has made of its type
             return b""
         try:
@@ -368,7 +373,9 @@ class Context:
             raise InvalidStep(self._home.about(name, f"cannot be sent: its {error}")) from None
         self._home.check_room(name, len(text))
         sealer = self._home.host.catalog.sealer
-        return sealer.seal(text) if secret or self._workflow.encrypt else text
+        if self._calls.values.seals:
+            return sealer.seal(text)
+        return sealer.seal(text, provisional=provisional) if seal else text
 
     # Values that a replay must see again.
 

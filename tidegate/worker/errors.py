@@ -8,6 +8,7 @@ from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.errors import ReplayDiverged, type_name
 from tidegate.schemas.limits import TRACEBACK_BYTES, cut
 from tidegate.schemas.records import ErrorInfo
+from tidegate.schemas.sealing import MissingKey
 from tidegate.worker.retries import causes
 from tidegate.worker.values import Values
 
@@ -26,6 +27,14 @@ def info(error: BaseException) -> ErrorInfo:
     except Exception:
         message = "(its message cannot be read)"
     return ErrorInfo(cut(type_name(error)), cut(message))
+
+
+def write_error(values: Values, error: BaseException) -> ErrorInfo:
+    """As it is stored. Which key is missing stays readable, for whoever has to bring it."""
+    plain = info(error)
+    if isinstance(error, MissingKey):
+        return plain
+    return ErrorInfo(plain.type, values.dump_message(plain.message))
 
 
 def write_traceback(values: Values, error: BaseException) -> bytes:

@@ -290,7 +290,7 @@ class Execution:
         if not (stopped and isinstance(error, asyncio.CancelledError)):
             report |= self._about(error, "failed")
         stopping = self._stopping or Stopping("failed", None, report["error"])
-        undo = Undo(self.home, self._steps, self._runners)
+        undo = Undo(self._calls, self._steps, self._runners)
         parks = self._workflow.suspend_on_failure and not stopped
         if parks or not undo.needed or isinstance(error, IncompatibleVersion):
             self._finish(stopping.status, park=parks, **report)
@@ -337,7 +337,7 @@ class Execution:
             "run %s of %s %s", task.run_id, task.workflow, fate, exc_info=error, extra=where
         )
         traceback = errors.write_traceback(self._calls.values, error)
-        return {"error": errors.info(error), "traceback": traceback}
+        return {"error": errors.write_error(self._calls.values, error), "traceback": traceback}
 
     def _cancel_steps(self) -> None:
         for name in self._runners.by_name:

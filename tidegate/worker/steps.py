@@ -99,13 +99,12 @@ class Steps:
         if entry.kind == "raised":
             raised = self._values.load_error(what, step.errors, error.type, entry.value)
         elif entry.note in _INVALID:
-            raised = _INVALID[entry.note](error.message)
+            raised = _INVALID[entry.note](self._values.load_message(error.message))
         if raised is None:
             name, permanent = step.name.replace(PART, ":"), entry.note == PERMANENT
             traceback = errors.read_traceback(self._values, entry.traceback)
-            raised = exhausted(
-                name, entry.attempts, error.type, error.message, permanent, traceback
-            )
+            message = self._values.load_message(error.message)
+            raised = exhausted(name, entry.attempts, error.type, message, permanent, traceback)
         return None, raised
 
     # On the worker's loop.
@@ -146,16 +145,17 @@ class Steps:
                 *(home.task.run_id, name, attempt.number, next_step),
                 exc_info=error,
             )
+            stored = errors.write_error(self._values, error)
             traceback = errors.write_traceback(self._values, error)
             if wait_ms is None:
-                entry = Entry(step.name, step.kind, error=errors.info(error))
+                entry = Entry(step.name, step.kind, error=stored)
                 entry.note = PERMANENT if is_permanent(error) else None
                 entry.undo = step.name in self.doubtful
                 entry.traceback = traceback if home.journal.has_room(len(traceback)) else None
                 self._record(step, attempts, attempt, entry)
                 return
             home.end_attempt(step.name)
-            failure = {"error": errors.info(error), "attempts": attempt.number}
+            failure = {"error": stored, "attempts": attempt.number}
             await self._runners.next_round(
                 step.name, "retry", Sleep(wait_ms), dump(attempts), traceback=traceback, **failure
             )
@@ -249,14 +249,14 @@ class Steps:
                 value = self._values.dump(what, step.result, result) if step.result else b"null"
             self._home.check_room(step.name, len(value))
         except InvalidStep as error:
-            entry.error = errors.info(error)
+            entry.error = errors.write_error(self._values, error)
             entry.note = next(note for note, each in _INVALID.items() if isinstance(error, each))
             if entry.undo:
                 self.unrecorded[step.name] = result
             return entry
         entry.value = value
         if declared is not None:
-            entry.kind, entry.error = "raised", errors.info(declared)
+            entry.kind, entry.error = "raised", errors.write_error(self._values, declared)
         return entry
 
     def _record(self, step: Step, attempts: Attempts, attempt: Attempt, entry: Entry) -> None:

@@ -2,14 +2,15 @@
 
 from tidegate.schemas.errors import InvalidStep
 from tidegate.schemas.tasks import UNDO, Entry
-from tidegate.worker.home import HomeLink
+from tidegate.worker.calls import BodyCalls
 from tidegate.worker.runners import StepRunners
 from tidegate.worker.steps import PERMANENT, Step, Steps
 
 
 class Undo:
-    def __init__(self, home: HomeLink, steps: Steps, runners: StepRunners) -> None:
-        self._home, self._steps, self._runners = home, steps, runners
+    def __init__(self, calls: BodyCalls, steps: Steps, runners: StepRunners) -> None:
+        self._home, self._steps, self._runners = calls.home, steps, runners
+        self._values = calls.values
 
     @property
     def needed(self) -> bool:
@@ -49,9 +50,10 @@ class Undo:
             elif step.name in steps.unrecorded:
                 await self._undo(step, steps.unrecorded[step.name])
             else:
+                message = self._values.load_message(entry.error.message)
                 problem = (
                     f"may have had its effect, and has no result to undo ({entry.error.type}: "
-                    f"{entry.error.message}); resume tries it again, and terminate ends the run"
+                    f"{message}); resume tries it again, and terminate ends the run"
                 )
                 doubt = InvalidStep(home.about(step.name, problem))
                 if entry.note != PERMANENT:  # else no retry will help, and the rest must not wait

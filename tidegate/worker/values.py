@@ -8,15 +8,20 @@ from typing import Any
 from tidegate.schemas import limits
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import InvalidInput, SerializationError, SizeLimitExceeded
-from tidegate.schemas.sealing import Sealer
+from tidegate.schemas.sealing import Sealer, is_secret
 from tidegate.worker import declared_errors, return_types
 
 
 class Values:
-    """`what` names the run and the step, for the error."""
+    """Writes and reads one execution's values. `what` names the run and the step, for the error.
+
+    All that the body is given passes through here. From the first secret on, all that the run
+    writes is sealed, whatever its workflow declares. A replay reads that secret again, and so comes
+    to the same point.
+    """
 
     def __init__(self, sealer: Sealer, encrypt: bool) -> None:
-        self._sealer, self._encrypt = sealer, encrypt
+        self._sealer, self.seals = sealer, encrypt
 
     def dump(self, what: str, kind: ValueType[Any], value: object) -> bytes:
         try:
@@ -27,7 +32,7 @@ class Values:
 
     def load(self, what: str, kind: ValueType[Any], text: bytes | None) -> Any:
         try:
-            return kind.load(self._sealer.open(text or b"null"))
+            return kind.load(self._opened(text or b"null"))
         except InvalidInput as error:
             raise SerializationError(f"{what} {error}") from None
 
@@ -39,16 +44,29 @@ class Values:
     ) -> BaseException | None:
         """None if no declared type has that name any more."""
         try:
-            return declared_errors.load(declared, name, self._sealer.open(text or b"null"))
+            return declared_errors.load(declared, name, self._opened(text or b"null"))
         except InvalidInput as error:
             raise SerializationError(f"{what} {error}") from None
+
+    def dump_message(self, message: str) -> str:
+        return self._sealer.seal_message(message) if self.seals else message
+
+    def load_message(self, stored: str) -> str:
+        message = self._sealer.open_message(stored)
+        self.seals |= message != stored
+        return message
+
+    def _opened(self, stored: bytes) -> bytes:
+        text = self._sealer.open(stored)
+        self.seals = self.seals or is_secret(stored)
+        return text
 
     def _stored(self, what: str, text: bytes) -> bytes:
         try:
             limits.check_json(what, text)
         except InvalidInput as error:
             raise SizeLimitExceeded(str(error)) from None
-        return self._sealer.seal(text) if self._encrypt else text
+        return self._sealer.seal(text) if self.seals else text
 
 
 def result_type(fn: Callable[..., Any], given: Any = None) -> ValueType[Any]:

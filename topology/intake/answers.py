@@ -18,7 +18,8 @@ from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import NO_TENANT, control_of, key_of, workflow_address
 from tidegate.schemas.limits import cut
 from tidegate.schemas.records import LedgerEntry, StartRecord, start_letter
-from tidegate.schemas.sealing import is_sealed
+from tidegate.schemas.sealing import is_secret
+from tidegate.schemas.seals import is_sealed
 from tidegate.schemas.starts import ChildOf, ReportOf, RoutedStart, SlotOf
 from tidegate.topology.intake.routing import matches
 from tidegate.topology.intake.starts import Starter, reject, send
@@ -95,10 +96,11 @@ class Answerer:
             effects.send(c.SlotEnded(workflow_address(ask.workflow), origin.slot_ms))
 
     def _report(self, ask: asks.ReportFailure) -> asks.Submit:
-        """The start of an `on_failure` workflow. It is encrypted if the failed payload was."""
-        payload = ask.payload
+        """The start of an `on_failure` workflow. It is sealed if the payload or the error was."""
+        payload, sealer = ask.payload, self._catalog.sealer
+        message = sealer.open_message(ask.error.message)
         items = [bytes(each) for each in _batch(payload).items] if ask.batched else [payload]
-        sealed = bool(self._catalog.sealer) and any(map(is_sealed, items))
+        sealed = bool(sealer) and (message != ask.error.message or any(map(is_sealed, items)))
         if sealed:
             try:
                 opened = [Raw(self._starter.open(each)) for each in items]
@@ -111,12 +113,12 @@ class Answerer:
             "payload": Raw(payload),
             "run_id": ask.run_id,
             "error_type": ask.error.type,
-            "error_message": ask.error.message,
+            "error_message": message,
             "reason": ask.reason,
             "failed_at": to_datetime(ask.failed_ms),
         }
         text = msgspec.json.encode(report)
-        text = self._catalog.sealer.seal(text) if sealed else text
+        text = sealer.seal(text) if sealed else text
         origin = ReportOf(ask.start_id)
         return asks.Submit(
             ask.about, ask.handler, ask.start_id, text, origin, ask.tenant, ask.context
@@ -131,7 +133,8 @@ class Answerer:
                 if self._matches(ask, watch.match):
                     return watch.reason
             except InvalidInput as error:
-                detail = {"event": ask.event.name, "reason": cut(str(error))}
+                secret = is_sealed(ask.payload) or is_sealed(ask.event.payload)
+                detail = {"event": ask.event.name, "reason": self._starter.reason(error, secret)}
                 effects.records.append(
                     LedgerEntry(
                         subject=ask.start_id,
@@ -158,22 +161,25 @@ class Answerer:
         try:
             self._starter.load(workflow.payload, ask.payload)
         except InvalidInput as error:
-            return cut(f"workflow {ask.workflow!r}: {error}")
+            reason = self._starter.reason(error, workflow.encrypt or is_sealed(ask.payload))
+            return cut(f"workflow {ask.workflow!r}: {reason}")
         return None
 
     def _check_message(self, ask: asks.CheckMessage) -> str | None:
         request = ask.request
         what = f"{request.subject}: {request.op} {request.name!r}"
+        secret = is_secret(request.value or b"")
         try:
             workflow = self._catalog.workflow(ask.workflow)
+            secret |= workflow.encrypt
             known = workflow.signals if request.op == "signal" else workflow.updates
             if (kind := known.get(request.name or "")) is None:
                 declared = ", ".join(known) or "none"
                 return f"{what} is not declared by workflow {ask.workflow!r} ({declared})"
             _, text = self._starter.validate(kind, request.value or b"null")
         except InvalidInput as error:
-            return cut(f"{what}: {error}")
-        request.value = self._catalog.sealer.seal(text) if workflow.encrypt else text
+            return cut(f"{what}: {self._starter.reason(error, secret)}")
+        request.value = self._catalog.sealer.seal(text) if secret else text
         return None
 
     def _stalled(self, ask: asks.Stalled) -> None:

@@ -20,10 +20,12 @@ from tidegate.schemas.records import (
     Reply,
     StartRecord,
 )
+from tidegate.schemas.sealing import is_secret
+from tidegate.schemas.seals import is_sealed
 from tidegate.schemas.starts import RoutedEvent
 from tidegate.topology.intake import requests
 from tidegate.topology.intake.answers import Answerer
-from tidegate.topology.intake.routing import event_key, tenant_of
+from tidegate.topology.intake.routing import optional_key, tenant_of
 from tidegate.topology.intake.starts import Starter, one_line, reject, send
 
 
@@ -88,23 +90,28 @@ class Intake:
         if source.topic == "starts" and (workflow or record_id):
             start_id = record_id or placed_id(place(source.unique), source.unique)
             reject(workflow or "", start_id, tenant, reason, at_ms, effects)
-        self._dead_letter(source, reason, effects, self._is_secret(workflow))
-
-    def _is_secret(self, workflow: str | None) -> bool:
-        known = self._catalog.workflows.get(workflow or "")
-        return self._encrypts if known is None else known.encrypt
+        self._dead_letter(source, reason, effects, workflow)
 
     def _dead_letter(
-        self, source: InputPosition, reason: str, effects: Effects, secret: bool, suffix: str = ""
+        self,
+        source: InputPosition,
+        reason: str,
+        effects: Effects,
+        workflow: str | None,
+        suffix: str = "",
     ) -> None:
+        """Its value is sealed for a workflow that encrypts, and provisionally if none is known."""
         value = source.value and source.value[: limits.INPUT_BYTES]
+        known = self._catalog.workflows.get(workflow or "")
+        if value and (self._encrypts if known is None else known.encrypt):
+            value = self._catalog.sealer.seal(value, provisional=known is None)
         effects.records.append(
             DeadLetter(
                 id=f"{source.topic}-{source.partition}-{source.offset}{suffix}",
                 topic=source.topic,
                 partition=source.partition,
                 offset=source.offset,
-                value=self._catalog.sealer.seal(value) if value and secret else value,
+                value=value,
                 reason=reason,
                 at=source.sent_ms,
             )
@@ -134,17 +141,19 @@ class Intake:
         send(start, effects)
 
     def _event(self, record: EventRecord, source: InputPosition, effects: Effects) -> None:
-        declared = self._catalog.event(record.name)
+        declared, sent = self._catalog.event(record.name), bytes(record.payload)
+        if record.id is not None:
+            limits.check_name(f"event {record.name!r}: id", record.id)
+        # Any run may wait for any event, so all are kept sealed if any workflow encrypts.
+        sealed, secret = self._encrypts or is_sealed(sent), is_secret(sent)
         try:
-            if record.id is not None:
-                limits.check_name("id", record.id)
-            value, text = self._starter.validate(declared.payload, bytes(record.payload))
+            value, text = self._starter.validate(declared.payload, sent)
             tenant = tenant_of(declared.tenant, value, record.tenant)
+            key = optional_key("key", declared.key, value)
         except InvalidInput as error:
-            raise InvalidInput(f"event {record.name!r}: {error}") from None
-        key = event_key(declared, value)
-        # Any run may wait for any event, so all are sealed if any workflow is.
-        kept = self._catalog.sealer.seal(text) if self._encrypts else text
+            reason = self._starter.reason(error, sealed)
+            raise InvalidInput(f"event {record.name!r}: {reason}") from None
+        kept = self._catalog.sealer.seal(text, provisional=not secret) if sealed else text
         event = RoutedEvent(record.name, key, kept, source.sent_ms, declared.keep_ms, record.id)
         event.tenant, event.order = tenant, source.order
         effects.send(Publish(event_bucket(record.name, None), event))
@@ -152,6 +161,7 @@ class Intake:
             if record.name in workflow.triggers:
                 # An executor has no model to give it the defaults.
                 given = text if workflow.body else declared.payload.completed(value, text)
+                given = self._catalog.sealer.seal(given) if secret else given
                 self._trigger(name, event, given, source, effects)
 
     def _trigger(
@@ -181,7 +191,7 @@ class Intake:
             reject(workflow, start_id, event.tenant, reason, source.sent_ms, effects)
             again = StartRecord(workflow, msgspec.Raw(text), start_id, tenant=event.tenant)
             as_start = source._replace(topic="starts", value=msgspec.json.encode(again))
-            self._dead_letter(as_start, reason, effects, self._encrypts, f"-{unique}")
+            self._dead_letter(as_start, reason, effects, workflow, f"-{unique}")
         else:
             send(start, effects)
 

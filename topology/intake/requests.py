@@ -8,8 +8,11 @@ from tidegate.schemas import keys, limits
 from tidegate.schemas.commands import Caller, Command, Open, Request
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.json_records import UNREADABLE, explain
 from tidegate.schemas.key_values import key_text
 from tidegate.schemas.records import NULL, ControlRecord, ErrorInfo
+from tidegate.schemas.sealing import MissingKey, Sealer, is_secret
+from tidegate.schemas.seals import MESSAGE, is_sealed
 from tidegate.topology.intake.starts import one_line
 
 _TARGETED = ("cancel", "terminate", "describe", "result", "signal", "update", "resume", "restart")
@@ -106,30 +109,55 @@ def _target(catalog: Catalog, record: ControlRecord, request: Request) -> None:
 
 
 def _own_fields(catalog: Catalog, record: ControlRecord, request: Request) -> None:
+    sealer = catalog.sealer
+    secret = request.via == "run" and keys.is_sealed_run(request.to)
     if record.op == "finish":
         if record.status not in ("succeeded", "failed", "cancelled"):
             raise InvalidInput("status must be succeeded, failed or cancelled")
         request.status = record.status
         if (error := record.error) is not None:
-            request.error = ErrorInfo(limits.cut(error.type), limits.cut(error.message))
+            request.error = ErrorInfo(limits.cut(error.type), _message(sealer, error, secret))
         if record.output != NULL:
-            sealed = keys.is_sealed_run(request.to)
-            request.value = _value(catalog, "output", bytes(record.output), sealed)
+            output = bytes(record.output)
+            text, secret = _value(sealer, "output", output), secret or is_sealed(output)
+            request.value = sealer.seal(text) if secret and sealer else text
     elif record.op == "heartbeat":
         request.name = limits.check_name("executor", record.executor)
     elif record.op in ("signal", "update"):
         request.name = limits.check_name("name", record.name)
-        # Its workflow may not be known yet, so it travels sealed if any is encrypted.
-        request.value = _value(catalog, "payload", bytes(record.payload), catalog.encrypts)
+        payload = bytes(record.payload)
+        text, secret = _value(sealer, "payload", payload), secret or is_secret(payload)
+        # Its workflow may not be known yet, so it travels sealed if any encrypts.
+        sealed = sealer and (secret or catalog.encrypts or is_sealed(payload))
+        request.value = sealer.seal(text, provisional=not secret) if sealed else text
     elif record.op == "restart" and record.from_step is not None:
         request.name = limits.check_name("from_step", record.from_step)
     elif record.op == "resume":
         request.accept_divergence = bool(record.accept_divergence)
 
 
-def _value(catalog: Catalog, what: str, text: bytes, sealed: bool) -> bytes:
+def _value(sealer: Sealer, what: str, sent: bytes) -> bytes:
+    """The plain text of a value that its sender may have sealed."""
+    try:
+        text = sealer.open(sent)
+    except MissingKey as error:
+        raise InvalidInput(f"{what}: {error}") from None
     limits.check_json(what, text)
-    return catalog.sealer.seal(one_line(text)) if sealed and catalog.sealer else one_line(text)
+    try:
+        if text is not sent:  # else the record's decoder has read it
+            msgspec.json.decode(text.decode(), type=msgspec.Raw)
+    except UNREADABLE as error:
+        raise InvalidInput(explain(f"the encrypted {what}", error)) from None
+    return one_line(text)
+
+
+def _message(sealer: Sealer, error: ErrorInfo, secret: bool) -> str:
+    """An executor's error message. One that it sealed is opened first, to be cut to size."""
+    if MESSAGE.fullmatch(error.message):
+        _value(sealer, "error message", error.message.encode())
+    text = sealer.open_message(error.message)
+    secret = secret or text != error.message
+    return sealer.seal_message(text) if secret and sealer else limits.cut(text)
 
 
 def _filters(record: ControlRecord, request: Request) -> None:

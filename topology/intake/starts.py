@@ -14,13 +14,18 @@ from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import PLACE, identity, place, placed_id
 from tidegate.schemas.notes import split_notes
 from tidegate.schemas.records import Receipt
-from tidegate.schemas.sealing import MissingKey, is_sealed
+from tidegate.schemas.sealing import MissingKey
+from tidegate.schemas.seals import is_sealed
 from tidegate.schemas.starts import Origin, ReportOf, RoutedStart
 from tidegate.topology.intake.routing import Router, tenant_of
 
 
 def one_line(text: bytes) -> bytes:
     return msgspec.json.format(text, indent=-1) if b"\n" in text or b"\r" in text else text
+
+
+class _Unread(InvalidInput):
+    """A payload was refused before any of it was read, so the reason cannot quote it."""
 
 
 class Starter:
@@ -31,8 +36,15 @@ class Starter:
     def open(self, text: bytes) -> bytes:
         try:
             return self._catalog.sealer.open(text) if is_sealed(text) else text
-        except MissingKey as error:
-            raise InvalidInput(str(error)) from None
+        except (MissingKey, InvalidInput) as error:
+            raise _Unread(str(error)) from None
+
+    def reason(self, error: InvalidInput, secret: bool) -> str:
+        """Why a payload was refused. Validators and key functions may quote a `secret` one."""
+        sealer = self._catalog.sealer
+        if secret and sealer and not isinstance(error, _Unread):
+            return sealer.seal_message(str(error))
+        return limits.cut(str(error))
 
     def validate(
         self, kind: ValueType[Any], text: bytes, most: int = limits.PAYLOAD_BYTES
@@ -57,7 +69,10 @@ class Starter:
 
     def _opened_within(self, kind: ValueType[Any], text: bytes, most: int) -> bytes:
         text = self.open(text)
-        limits.check_json("payload", text, most)
+        try:
+            limits.check_json("payload", text, most)
+        except InvalidInput as error:
+            raise _Unread(str(error)) from None
         return b"{}" if text == b"null" and or_empty(None, kind) is not None else text
 
     def build(
@@ -73,10 +88,13 @@ class Starter:
         kafka_key: bytes | None = None,
         origin: Origin | None = None,
     ) -> RoutedStart:
-        """Validate and route a start. If it has no id, one is made from `unique`."""
+        """Validate and route a start. If it has no id, one is made from `unique`.
+
+        A payload that comes sealed stays sealed, whatever its workflow declares.
+        """
         workflow = self._catalog.workflow(name)
         router = self._routers[name]
-        is_report = isinstance(origin, ReportOf)
+        is_report, secret = isinstance(origin, ReportOf), workflow.encrypt or is_sealed(text)
         try:
             most = limits.BATCH_BYTES + limits.PAYLOAD_BYTES if is_report else limits.PAYLOAD_BYTES
             value, payload = self.validate(workflow.payload, text, most)
@@ -84,7 +102,7 @@ class Starter:
             route, home = router.route(value, tenant)
             watches = router.watches(value) if workflow.cancellers else ()
         except InvalidInput as error:
-            raise InvalidInput(f"workflow {name!r}: {error}") from None
+            raise InvalidInput(f"workflow {name!r}: {self.reason(error, secret)}") from None
         if home is None and router.ordered:
             if origin is not None and (key := router.kafka_key(value)) is not None:
                 home = place(key)
@@ -97,7 +115,7 @@ class Starter:
         ref = address if home is None else home + address[PLACE:]
         if workflow.body is None:  # once sealed, its notes could not be kept from the executor
             payload = split_notes(payload)[0]
-        if workflow.encrypt or (is_report and is_sealed(text)):
+        if secret:
             payload = self._catalog.sealer.seal(payload)
         start = RoutedStart(ref, start_id, name, payload, sent_ms, workflow.payload.shape, route)
         start.identity = None if ref == address else address
