@@ -150,8 +150,6 @@ def traffic(monkeypatch):
     logging.disable(logging.NOTSET)
 
 
-
-
 def drawn_plan(random):
     moves = random.choices(MOVES, k=random.randint(1, 5))
     return [random.choice(TARGETS) if move == "child" else move for move in moves]

@@ -4,7 +4,7 @@ import os
 
 from pydantic import BaseModel
 
-from tidegate import App, Batch, CancelOn, Concurrency, FailureReport, PermanentError
+from tidegate import App, Batch, CancelOn, Concurrency, FailureReport, PermanentError, Retry
 
 
 class Note(BaseModel):
@@ -57,6 +57,19 @@ def make_app(name, keys=None):
     async def failing(ctx, notes: list[Note]) -> None:
         await ctx.step("refuse", refuse)
 
+    @app.workflow
+    async def plain_child(ctx, note: Note) -> int:
+        return await ctx.step("parse", int, note.text, retry=Retry(max_attempts=2, initial=0))
+
+    @app.workflow(encrypt=True, on_failure="relay")
+    async def careless(ctx, note: Note) -> int:
+        return await (await ctx.start_child("child", plain_child, note)).result()
+
+    @app.workflow
+    async def relay(ctx, report: FailureReport) -> str:
+        return report.error_message
+
+    app.external("numbered", Note, encrypt=True, priority=lambda note: int(note.text))
     app.external("outside", Note, encrypt=True)
     app.external("open", Note)
     return app
