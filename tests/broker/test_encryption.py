@@ -140,7 +140,9 @@ def test_with_the_python_client_a_secret_is_in_no_topic_at_all(brokers, tmp_path
             process.stop()
 
         topics = {
-            name.split(".")[1]: b"".join(map(whole, deployment.kafka.read(name, "read_uncommitted")))
+            name.split(".")[1]: b"".join(
+                map(whole, deployment.kafka.read(name, "read_uncommitted"))
+            )
             for name in deployment.kafka.topics(f"{deployment.name}.")
         }
         letters = b"".join(b64decode(it["value"]) for it in deployment.all_of("dead-letters"))
