@@ -2,7 +2,7 @@
 
 Theory of operation. A step reserves a thread before its attempt begins, so its timeout and its
 throttle count from the call. While all threads are taken, steps wait, and runs take turns: one run
-with thousands of steps delays another by one thread's wait.
+with thousands of steps does not keep another waiting behind them all.
 
 A thread cannot be stopped. One that still works although nobody awaits it, as after a timeout, is
 *lost* until its function returns. When all are lost the pool is *exhausted*, and stays so until a
@@ -15,6 +15,7 @@ Invariants:
 
 import asyncio
 import concurrent.futures
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -24,16 +25,21 @@ from typing import Any
 
 SPARE_THREADS = 64  # beyond one for each run: for parallel steps, and for threads that are lost
 
+log = logging.getLogger("tidegate.worker")
+
 
 class StepThreads:
     def __init__(self, capacity: int) -> None:
         """For a worker of this capacity. They outlast its sessions, as a lost thread does."""
-        self.size = capacity + SPARE_THREADS
         self.taken = self.lost = 0
         self.exhausted = False
         self.on_exhaustion: Callable[[], object] = bool  # called when `exhausted` changes
         self._waiting: dict[object, deque[asyncio.Future[bool]]] = {}  # by run, whose turn is first
-        self._daemons = _Daemons(self.size)
+        self._daemons = _Daemons(capacity + SPARE_THREADS)
+
+    @property
+    def size(self) -> int:
+        return self._daemons.most
 
     @property
     def problem(self) -> str | None:
@@ -109,15 +115,13 @@ class _Daemons(concurrent.futures.Executor):
     """A pool whose threads let the process end. `ThreadPoolExecutor` waits for one that hangs."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._count = most, 0
+        self.most, self._count = most, 0
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._idle = threading.Semaphore(0)
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
-        if not self._idle.acquire(blocking=False) and self._count < self._most:
-            name = f"tidegate-step_{self._count}"
-            threading.Thread(target=self._work, name=name, daemon=True).start()
-            self._count += 1
+        if not self._idle.acquire(blocking=False) and self._count < self.most:
+            self._add_thread()
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
         self._jobs.put(partial(_call, future, partial(fn, *args, **named)))
         return future
@@ -125,6 +129,18 @@ class _Daemons(concurrent.futures.Executor):
     def shutdown(self, wait: bool = False, *, cancel_futures: bool = False) -> None:
         for _ in range(self._count):
             self._jobs.put(None)
+
+    def _add_thread(self) -> None:
+        name = f"tidegate-step_{self._count}"
+        try:
+            threading.Thread(target=self._work, name=name, daemon=True).start()
+        except RuntimeError:  # as under a container's limit on processes
+            if not self._count:
+                raise
+            self.most = self._count
+            log.warning("the system allows only %d threads for sync steps; others wait", self.most)
+        else:
+            self._count += 1
 
     def _work(self) -> None:
         while (job := self._jobs.get()) is not None:
