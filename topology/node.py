@@ -15,6 +15,7 @@ from tidegate.schemas.errors import RegistryUnavailable
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.topology.engine.loop import Engine, Ports
 from tidegate.topology.engine.observer import Observer, Vitals
+from tidegate.topology.hangs import summary
 from tidegate.topology.kafka import clients, inquiries, layouts, provision
 from tidegate.topology.kafka.group import KafkaGroup
 from tidegate.topology.kafka.log import KafkaLog, refuse_moved
@@ -58,6 +59,8 @@ class Node:
         """None while it is healthy, which it also is during a restore or an upgrade."""
         if (engine := self._engine) is None:
             return self._standby.problem if self._standby else "not connected to Kafka"
+        if hangs := engine.recovery.watch.hangs:
+            return summary(hangs)
         if self._clock.ticks_ms() - engine.presence.heard_ticks_ms > 2 * SILENCE_MS:
             return engine.trouble or "its heartbeats do not come back from Kafka"
         return None

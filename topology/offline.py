@@ -12,6 +12,7 @@ from tidegate.schemas.errors import BrokerUnavailable, ConfigError
 from tidegate.schemas.stored import FORMAT
 from tidegate.topology.engine.restore import Restore
 from tidegate.topology.kafka import clients, inquiries, layouts, provision
+from tidegate.topology.kafka.log import delete_retention_ms
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.ports import Interrupted, RecordBatch, Shard
 from tidegate.topology.settings import Settings
@@ -86,7 +87,7 @@ class Offline:
     def restore(self) -> None:
         """Bring the store up to the changelog's end, as a node would."""
         name = self.reader.names["changelog"]
-        kept_ms = int(provision.read_configs(self.admin, [name])[name]["delete.retention.ms"])
+        kept_ms = delete_retention_ms(provision.read_configs(self.admin, [name])[name])
         ends = self.settled_ends("changelog")
         starts, now_ms = self.reader.starts(ends), int(time.time() * 1000)
         restores = {

@@ -1,6 +1,6 @@
 """The engine's interfaces to the world. Kafka and RocksDB implement them, and so do the tests."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct, field
@@ -11,6 +11,7 @@ Shard = tuple[str, int]  # one partition of a topic; the engine knows topics by 
 # A topic's short name, partition, key, value and headers.
 Outgoing = tuple[str, int, bytes | None, bytes | None, Any]
 BY_KEY = -1  # in place of a partition number: the producer chooses one by the record's key
+TAG_HEADER = "txn"  # names the transaction that wrote a record
 
 
 class Interrupted(Exception):
@@ -63,20 +64,43 @@ class Group(Protocol):
         """This node's shards: the same object until the next rebalance, and None during one."""
 
 
-class Log(Protocol):
+class Archive(Protocol):
+    """What it takes to check past transactions. Any call may raise `Interrupted`."""
+
+    @property
+    def origins(self) -> Mapping[str, str]:
+        """By topic, a text that changes when the topic is made anew."""
+
+    def starts(self, shards: Collection[Shard]) -> dict[Shard, int]: ...
+
+    def scan(
+        self, ranges: Mapping[Shard, tuple[int, int]], committed: bool
+    ) -> Iterator[tuple[Shard, Fetched]]:
+        """The records from each first offset to before each second, with their headers.
+
+        Unless `committed`, those of aborted and open transactions come too.
+        """
+
+
+class Log(Archive, Protocol):
     """An app's topics, with one transaction at a time. Any call may raise `Interrupted`."""
 
     delete_retention_ms: int  # for how long the changelog keeps a delete
+    hang_ms: int  # a transaction that is open for longer than this hangs
 
     def reset(self) -> None:
         """Have this node's last transaction completed or aborted, and get ready for the next."""
+
+    def refresh(self) -> None:
+        """Look up the topics again, for `shards` and `origins`."""
 
     def shards(self, topics: Iterable[str]) -> list[Shard]: ...
 
     def committed(self, shards: Collection[Shard]) -> dict[Shard, int]:
         """The group's offsets, or 0. Leaves out a shard whose offset is in an open transaction."""
 
-    def starts(self, shards: Collection[Shard]) -> dict[Shard, int]: ...
+    def set_by_others(self, shards: Collection[Shard]) -> dict[Shard, int]:
+        """Those of the group's offsets that no series has committed, such as an operator's."""
 
     def ends(self, shards: Collection[Shard], stable: bool) -> dict[Shard, int]:
         """The end offsets. With `stable`, a shard ends where its first open transaction begins."""
@@ -98,7 +122,12 @@ class Log(Protocol):
 
     def begin(self) -> None: ...
 
+    def label(self, tag: bytes) -> None:
+        """Give this `TAG_HEADER` to all that is written from now on."""
+
     def write(self, records: Iterable[Outgoing]) -> None: ...
+
+    def write_envelopes(self, envelopes: Mapping[Shard, Sequence[bytes]]) -> None: ...
 
     def write_rows(self, rows: Mapping[int, Sequence[Change]]) -> None: ...
 
@@ -107,8 +136,11 @@ class Log(Protocol):
     def commit_meanwhile(self) -> None:
         """Begin the commit, and return. `commit` must still follow, and waits for the result."""
 
-    def commit(self) -> dict[int, int]:
-        """Commit, and return the offset after the last row of each changelog partition written."""
+    def commit(self) -> dict[Shard, int]:
+        """Commit, and return the offset after the last row or envelope of each shard written."""
+
+    def abort(self) -> None:
+        """Have Kafka take all that was written, and then abort."""
 
 
 class Store(Protocol):

@@ -16,7 +16,7 @@ DAY_MS = 24 * HOUR_MS
 
 INTAKE = (*INPUTS, "asks")
 PER_EPOCH = ("commands", "changelog")
-ALL = (*INPUTS, *OUTPUTS, *PER_EPOCH, "asks", "tasks", "members", "meta")
+ALL = (*INPUTS, *OUTPUTS, *PER_EPOCH, "asks", "tasks", "members", "meta", "transactions")
 ROLES = ("node", "worker", "sources", "console", "client")
 META_KEY = b"layout"
 REPLICAS = 3
@@ -99,6 +99,7 @@ def topic_specs(app_name: str, settings: Settings, layout: Layout | None = None)
     counts = {
         "members": 1,
         "meta": 1,
+        "transactions": 1,
         "tasks": layout.task_partitions,
         "asks": layout.task_partitions,
     }
@@ -159,6 +160,10 @@ def _config(short: str, settings: Settings) -> dict[str, str]:
             "segment.bytes": _SEGMENT_BYTES,
             "segment.ms": DAY_MS,
         }
+    elif short == "transactions":
+        # The last manifests must outlast any downtime, so only newer ones push them out.
+        config |= {"cleanup.policy": "delete", "retention.ms": -1}
+        config |= {"retention.bytes": _SEGMENT_BYTES, "segment.bytes": _SEGMENT_BYTES}
     else:
         kept_ms = settings.retention.get(short, _DEFAULT_RETENTION_MS.get(short, 7 * DAY_MS))
         config |= {

@@ -38,6 +38,7 @@ class Checks:
         self._turns = defaultdict(list)  # the rows of each committed turn, by partition
         self._generations = {}
         self._results = {}
+        self._published = Counter()
         kafka.on_commit.append(self._follow)
 
     def audit(self, app):
@@ -61,6 +62,7 @@ class Checks:
         return any(type(timers.load(value)) is Resend for value in rows)
 
     def _follow(self, transaction):
+        self._published.update(each[:2] for each in transaction.outputs)
         for number, changes in transaction.rows.items():
             self.state[number].write(changes)
             self._turns[number].append(changes)
@@ -68,6 +70,8 @@ class Checks:
     # While a history runs.
 
     def stores(self, node):
+        if node.id in self._kafka.unseen:
+            return  # its store is ahead until a marker or a recovery decides
         under_way = node.log.open.rows if node.log.open else ()
         for owned in node.engine.assigned.partitions if node.is_owner else ():
             if owned.number in under_way:
@@ -98,6 +102,7 @@ class Checks:
         self.auditor.skew_ms = skew_ms
         found = [
             *self.auditor.violations(),
+            *self._outputs(),
             *self._dead_letters(),
             *self._deadlines(skew_ms, finish_timeouts_ms),
             *self._leftovers(),
@@ -105,6 +110,15 @@ class Checks:
         ]
         if found:
             raise Broken("\n".join(found[:10]))
+
+    def _outputs(self):
+        """The auditor is told of a transaction whole. A reader must get it so, in the end."""
+        logs = [(topic, log) for (topic, _), log in self._kafka.logs.items() if topic in r.OUTPUTS]
+        read = Counter((topic, it.value) for topic, log in logs for it in log.fetch(0).records)
+        for topic, value in self._published - read:
+            yield f"a reader of {topic} misses {value}"
+        for topic, value in read - self._published:
+            yield f"a reader of {topic} gets too many of {value}"
 
     def _dead_letters(self):
         letters = self.auditor.seen(r.DeadLetter)

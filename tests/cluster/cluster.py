@@ -41,6 +41,12 @@ class Cluster:
         for _ in range(world.between(1, 2)):
             self.start_worker_after(world.between(0, 300))
 
+    def end_named_hangs(self):
+        """Do as the nodes' remedies say."""
+        for hang in [it for node in self.nodes for it in node.engine.recovery.watch.hangs]:
+            self.world.struck("hang ended by hand", hang.problem)
+            self.kafka.abort_hanging((hang.topic.split(".")[1], hang.partition), hang.offset)
+
     def start_node_after(self, delay_ms, disk):
         def start():
             holder = next((node for node in self.nodes if node.disk is disk), None)
@@ -82,7 +88,7 @@ class Cluster:
     def is_idle(self):
         """Every input and command is worked off, nothing waits or runs, and live code governs."""
         kafka, metas = self.kafka, self.checks.metas()
-        if self.changes or len(metas) < self.layout.partitions:
+        if self.changes or not kafka.is_settled or len(metas) < self.layout.partitions:
             return False
         if any(not name.startswith("permits") for meta in metas for name in meta.counts):
             return False

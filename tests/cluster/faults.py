@@ -17,12 +17,13 @@ class Faults:
         self._on_nodes = (
             *(self._crash, self._crash, self._interrupt, self._interrupt, self._freeze),
             *(self._freeze, self._lose_disk, self._damage_store, self._step_clock),
-            *(self._restart, self._slow_down),
+            *(self._restart, self._slow_down, self._tear, self._tear),
         )
         self._on_workers = (self._kill_worker, self._stall_worker, self._drain_worker)
         self._on_cluster = (self._rebalance, self._scale, self._redeploy, self._compact)
         self._on_cluster += (self._visit,)
         self._on_cluster += (self._delay_partition, self._delay_partition, self._delay_markers)
+        self._on_cluster += (self._skip_markers,)
 
     def plan(self, span_ms):
         for _ in range(self._world.between(LEAST_FAULTS + 1, 7)):
@@ -40,6 +41,7 @@ class Faults:
 
     def end(self):
         self.calm = True
+        self._cluster.kafka.skips_markers = 0
         for node in self._cluster.nodes:
             node.traps.clear()
         for worker in self._cluster.workers:
@@ -85,6 +87,26 @@ class Faults:
         if point == "offsets" and self._world.chance(0.5):
             delay_ms = self._world.pick(1, 100, 7000)
             self._world.after(delay_ms, self._cluster.kafka.end, node.log.open, True)
+
+    def _tear(self, node):
+        def tear(node, point):
+            world, transaction = self._world, node.log.open
+            if not transaction.rows and world.chance(0.8):
+                node.traps[point] = tear
+                return
+            self._struck("torn transaction", node.id)
+            share = world.pick(0.2, 0.5, 0.8)
+            places = [place for place in transaction.places if world.chance(share)]
+            self._cluster.kafka.tear(transaction, places)
+            if world.chance(0.3):  # perhaps its repair too
+                self._tear(node)
+            if world.chance(0.5):
+                raise Interrupted("no answer")
+            node.kill()
+            disk = node.disk if world.chance(0.7) else new_disk(self._cluster)
+            self._cluster.start_node_after(world.pick(100, self._duration_ms()), disk)
+
+        node.traps["offsets"] = tear
 
     def _freeze(self, node):
         def freeze(node, point):
@@ -186,6 +208,13 @@ class Faults:
         self._struck("delayed partition", f"{shard} by {delay_ms}")
         log.delayed_until_ms = self._world.now_ms + delay_ms
         self._world.after(delay_ms, log.wake_readers)
+
+    def _skip_markers(self):
+        """A broker's crash does that, and often costs a node its next transaction as well."""
+        self._struck("skipped markers")
+        self._cluster.kafka.skips_markers = self._world.pick(1, 1, 2)
+        if self._cluster.nodes and self._world.chance(0.7):
+            self._world.pick(self._interrupt, self._crash)(self._world.pick(*self._cluster.nodes))
 
     def _delay_markers(self):
         self._struck("delayed markers")

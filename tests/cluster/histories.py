@@ -18,7 +18,7 @@ from tidegate.processors.partition import BUDGET, Partition
 from tidegate.processors.runs import dispatch
 from tidegate.schemas import records as r
 from tidegate.topology import replay
-from tidegate.topology.engine import assigned, pacing, turn_log
+from tidegate.topology.engine import assigned, pacing, turn_log, weighing
 from tidegate.topology.topics import DAY_MS
 from tidegate.worker import lease, memory
 
@@ -67,6 +67,7 @@ def _rig(world, stack):
     stack.enter_context(patch.object(replay, "Partition", sized))
     stack.enter_context(patch.object(pacing, "HEAVY_BYTES", world.pick(pacing.HEAVY_BYTES, 400, 1)))
     if tiny:
+        stack.enter_context(patch.multiple(weighing, ENOUGH_BYTES=1500, WEIGH_EVERY_MS=0))
         stack.enter_context(patch.object(turn_log, "TURNS_PER_LOG", 3))
         stack.enter_context(patch.object(assigned, "CACHED_ROWS", 8))
         stack.enter_context(patch.object(permits, "OWN_HOLDERS", 1))
@@ -117,6 +118,7 @@ def _settle(world, cluster, traffic):
         if world.now_ms - cleared_ms > 15_000:
             cleared_ms = world.now_ms
             traffic.clear_up()
+            cluster.end_named_hangs()
         world.run_for(500)
     for node in cluster.nodes:
         cluster.checks.stores(node)

@@ -4,10 +4,12 @@ from collections import Counter
 from zlib import crc32
 
 from tidegate.schemas.records import INPUTS, OUTPUTS
+from tidegate.topology.engine.manifests import COPY, NO_TAG, tag_of
 from tidegate.topology.ports import BY_KEY, Fetched, Interrupted, RecordBatch
 
 TRANSACTION_TIMEOUT_MS = 10_000
 DELETE_RETENTION_MS = 20_000
+OFFSETS = "the group's offsets"  # a place that gets markers, as each log does
 
 
 class Log:
@@ -15,28 +17,39 @@ class Log:
 
     def __init__(self):
         self.slots = []
+        self.aborted = {}  # by offset, with their transactions
         self.stable = 0  # the last stable offset
         self.readers = {}  # how to wake each
         self.delayed_until_ms = 0
-        self._unmarked = {}  # each transaction's offsets, oldest transaction first
+        self.unmarked = {}  # each producer's offsets and their transactions, oldest producer first
         self._horizons_ms = {}  # of the deletes, by offset
 
-    def append(self, key, value, at_ms, transaction=None):
+    def append(self, key, value, at_ms, transaction=None, headers=None):
         offset = len(self.slots)
-        self.slots.append(Fetched(offset, key, value, at_ms))
+        self.slots.append(Fetched(offset, key, value, at_ms, headers))
         if transaction is not None:
-            self._unmarked.setdefault(transaction, []).append(offset)
-        elif not self._unmarked:
+            self.unmarked.setdefault(transaction.producer_id, {})[offset] = transaction
+        elif not self.unmarked:
             self._stabilise(offset + 1)
         return offset
 
-    def mark(self, transaction, committed):
-        if (offsets := self._unmarked.pop(transaction, None)) is None:
-            return
-        for offset in () if committed else offsets:
-            self.slots[offset] = None
+    def mark(self, producer_id, committed):
+        """A marker ends all that its producer has open here. Returns those records."""
+        ended = self.unmarked.pop(producer_id, {})
+        records = [(self.slots[offset], transaction) for offset, transaction in ended.items()]
+        for record, transaction in () if committed else records:
+            self.slots[record.offset], self.aborted[record.offset] = None, (record, transaction)
         self.slots.append(None)
-        self._stabilise(next(iter(self._unmarked.values()), [len(self.slots)])[0])
+        self._stabilise(next(iter(next(iter(self.unmarked.values()), [len(self.slots)]))))
+        return records
+
+    def scan(self, low, high, committed):
+        assert not committed or high <= self.stable, "a scan would wait for an open transaction"
+        for offset in range(low, high):
+            if record := self.slots[offset]:
+                yield record
+            elif not committed and offset in self.aborted:
+                yield self.aborted[offset][0]
 
     def fetch(self, position, most=None):
         """Read-committed. Only a fetch that reaches the end tells of the markers there."""
@@ -46,7 +59,11 @@ class Log:
         return RecordBatch(records, self.stable)
 
     def compact(self, now_ms):
-        """A delete is kept for a time after the cleaning that first meets it."""
+        """A delete is kept for a time after the cleaning that first meets it.
+
+        Rows that were torn off lie in the last segment, which the cleaner leaves alone.
+        """
+        self.aborted = {at: each for at, each in self.aborted.items() if each[1].counts}
         later = set()
         for record in reversed(self.fetch(0).records):
             if record.value is None:
@@ -67,40 +84,58 @@ class Log:
 class Transaction:
     def __init__(self, producer_id):
         self.producer_id = producer_id
-        self.committed = None  # until it is decided
-        self.logs = {}
-        self.offsets = {}
+        self.committed = None  # until the coordinator has decided
+        self.counts = False  # some reader can see it, or the next transaction builds on it
+        self.tag = NO_TAG
+        self.places = {}  # those that are still to get its marker
         self.rows = {}
-        self.outputs = []  # nothing in the cluster reads the public topics, so they need no log
+        self.outputs = []
 
 
 class Kafka:
     def __init__(self, world, layout, input_partitions):
         self._world = world
-        self.counts = dict.fromkeys(INPUTS, input_partitions) | {"members": 1}
+        self.counts = dict.fromkeys(INPUTS, input_partitions) | {"members": 1, "transactions": 1}
         self.counts |= dict.fromkeys(("commands", "changelog"), layout.partitions)
         self.counts |= dict.fromkeys(("asks", "tasks"), layout.task_partitions)
+        self.counts |= dict.fromkeys(OUTPUTS, input_partitions)
         self.logs = {(t, n): Log() for t, count in self.counts.items() for n in range(count)}
         self.offsets = {}  # the group's
-        self.on_commit = []  # each is called with every committed transaction
+        self.pending_offsets = {}  # by producer, until its next marker
+        self.on_commit = []  # each is called with every transaction, when it comes to count
         self.slow_markers_until_ms = 0
+        self.skips_markers = 0  # for so many of the next transactions
+        self.unseen = {}  # by producer, a committed transaction that hangs everywhere
         self._epochs = Counter()
         self._last = {}  # each producer's last transaction, until all its markers are written
 
     def append(self, topic, partition, key, value, transaction=None, headers=None):
-        if topic in OUTPUTS:
-            transaction.outputs.append((topic, value, headers))
-            return None
         if partition == BY_KEY:
             partition = crc32(key) % self.counts[topic]
         log = self.logs[topic, partition]
+        offset = log.append(key, value, self._world.now_ms, transaction, headers)
         if transaction is not None:
-            transaction.logs[log] = None
-        return partition, log.append(key, value, self._world.now_ms, transaction)
+            transaction.places[log] = None
+            if _is_original(record := log.slots[offset]):
+                transaction.tag = tag_of(record)
+                if topic in OUTPUTS:
+                    transaction.outputs.append((topic, value, headers))
+                elif topic == "transactions":
+                    self._build_on_unseen(transaction)
+        return partition, offset
+
+    def send_offsets(self, transaction, offsets):
+        if offsets:
+            transaction.places[OFFSETS] = None
+            self.pending_offsets.setdefault(transaction.producer_id, {}).update(offsets)
 
     def stable_offsets(self, shards):
-        pending = {shard for each in self._last.values() for shard in each.offsets}
+        pending = {shard for each in self.pending_offsets.values() for shard in each}
         return {shard: self.offsets.get(shard, 0) for shard in shards if shard not in pending}
+
+    @property
+    def is_settled(self):
+        return not self.pending_offsets and not any(log.unmarked for log in self.logs.values())
 
     def init_producer(self, producer_id):
         """Fences every earlier epoch, and ends its transaction."""
@@ -131,19 +166,60 @@ class Kafka:
         if transaction.committed is not None:
             return
         transaction.committed, world = commit, self._world
-        for observe in self.on_commit if commit else ():
-            observe(transaction)
+        if self.skips_markers and transaction.places:
+            self.skips_markers -= 1
+            self._hang(transaction)
+            return
+        if commit:
+            self._count(transaction)
         if world.now_ms >= self.slow_markers_until_ms:
             self._mark_all(transaction)
             return
-        for log in transaction.logs:
-            world.after(world.between(0, 600), log.mark, transaction, commit)
-        world.after(world.between(0, 600), self._mark_offsets, transaction)
+        for place in transaction.places:
+            world.after(world.between(0, 600), self._mark, transaction, place, commit)
         world.after(601, self._mark_all, transaction)
+
+    def tear(self, transaction, places):
+        """A deposed coordinator commits it in these places. For the new one it is still open."""
+        for place in places:
+            self._mark(transaction, place, True)
+
+    def abort_hanging(self, shard, offset):
+        """What `kafka-transactions.sh abort` does. With no offset, it is for the group's."""
+        if offset is None:
+            place = OFFSETS
+            holders = [it for it, offsets in self.pending_offsets.items() if shard in offsets]
+        else:
+            place = self.logs[shard]
+            holders = [it for it, offsets in place.unmarked.items() if min(offsets) == offset]
+        for producer_id in holders:
+            self._write_marker(producer_id, place, False)
 
     def compact(self):
         for number in range(self.counts["changelog"]):
             self.logs["changelog", number].compact(self._world.now_ms)
+
+    def _hang(self, transaction):
+        self._world.struck("hanging commit" if transaction.committed else "hanging abort")
+        share = self._world.pick(0.3, 0.6, 1)
+        for place in [it for it in transaction.places if self._world.chance(share)]:
+            del transaction.places[place]
+        if transaction.committed:
+            self.unseen[transaction.producer_id] = transaction
+        self._mark_all(transaction)
+
+    def _build_on_unseen(self, transaction):
+        unseen = self.unseen.pop(transaction.producer_id, None)
+        if unseen and unseen.tag.partition(b".")[0] == transaction.tag.partition(b".")[0]:
+            self._count(unseen)
+
+    def _count(self, transaction):
+        if not transaction.counts:
+            transaction.counts = True
+            if self.unseen.get(transaction.producer_id) is transaction:
+                del self.unseen[transaction.producer_id]
+            for observe in self.on_commit:
+                observe(transaction)
 
     def _time_out(self, transaction):
         if transaction.committed is None:
@@ -151,14 +227,26 @@ class Kafka:
             self._epochs[transaction.producer_id] += 1
             self.end(transaction, False)
 
-    def _mark_offsets(self, transaction):
-        if transaction.committed:
-            self.offsets.update(transaction.offsets)
-        transaction.offsets = {}
+    def _mark(self, transaction, place, commit):
+        if place in transaction.places:
+            del transaction.places[place]
+            self._write_marker(transaction.producer_id, place, commit)
+
+    def _write_marker(self, producer_id, place, commit):
+        if place is OFFSETS:
+            offsets = self.pending_offsets.pop(producer_id, {})
+            self.offsets.update(offsets if commit else {})
+            return
+        for record, transaction in place.mark(producer_id, commit):
+            if commit and _is_original(record):
+                self._count(transaction)
 
     def _mark_all(self, transaction):
-        for log in transaction.logs:
-            log.mark(transaction, transaction.committed)
-        self._mark_offsets(transaction)
+        for place in list(transaction.places):
+            self._mark(transaction, place, transaction.committed)
         if self._last.get(transaction.producer_id) is transaction:
             del self._last[transaction.producer_id]
+
+
+def _is_original(record):
+    return tag_of(record) != NO_TAG and not tag_of(record).endswith(COPY)

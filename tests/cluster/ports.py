@@ -1,8 +1,8 @@
 """The engine's log, group and clock, on the simulated Kafka. Faults strike at named points."""
 
 from tests.cluster.group import Member
-from tests.cluster.kafka import DELETE_RETENTION_MS
-from tidegate.topology.ports import Interrupted
+from tests.cluster.kafka import DELETE_RETENTION_MS, TRANSACTION_TIMEOUT_MS
+from tidegate.topology.ports import TAG_HEADER, Interrupted
 
 # In the order that a node passes them. "lookup" is any request for offsets.
 POINTS = ("lookup", "restore", "poll", "begun", "writing", "written", "offsets", "committed")
@@ -50,6 +50,7 @@ class SimulatedLog:
     """`poll` never waits. It notes how long it was asked to, and the node sleeps afterwards."""
 
     delete_retention_ms = DELETE_RETENTION_MS
+    hang_ms = TRANSACTION_TIMEOUT_MS + 20_000
 
     def __init__(self, cluster, node_id, reach, wake):
         self._world, self._kafka = cluster.world, cluster.kafka
@@ -58,6 +59,8 @@ class SimulatedLog:
         self._epoch = None
         self._positions = {}
         self._began_ms = 0
+        self._label = []
+        self.origins = dict.fromkeys(self._kafka.counts, "")
         self.open = None
         self.patience_ms = 0
         self.commits = self.overlaps = 0
@@ -76,8 +79,20 @@ class SimulatedLog:
         if self.open:
             self._kafka.left_open(self.open, self._began_ms)
 
+    def refresh(self):
+        self._reach("lookup")
+
     def shards(self, topics):
-        return [(topic, n) for topic in topics for n in range(self._kafka.counts[topic])]
+        return [(topic, n) for topic in topics for n in range(self._kafka.counts.get(topic, 0))]
+
+    def scan(self, ranges, committed):
+        self._reach("lookup")
+        for shard, (low, high) in ranges.items():
+            for record in self._kafka.logs[shard].scan(low, high, committed):
+                yield shard, record
+
+    def set_by_others(self, shards):
+        return {}
 
     def committed(self, shards):
         self._reach("lookup")
@@ -132,21 +147,34 @@ class SimulatedLog:
 
     def begin(self):
         self.open, self._began_ms = self._kafka.begin(self._id), self._world.now_ms
-        self._row_ends, self._ended = {}, False
+        self._ends, self._ended = {}, False
         self._pass("begun")
+
+    def label(self, tag):
+        self._label = [(TAG_HEADER, tag)]
 
     def write(self, records):
         """A transaction that was begun ahead may have timed out before its records come."""
         self._kafka.require_epoch(self._id, self._epoch)
         for topic, partition, key, value, headers in records:
-            self._kafka.append(topic, partition, key, value, self.open, headers)
+            self._kafka.append(
+                topic, partition, key, value, self.open, [*(headers or ()), *self._label]
+            )
+
+    def write_envelopes(self, envelopes):
+        self._kafka.require_epoch(self._id, self._epoch)
+        for shard, values in envelopes.items():
+            for value in values:
+                self._append(shard, None, value)
+
+    def _append(self, shard, key, value):
+        self._ends[shard] = self._kafka.append(*shard, key, value, self.open, self._label)[1] + 1
 
     def write_rows(self, rows):
         for partition, changes in rows.items():
             self._pass("writing")
             for key, value in changes:
-                _, offset = self._kafka.append("changelog", partition, key, value, self.open)
-                self._row_ends[partition] = offset + 1
+                self._append(("changelog", partition), key, value)
             self.open.rows[partition] = changes
         self._pass("written")
 
@@ -154,7 +182,7 @@ class SimulatedLog:
         if offsets and not self._coordinator.accepts(membership):
             self._world.struck("fenced by the group", self._id)
             raise Interrupted("the group has moved on")
-        self.open.offsets.update(offsets)
+        self._kafka.send_offsets(self.open, offsets)
 
     def commit_meanwhile(self):
         """Kafka may have it at once, or only by the time that the node waits for it."""
@@ -174,7 +202,12 @@ class SimulatedLog:
         self._reach("committed")
         self.open = None
         # A retried batch can be acknowledged without an offset.
-        return {} if self._world.chance(0.02) else self._row_ends
+        return {} if self._world.chance(0.02) else self._ends
+
+    def abort(self):
+        self._pass("written")
+        self._kafka.end(self.open, False)
+        self.open = None
 
     def _pass(self, point):
         self._reach(point)

@@ -53,7 +53,7 @@ def test_a_restore_that_outlasts_the_changelogs_deletes_begins_again(cluster):
         if b"row" not in node.disk.backing(0).rows:
             node.traps["poll"] = hang_while_the_row_is_deleted
             return
-        changelog.mark(holding_back, committed=False)
+        changelog.mark(holding_back.producer_id, committed=False)
         kafka.compact()
         cluster.world.now_ms += DAY_MS
         kafka.compact()

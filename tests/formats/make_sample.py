@@ -91,11 +91,13 @@ def write(sample):
     rows = {number: sorted(each.rows.items()) for number, each in enumerate(node.backings)}
     transaction = Transaction(story.PARTITIONS)
     transaction.effects = node.effects
+    envelopes = transaction.envelopes(layout)
     sample.folder.mkdir(exist_ok=True)
     sample.write_records(
         [
             Record("meta", 0, META_KEY, dump(layout)),
             *(Record("changelog", number, *row) for number in rows for row in rows[number]),
+            *(Record(*shard, None, it) for shard in envelopes for it in envelopes[shard]),
             *(each[:4] for each in transaction.outgoing(Codec("sample"), layout)),
         ]
     )

@@ -13,11 +13,12 @@ Invariants:
 - A shard is in one state: it is in `waiting`, in `restores` or in `buffers`.
 - A partition takes no turn before its store holds all that any earlier owner committed.
 - Records that Kafka deleted unread stop the node, unless the operator has accepted the loss.
+  Deleted markers and turn logs are no loss, and `sent` tells them from commands and asks.
 """
 
 import logging
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tidegate.processors.partition import Partition
@@ -50,6 +51,7 @@ class InputBuffer:
     records: deque[Fetched] = field(default_factory=deque)
     size: int = 0  # in bytes
     gap: tuple[int, int] | None = None  # offsets accepted as lost, and not yet on the ledger
+    skipped: bool = False  # Kafka deleted unread offsets that can have held only workers' reports
     full: bool = False  # it holds its share, so fetching has stopped
 
     @property
@@ -108,6 +110,7 @@ class AssignedPartitions:
         self.restores: dict[int, Restore] = {}
         self.waiting: dict[Shard, int] = {}  # when to ask for its offset again, in ticks
         self.to_restore = 0  # offsets, since it last started over
+        self.sent: Mapping[Shard, int] = {}  # no node's envelope lies at or after these offsets
         self._committed: dict[int, int] = {}
         self._cache_rows = CACHED_ROWS
 
@@ -206,7 +209,9 @@ class AssignedPartitions:
         for shard, (reached, committed) in offsets.items():
             position = reached if reached >= starts[shard] else max(reached, committed)
             buffer = InputBuffer(shard, committed, position)
-            if not starts[shard] <= position <= ends[shard]:
+            if self.sent.get(shard, starts[shard]) <= position < starts[shard]:
+                buffer.skipped, buffer.fetched = True, starts[shard]
+            elif not starts[shard] <= position <= ends[shard]:
                 buffer.gap, buffer.fetched = (position, starts[shard]), starts[shard]
             buffers.append(buffer)
         self._check_gaps(buffers)

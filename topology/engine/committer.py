@@ -14,9 +14,12 @@ Invariants:
 from collections.abc import Callable, Collection
 
 from tidegate.schemas.codecs import Codec
+from tidegate.schemas.stored import dump
 from tidegate.topology.engine.assigned import AssignedPartitions
+from tidegate.topology.engine.manifests import MANIFESTS, NO_TAG, flat
+from tidegate.topology.engine.series import Series
 from tidegate.topology.engine.transaction import Transaction
-from tidegate.topology.ports import Assignment, Checkpoint, Clock, Log, Store
+from tidegate.topology.ports import Assignment, Checkpoint, Clock, Log, Shard, Store
 from tidegate.topology.topics import Layout
 
 _NO_ROW = b"\x00"  # no table has this code
@@ -37,6 +40,7 @@ class Committer:
         self._log, self._store, self._clock, self._on_committed = log, store, clock, on_committed
         self._under_way: Transaction | None = None
         self._begun = False
+        self.series: Series | None = None  # None during a recovery, and while it has no shards
 
     @property
     def idle(self) -> bool:
@@ -54,15 +58,25 @@ class Committer:
         that does not exist, where `partition` will write anyway, lets that time pass meanwhile.
         """
         self._begin()
+        self._log.label(NO_TAG)
         self._log.write([("changelog", partition, _NO_ROW, None, None)])
 
     def commit(self, transaction: Transaction, assignment: Assignment, wait: bool = True) -> None:
         records = transaction.outgoing(self._codec, self._layout)
+        envelopes, offsets = transaction.envelopes(self._layout), transaction.offsets
         previous = self._await_kafka()
         self._begin()
+        if self.series is None:
+            self._log.label(NO_TAG)
+        else:
+            manifest = self.series.describe(records, envelopes, transaction.rows, offsets)
+            offsets = flat(manifest.offsets)
+            records.append((*MANIFESTS, None, dump(manifest), None))
+            self._log.label(manifest.tag)
+        self._log.write_envelopes(envelopes)
         self._log.write(records)
         self._log.write_rows(transaction.rows)
-        self._log.send_offsets(transaction.offsets, assignment.membership)
+        self._log.send_offsets(offsets, assignment.membership)
         self._under_way, self._begun = transaction, False
         if not wait:
             self._log.commit_meanwhile()
@@ -77,21 +91,27 @@ class Committer:
 
     def forget(self) -> None:
         """Give up on the open transaction. A restore will show whether it committed."""
-        self._under_way, self._begun = None, False
+        self._under_way, self._begun, self.series = None, False, None
 
     def _begin(self) -> None:
         if not self._begun:
             self._begun = True
             self._log.begin()
 
-    def _await_kafka(self) -> tuple[Transaction, dict[int, int]] | None:
-        """Wait for the commit under way, if any. Returns it with its changelog end offsets."""
+    def _await_kafka(self) -> tuple[Transaction, dict[Shard, int]] | None:
+        """Wait for the commit under way, if any. Returns it with the ends of what it wrote."""
         transaction, self._under_way = self._under_way, None
-        return None if transaction is None else (transaction, self._log.commit())
+        if transaction is None:
+            return None
+        ends = self._log.commit()
+        if self.series is not None:
+            self.series.committed(ends)
+        return transaction, ends
 
-    def _apply(self, transaction: Transaction, ends: dict[int, int]) -> None:
+    def _apply(self, transaction: Transaction, ends: dict[Shard, int]) -> None:
         now_ms = self._clock.now_ms()
-        self._store.write(transaction.rows, {n: Checkpoint(end, now_ms) for n, end in ends.items()})
+        reached = {n: Checkpoint(at, now_ms) for (t, n), at in ends.items() if t == "changelog"}
+        self._store.write(transaction.rows, reached)
         for shard, offset in transaction.offsets.items():
             self._assigned.buffers[shard].committed = offset
         self._on_committed(transaction)

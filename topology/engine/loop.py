@@ -6,6 +6,7 @@ which intake makes commands of input records and partitions take their turns, an
 
 There is one way to recover. When a call to Kafka fails or its result is in doubt, the engine starts
 over: it drops all state in memory and restores from the changelog, as it does after a rebalance.
+Both begin with `Recovery`, which makes sure that Kafka has left every earlier transaction whole.
 
 Invariants:
 - Outputs, commands, changed rows and consumed offsets commit together or not at all.
@@ -33,6 +34,7 @@ from tidegate.topology.engine.observer import Observer, Vitals
 from tidegate.topology.engine.pacing import Pacing
 from tidegate.topology.engine.presence import MEMBERS, Presence
 from tidegate.topology.engine.quarantine import is_bug
+from tidegate.topology.engine.recovery import Recovery
 from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.engine.work import REGISTRY_RETRY_MS, Work
 from tidegate.topology.ports import (
@@ -87,6 +89,15 @@ class Engine:
         self.assigned = AssignedPartitions(
             catalog.name, layout.partitions, ports.log, ports.store, clock, accept_lost_input
         )
+        self.recovery = Recovery(
+            catalog.name,
+            layout.epoch,
+            identity.id,
+            ports.log,
+            ports.store,
+            clock,
+            accept_lost_input,
+        )
         self.vitals = Vitals()
         self.trouble: str | None = None  # why it last started over, until it works again
         self._governance = self.presence.governance
@@ -114,17 +125,21 @@ class Engine:
         """Whether it has committed its declarations, and works on all that it is assigned."""
         return self._declared and self._assignment is not None and self.assigned.caught_up
 
+    @property
+    def _may_transact(self) -> bool:
+        return self.presence.clock_is_checked and not self.recovery.under_way
+
     def step(self) -> None:
         """Wait for work, at most `IDLE_MS`, and do one transaction of it."""
         try:
             self._connect()
             self._follow_group()
-            self.assigned.advance()
+            self._follow_series()
             self._send_heartbeat()
             if self.ready and self._committer.idle and self._every("shortcut", IDLE_MS):
                 shortcut.find_clear_offsets(self.assigned, self._log)
             self._wait_for_work()
-            if self._assignment is not None and self.presence.clock_is_checked:
+            if self._assignment is not None and self._may_transact:
                 self._transact(self._assignment)
             else:
                 self._committer.wait_for_commit()
@@ -142,7 +157,7 @@ class Engine:
     def finish(self) -> None:
         """Commit offsets past the last markers before a clean stop, so none looks lost later."""
         self._committer.wait_for_commit()
-        if self._assignment is not None:
+        if self._assignment is not None and not self.recovery.under_way:
             for _ in range(_LAST_POLLS):
                 self._poll(IDLE_MS // 2)
             transaction = Transaction(self._layout.partitions)
@@ -169,8 +184,9 @@ class Engine:
                 raise
             self._careful_until_ticks_ms = self._clock.ticks_ms() + _CAREFUL_MS
             raise Interrupted(f"looking for what raised {type(error).__name__}") from error
-        if transaction:
-            transaction.began_ticks_ms = began_ms
+        series = self._committer.series
+        if transaction or (series and series.has_floor_to_publish):
+            transaction.began_ticks_ms = began_ms if transaction else None
             self._committer.commit(transaction, assignment, wait=not heavy or bool(work.blocked))
         else:
             self._committer.wait_for_commit()
@@ -207,6 +223,7 @@ class Engine:
         work.record_gaps(transaction)
         work.take_inputs(transaction, self._pacing.most_inputs())
         shortcut.divert(self.assigned, transaction, allowed=light)
+        work.take_back_runs(transaction)
         if self._heard_members:
             self._heard_members = False
             work.send_worker_changes(self.presence.roster, transaction)
@@ -226,6 +243,7 @@ class Engine:
         self._resume_ticks_ms = self._clock.ticks_ms() + min(RETRY_MS * self._failures, 1000)
         self._failures, self._sent_stamp_ms = self._failures + 1, 0
         self._committer.forget()
+        self.recovery.start_over(None)
         self.assigned.start_over(())
 
     def _connect(self) -> None:
@@ -253,7 +271,21 @@ class Engine:
             if any(t == "commands" and n >= self._layout.partitions for t, n in shards):
                 raise Interrupted("the partition count of the commands topic has changed")
             self._assignment, self._was_ready = assignment, False
+            self._committer.forget()
+            self.recovery.start_over(assignment)
             self.assigned.start_over(shards)
+
+    def _follow_series(self) -> None:
+        """Recover until a series can begin. From then on restore, and raise the series' floor."""
+        if self._assignment is not None and (begun := self.recovery.advance()):
+            self._committer.series, self.assigned.sent = begun, self.recovery.sent
+            # This sets the group's offsets right, before anything is read from them.
+            self._committer.commit(Transaction(self._layout.partitions), self._assignment)
+        if (series := self._committer.series) is not None:
+            self.assigned.advance()
+            if series.look_is_due:
+                self._committer.wait_for_commit()
+                series.look()
 
     def _wait_for_work(self) -> None:
         """Poll until it is time to fill a transaction. Only a heavy load overlaps a commit."""

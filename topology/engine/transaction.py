@@ -1,6 +1,7 @@
 """What one transaction holds, and its form as Kafka records."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -48,24 +49,28 @@ class Transaction:
         return bool(self.offsets or self.effects)
 
     def outgoing(self, codec: Codec, layout: Layout) -> list[Outgoing]:
+        """The public records, the turns' logs and what goes to workers."""
         effects, write = self.effects, codec.write
         records: list[Outgoing] = [
             (TOPIC_OF[type(it)], BY_KEY, kafka_key(it).encode(), write(it), headers_of(it))
             for it in effects.records
         ]
-        for number, commands in effects.commands.items():
-            records += [("commands", number, None, each, None) for each in envelopes(commands)]
         for number, turn in self.turn_logs.items():
             records.append(("commands", number, TURN_KEY, dump(turn), None))
         for worker, notices in effects.notices.items():
             number, key = layout.task_partition_of(worker), worker.encode()
             records += [("tasks", number, key, each, None) for each in envelopes(notices)]
-        by_partition: defaultdict[int, list[AnyAsk]] = defaultdict(list)
-        for ask in effects.asks:
-            by_partition[partition_of(ask.about, layout.task_partitions)].append(ask)
-        for number, asks in by_partition.items():
-            records += [("asks", number, None, each, None) for each in envelopes(asks)]
         return records
+
+    def envelopes(self, layout: Layout) -> dict[Shard, list[bytes]]:
+        """The commands and asks, which nodes read."""
+        bound: dict[Shard, Sequence[Tagged]] = {
+            ("commands", number): each for number, each in self.effects.commands.items()
+        }
+        asks: defaultdict[Shard, list[AnyAsk]] = defaultdict(list)
+        for ask in self.effects.asks:
+            asks["asks", partition_of(ask.about, layout.task_partitions)].append(ask)
+        return {shard: envelopes(each) for shard, each in {**bound, **asks}.items() if each}
 
 
 def format_of(value: bytes | None) -> int | None:

@@ -1,7 +1,7 @@
 """Fills a transaction from the node's buffers. Nothing here reaches Kafka or writes the store."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from msgspec import Raw, json
@@ -18,6 +18,7 @@ from tidegate.topology.engine.inputs import InputReader
 from tidegate.topology.engine.quarantine import log_bug, log_damaged
 from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.engine.turns import TurnInput, run_turn, run_turn_carefully
+from tidegate.topology.engine.weighing import Scales
 from tidegate.topology.ports import Clock
 from tidegate.topology.roster import Roster
 
@@ -63,13 +64,23 @@ class Work:
                 transaction.offsets[buffer.shard] = buffer.position
                 buffer.gap = None
 
+    def take_back_runs(self, transaction: Transaction) -> None:
+        """Where Kafka may have deleted workers' reports unread, give their runs out again."""
+        for owned in self._assigned.partitions:
+            if owned.buffer.skipped:
+                for worker in owned.partition.workers():
+                    gone = WorkerGone(EVERYWHERE, worker, crashed=False)
+                    transaction.effects.commands[owned.number].append(gone)
+                transaction.offsets[owned.buffer.shard] = owned.buffer.position
+                owned.buffer.skipped = False
+
     def take_inputs(self, transaction: Transaction, most: int) -> None:
         """Pass about `most` input records to intake, a few from each buffer in rotation.
 
         If one buffer waited long, its debounced keys would seem quiet and fire too early.
         """
         inputs, until_ms = self._assigned.inputs, self._clock.ticks_ms() + INTAKE_MS
-        self.blocked = []
+        self.blocked, scales = [], Scales(transaction, self._clock)
         passed = 0  # inputs in a row that had nothing to take
         while passed < len(inputs):
             buffer = inputs[0]
@@ -86,20 +97,21 @@ class Work:
             if buffer.position != before:
                 transaction.offsets[buffer.shard] = buffer.position
             most -= waiting - len(buffer.records)
-            if most <= 0 or self._clock.ticks_ms() >= until_ms:
+            if most <= 0 or scales.stops(until_ms):
                 return
 
     def take_turns(self, transaction: Transaction, busy: Collection[int], half: bool) -> None:
-        """Give a turn to each partition that has commands or due timers, until time is up.
+        """Give a turn to each partition that has commands or due timers, until time or room is up.
 
         Those in `busy` have a commit under way, and are left out. With `half`, it stops at half of
         the partitions, so that the others can take their turns during this transaction's commit.
         """
         partitions, clock = self._assigned.partitions, self._clock
-        now_ms, until_ms = clock.now_ms(), clock.ticks_ms() + TURNS_MS
+        now_ms = clock.now_ms()
+        stops = partial(Scales(transaction, clock).stops, clock.ticks_ms() + TURNS_MS)
         for owned in partitions if transaction.direct else ():
             if owned.number in transaction.direct:
-                self._take_turn(owned, transaction, until_ms)
+                self._take_turn(owned, transaction, stops)
         most = (len(partitions) + 1) // 2 if half else len(partitions)
         for _ in range(len(partitions)):
             owned = partitions[0]
@@ -107,11 +119,13 @@ class Work:
             if owned.number in transaction.direct or owned.number in busy:
                 continue
             if owned.buffer.records or (owned.due_ms is not None and owned.due_ms <= now_ms):
-                self._take_turn(owned, transaction, until_ms)
-                if len(transaction.rows) >= most or clock.ticks_ms() >= until_ms:
+                self._take_turn(owned, transaction, stops)
+                if len(transaction.rows) >= most or stops():
                     return
 
-    def _take_turn(self, owned: OwnedPartition, transaction: Transaction, until_ms: int) -> None:
+    def _take_turn(
+        self, owned: OwnedPartition, transaction: Transaction, stops: Callable[[], bool]
+    ) -> None:
         """Run one partition's turn, and put its result into the transaction."""
         buffer, clock = owned.buffer, self._clock
         given = TurnInput(
@@ -119,7 +133,7 @@ class Work:
             records=buffer.records,
             end_offset=buffer.fetched,
             direct=transaction.direct.get(owned.number),
-            out_of_time=lambda: clock.ticks_ms() >= until_ms,
+            out_of_time=stops,
         )
         if self.careful:
             reopen = partial(self._assigned.open, owned.number)

@@ -10,7 +10,7 @@ from tidegate.topology.kafka import clients, inquiries
 from tidegate.topology.kafka.reader import KafkaReader
 from tidegate.topology.ports import Shard
 from tidegate.topology.settings import Settings
-from tidegate.topology.topics import INTAKE, Layout
+from tidegate.topology.topics import ALL, INTAKE, Layout
 
 # A dead node's open transaction stalls every reader of what it wrote, for this long.
 TRANSACTION_TIMEOUT_MS = 10_000
@@ -36,12 +36,8 @@ def find_hanging(
     """
     with closing(KafkaReader(admin, app_name, layout.epoch, settings)) as reader:
         found = inquiries.describe(admin, reader.names.values())
-        shards = [
-            (short, number)
-            for short, name in reader.names.items()
-            if name in found
-            for number in range(len(found[name].partitions))
-        ]
+        reader.learn({short: found[name] for short, name in reader.names.items() if name in found})
+        shards = reader.shards(ALL)
         ends = reader.ends(shards, stable=False)
         pending = {shard for shard in shards if shard[0] in (*INTAKE, "commands")}
         records, offsets = Stalls(patience_ms(settings)), Stalls(patience_ms(settings))

@@ -1,29 +1,33 @@
 """The engine's log, on Kafka."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from tidegate.processors.tables import Change
 from tidegate.schemas.errors import ConfigError
+from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.stored import FORMAT
 from tidegate.topology.kafka import clients, layouts, provision
 from tidegate.topology.kafka.commit import WHAT, Commit, Transactor
-from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, asking
+from tidegate.topology.kafka.hanging import TRANSACTION_TIMEOUT_MS, patience_ms
+from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, NoAnswer, asking
+from tidegate.topology.kafka.offsets import BY_A_SERIES
 from tidegate.topology.kafka.reader import KafkaReader
-from tidegate.topology.ports import Outgoing, RecordBatch, Shard
+from tidegate.topology.ports import TAG_HEADER, Outgoing, RecordBatch, Shard
 from tidegate.topology.roster import OUTAGE_MS
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import META_KEY, Layout, topic_specs
 
 META = ("meta", 0)
 _CHECK_SECONDS = 30
+_QUEUE_KBYTES = 64 * 1024
 _TRANSACTION = {
-    # A dead node's open transaction stalls every reader of what it wrote, for this long.
-    "transaction.timeout.ms": 10_000,
+    "transaction.timeout.ms": TRANSACTION_TIMEOUT_MS,
     # A commit does not linger. So this delays nothing, and each partition gets one request.
     "linger.ms": 200,
 }
@@ -41,8 +45,10 @@ class KafkaLog(KafkaReader):
         self._open: Commit | None = None  # of the transaction that has begun, until it succeeds
         lossy = {"enable.idempotence": False, "message.timeout.ms": OUTAGE_MS}
         self._announcer = clients.producer(settings, lossy)
+        self._label: list[tuple[str, Any]] = []
+        self.hang_ms = patience_ms(settings)
         self.origin = ""
-        self._check()
+        self.refresh()
 
     def close(self) -> None:
         self._announcer.flush(1)
@@ -62,22 +68,16 @@ class KafkaLog(KafkaReader):
             self._drop_producer()
         # One that has been through a broker's restart may never reach the group's coordinator.
         self._admin = clients.admin(self._settings)
-        self._check()
+        self._scanner.close()
+        self.refresh()
         if self._transactor is None:
-            fixed = {"transactional.id": self._transactional_id, "queue.buffering.max.messages": 0}
-            producer = clients.producer(self._settings, fixed, tuning=_TRANSACTION)
-            with asking(f"use the transactional id {self._transactional_id}"):
-                producer.init_transactions(REQUEST_SECONDS)
-            self._transactor = Transactor(producer)
+            self._transactor = Transactor(self._new_producer)
         self.stop_reading([META])
         self.read({META: max(0, self.ends([META], stable=False)[META] - 1)})
 
-    def shards(self, topics: Iterable[str]) -> list[Shard]:
-        return [(topic, number) for topic in topics for number in range(self._counts[topic])]
-
     def poll(self, timeout_ms: int) -> dict[Shard, RecordBatch]:
         if time.monotonic() > self._check_at:
-            self._check()
+            self.refresh()
         batches = super().poll(timeout_ms)
         for record in batches.pop(META, RecordBatch()).records:
             if record.key == META_KEY and record.value:
@@ -90,41 +90,90 @@ class KafkaLog(KafkaReader):
         self._announcer.poll(0)
 
     def begin(self) -> None:
+        if self._transactional().needs_new_epoch:
+            self._drop_producer()
+            self._transactor = Transactor(self._new_producer)
         self._open = Commit(self._transactional())
         with asking(WHAT):
             self._transactional().producer.begin_transaction()
 
+    def label(self, tag: bytes) -> None:
+        self._label = [(TAG_HEADER, tag)]
+
     def write(self, records: Iterable[Outgoing]) -> None:
-        produce, names = self._transactional().producer.produce, self.names
+        produce, names, label = self._transactional().producer.produce, self.names, self._label
         self._commit().note_writing()
         with asking(WHAT):
-            for topic, partition, key, value, headers in records:
-                produce(names[topic], value, key, partition, headers=headers)
+            for topic, partition, key, value, own in records:
+                headers = [*own, *label] if own else label
+                try:
+                    produce(names[topic], value, key, partition, headers=headers)
+                except BufferError:
+                    self._drain()
+                    produce(names[topic], value, key, partition, headers=headers)
+
+    def write_envelopes(self, envelopes: Mapping[Shard, Sequence[bytes]]) -> None:
+        if envelopes:
+            self._commit().note_writing()
+        for shard, values in envelopes.items():
+            self._write_noting_end(shard, [(None, value) for value in values])
 
     def write_rows(self, rows: Mapping[int, Sequence[Change]]) -> None:
-        produce, changelog = self._transactional().producer.produce, self.names["changelog"]
-        with asking(WHAT):
-            for partition, changes in rows.items():
-                for key, value in changes[:-1]:
-                    produce(changelog, value, key, partition)
-                for key, value in changes[-1:]:
-                    produce(
-                        changelog, value, key, partition, on_delivery=self._commit().note_row_end
-                    )
+        for partition, changes in rows.items():
+            self._write_noting_end(("changelog", partition), changes)
 
     def send_offsets(self, offsets: Mapping[Shard, int], membership: object) -> None:
         """They go with the commit, because sending them waits for the last one's markers."""
         commit = self._commit()
-        commit.offsets = [self.locate(shard, offset) for shard, offset in offsets.items()]
+        commit.offsets = [
+            TopicPartition(self.names[topic], number, offset, BY_A_SERIES)
+            for (topic, number), offset in offsets.items()
+        ]
         commit.membership = membership
 
     def commit_meanwhile(self) -> None:
         self._commit().start()
 
-    def commit(self) -> dict[int, int]:
-        row_ends = self._commit().result()
+    def commit(self) -> dict[Shard, int]:
+        ends = self._commit().result()
         self._open = None
-        return row_ends
+        return {(self._shorts[name], number): end for (name, number), end in ends.items()}
+
+    def abort(self) -> None:
+        self._commit().aborts = True
+        self.commit()
+
+    def _write_noting_end(
+        self, shard: Shard, pairs: Sequence[tuple[bytes | None, bytes | None]]
+    ) -> None:
+        produce, name = self._transactional().producer.produce, self.names[shard[0]]
+        partition, label, note = shard[1], self._label, self._commit().note_end
+        with asking(WHAT):
+            for left, (key, value) in enumerate(pairs, 1 - len(pairs)):
+                noting = None if left else note
+                try:
+                    produce(name, value, key, partition, noting, headers=label)
+                except BufferError:
+                    self._drain()
+                    produce(name, value, key, partition, noting, headers=label)
+
+    def _drain(self) -> None:
+        """Empty the producer's queue, which a large transaction has filled."""
+        if self._transactional().producer.flush(REQUEST_SECONDS):
+            raise NoAnswer(f"could not {WHAT}: Kafka did not take its records in time")
+
+    def _new_producer(self, on_error: Callable[[KafkaError], None]) -> Producer:
+        fixed = {
+            "transactional.id": self._transactional_id,
+            "queue.buffering.max.messages": 0,
+            "queue.buffering.max.kbytes": _QUEUE_KBYTES,
+            "error_cb": on_error,
+        }
+        producer = clients.producer(self._settings, fixed, tuning=_TRANSACTION)
+        with asking(f"use the transactional id {self._transactional_id}"):
+            producer.init_transactions(REQUEST_SECONDS)
+        producer.poll(0)
+        return producer
 
     def _commit(self) -> Commit:
         assert self._open is not None, "begin() comes first"
@@ -139,17 +188,23 @@ class KafkaLog(KafkaReader):
             self._transactor.close()
         self._transactor = self._open = None
 
-    def _check(self) -> None:
+    def refresh(self) -> None:
         self._check_at = time.monotonic() + _CHECK_SECONDS
         found = provision.check_topics(self._admin, self._specs)
-        self._counts = {short: len(each.partitions) for short, each in found.items()}
+        self.learn(found)
         changelog = self.names["changelog"]
         config = provision.read_configs(self._admin, [changelog])[changelog]
-        self.delete_retention_ms = int(config["delete.retention.ms"])
+        self.delete_retention_ms = delete_retention_ms(config)
         origin = provision.origin_of(found["changelog"])
         if self.origin not in ("", origin):
             raise ConfigError(f"topic {changelog} was made anew; start the node again")
         self.origin = origin
+
+
+def delete_retention_ms(config: Mapping[str, str]) -> int:
+    """For how long a compacted topic keeps a delete. Redpanda says -1 for "always"."""
+    kept_ms = int(config["delete.retention.ms"])
+    return LATEST_MS if kept_ms < 0 else kept_ms
 
 
 def refuse_moved(current: Layout, expected: Layout) -> None:

@@ -18,6 +18,7 @@ from tidegate.topology.settings import Settings
 from tidegate.topology.topics import node_group, topic_name
 
 _PATIENCE_SECONDS = 0.02  # beyond the round trips; a live node's commit ends within it
+BY_A_SERIES = "tidegate"  # the metadata of the offsets that nodes commit
 _ROUND_TRIPS = 4
 _ALONE_EVERY_SECONDS = 1
 _PROMPT = {"retry.backoff.ms": 2, "retry.backoff.max.ms": 5, "coordinator.query.interval.ms": 5000}
@@ -53,6 +54,15 @@ class GroupOffsets:
                     else:
                         self._doubted[shard] = time.monotonic()
             return found
+
+    def set_by_others(self, wanted: Mapping[Shard, TopicPartition]) -> dict[Shard, int]:
+        with asking(f"read the offsets of the group {self._group}"):
+            answers = self._consumer.committed(list(wanted.values()), REQUEST_SECONDS)
+            if error := next((each.error for each in answers if each.error), None):
+                raise KafkaException(error)
+        shards = {(it.topic, it.partition): shard for shard, it in wanted.items()}
+        others = [it for it in answers if it.offset >= 0 and it.metadata != BY_A_SERIES]
+        return {shards[it.topic, it.partition]: it.offset for it in others}
 
     def _patience(self) -> float:
         """Also waits until there is a coordinator, in which case it measures again."""

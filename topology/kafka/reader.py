@@ -1,6 +1,6 @@
 """Reads an app's topics from explicit offsets, outside any group, so no rebalance disturbs it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from confluent_kafka import KafkaError, TopicPartition
@@ -8,8 +8,10 @@ from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.records import INPUTS
 from tidegate.topology.kafka import clients, lookups
+from tidegate.topology.kafka.headers import headers_of
 from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, asking
 from tidegate.topology.kafka.offsets import GroupOffsets
+from tidegate.topology.kafka.scanning import Scanner
 from tidegate.topology.ports import Fetched, Interrupted, RecordBatch, Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import ALL, reader_group, topic_name
@@ -27,10 +29,34 @@ class KafkaReader:
         self._consumer = clients.consumer(settings, reader_group(app_name), strict)
         self._reading: set[Shard] = set()
         self._looked_up: set[str] = set()
+        self._scanner = Scanner(app_name, settings)
+        self._counts: dict[str, int] = {}
+        self.origins: dict[str, str] = {}
 
     def close(self) -> None:
         self._consumer.close()
         self._group_offsets.close()
+        self._scanner.close()
+
+    def learn(self, described: Mapping[str, Any]) -> None:
+        """Take the topics' descriptions, by their short names, for `shards` and `origins`."""
+        self._counts = {short: len(each.partitions) for short, each in described.items()}
+        self.origins = {short: str(each.topic_id) for short, each in described.items()}
+
+    def shards(self, topics: Iterable[str]) -> list[Shard]:
+        return [(topic, n) for topic in topics for n in range(self._counts.get(topic, 0))]
+
+    def scan(
+        self, ranges: Mapping[Shard, tuple[int, int]], committed: bool
+    ) -> Iterator[tuple[Shard, Fetched]]:
+        named = {(self.names[topic], number): each for (topic, number), each in ranges.items()}
+        for (name, number), record in self._scanner.scan(named, committed):
+            yield (self._shorts[name], number), record
+
+    def set_by_others(self, shards: Collection[Shard]) -> dict[Shard, int]:
+        if not shards:
+            return {}
+        return self._group_offsets.set_by_others({shard: self.locate(shard) for shard in shards})
 
     def committed(self, shards: Collection[Shard]) -> dict[Shard, int]:
         if not shards:
@@ -83,7 +109,7 @@ class KafkaReader:
                 is_input = self._shorts[topic] in INPUTS
             batch.position = offset = message.offset()
             if error is None:
-                at_ms, headers = message.timestamp()[1], message.headers() if is_input else None
+                at_ms, headers = message.timestamp()[1], headers_of(message) if is_input else None
                 batch.records.append(
                     Fetched(offset, message.key(), message.value(), at_ms, headers)
                 )
