@@ -279,6 +279,7 @@ class Engine:
         """Recover until a series can begin. From then on restore, and raise the series' floor."""
         if self._assignment is not None and (begun := self.recovery.advance()):
             self._committer.series, self.assigned.sent = begun, self.recovery.sent
+            self._declared = False  # a transaction that hung everywhere is undone, though it succeeded
             # This sets the group's offsets right, before anything is read from them.
             self._committer.commit(Transaction(self._layout.partitions), self._assignment)
         if (series := self._committer.series) is not None:
