@@ -14,7 +14,7 @@ from tidegate.processors.tables import Backing, rows_of
 from tidegate.schemas.commands import Command
 from tidegate.schemas.stored import Tagged, envelopes
 from tidegate.topology.engine.assigned import LostInput
-from tidegate.topology.engine.transaction import BASE_KEY, NOT_COMMANDS, BaseRow
+from tidegate.topology.engine.transaction import BASE_KEY, NOT_COMMANDS, BaseRow, original_of
 from tidegate.topology.kafka import clients, inquiries, provision
 from tidegate.topology.offline import Offline, Progress
 from tidegate.topology.settings import Settings
@@ -57,21 +57,22 @@ def unread_commands(
 ) -> list[list[Command]]:
     count, ends = app.layout.partitions, app.settled_ends("commands")
     starts, committed = app.reader.starts(ends), app.reader.committed(ends)
-    positions = {}
+    positions, reached = {}, {}
     for shard, start in starts.items():
-        reached = Partition(shard[1], count, backings[shard[1]]).offset
-        if max(reached, committed.get(shard, 0)) < start and not accept_lost:
+        reached[shard] = Partition(shard[1], count, backings[shard[1]]).offset
+        needed = min(start, app.sent.get(shard, start))
+        if max(reached[shard], committed.get(shard, 0)) < needed and not accept_lost:
             raise LostInput(
                 f"unread commands of partition {shard[1]}, before offset {start}, were deleted; "
                 "run this again with --accept-lost-input to go on without them"
             )
-        positions[shard] = max(reached, start)
-    unread: list[list[Command]] = [[] for _ in range(count)]
+        positions[shard] = max(reached[shard], start)
+    found: list[dict[int, list[Command]]] = [{} for _ in range(count)]  # by offset
     for number, batch in app.read("commands", positions, ends):
-        for record in batch.records:
-            if record.key not in NOT_COMMANDS:
-                unread[number] += read(record.value) or ()
-    return unread
+        for record in [original_of(each) or each for each in batch.records]:
+            if record.key not in NOT_COMMANDS and record.offset >= reached["commands", number]:
+                found[number][record.offset] = read(record.value) or []
+    return [[command for at in sorted(each) for command in each[at]] for each in found]
 
 
 class EpochWriter:

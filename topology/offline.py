@@ -4,13 +4,17 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
+from tidegate.schemas.records import INPUTS
 from tidegate.schemas.stored import FORMAT
+from tidegate.topology.engine.manifests import MANIFESTS, History
 from tidegate.topology.engine.restore import Restore
+from tidegate.topology.engine.tears import find_tears
+from tidegate.topology.hangs import describe_hangs, held_short_of, summary
 from tidegate.topology.kafka import clients, inquiries, layouts, provision
 from tidegate.topology.kafka.log import delete_retention_ms
 from tidegate.topology.kafka.reader import KafkaReader
@@ -18,7 +22,7 @@ from tidegate.topology.ports import Interrupted, RecordBatch, Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.state_dir import StateDir
 from tidegate.topology.store import RocksStore
-from tidegate.topology.topics import Layout
+from tidegate.topology.topics import ALL, INTAKE, Layout
 
 # Is told of a topic or a task, how far it has come, and how far it goes.
 Progress = Callable[[str, int, int], None]
@@ -42,12 +46,14 @@ class LoggedProgress:
 
 @dataclass
 class Offline:
+    app_name: str
     admin: AdminClient
     layout: Layout
     reader: KafkaReader
     folder: StateDir
     store: RocksStore
     progress: Progress
+    sent: Mapping[Shard, int] = field(default_factory=dict)  # see `History.sent`
 
     def shards(self, topic: str) -> list[Shard]:
         count = self.layout.task_partitions if topic == "asks" else self.layout.partitions
@@ -55,14 +61,36 @@ class Offline:
 
     def settled_ends(self, topic: str) -> dict[Shard, int]:
         """Ends that lie between transactions, and after all that has been committed by now."""
-        shards, deadline = self.shards(topic), time.monotonic() + PATIENCE_SECONDS
+        return self._settled(self.shards(topic))
+
+    def require_whole(self) -> None:
+        """Refuse to read on while a torn transaction waits for a node to repair it."""
+        reader = self.reader
+        found = inquiries.describe(self.admin, reader.names.values())
+        reader.learn({short: found[name] for short, name in reader.names.items() if name in found})
+        if not reader.shards([MANIFESTS[0]]):
+            return  # no node has run since a migration
+        end = self._settled([MANIFESTS])[MANIFESTS]
+        ends = reader.ends(reader.shards(INPUTS), stable=True)
+        ends |= self._settled(reader.shards(topic for topic in ALL if topic not in INPUTS))
+        history = History(reader, reader.shards((*INTAKE, "commands")), end)
+        if find_tears(reader, history, ends):
+            raise ConfigError(
+                "Kafka tore one of the app's last transactions; start a node, which repairs it, "
+                "and then run the command again"
+            )
+        self.sent = history.sent(ends)
+
+    def _settled(self, shards: list[Shard]) -> dict[Shard, int]:
+        deadline = time.monotonic() + PATIENCE_SECONDS
         highest = self.reader.ends(shards, stable=False)
         while True:
             ends = self.reader.ends(shards, stable=True)
-            if all(ends[shard] >= highest[shard] for shard in shards):
+            if not (held := held_short_of(highest, ends)):
                 return ends
             if time.monotonic() > deadline:
-                raise Interrupted(f"a transaction on {self.reader.names[topic]} does not end")
+                hangs = describe_hangs(self.app_name, self.layout.epoch, held)
+                raise BrokerUnavailable(summary(hangs))
             time.sleep(0.1)
 
     def read(
@@ -125,6 +153,7 @@ def open_offline(app_name: str, settings: Settings, progress: Progress | None) -
                 )
             progress = progress or LoggedProgress()
             with attach(admin, app_name, settings, layout, folder, progress) as app:
+                app.require_whole()
                 yield app
     except Interrupted as error:
         raise BrokerUnavailable(f"{error}; nothing is lost, so run the command again") from None
@@ -144,4 +173,4 @@ def attach(
         if not (found := inquiries.describe(admin, [name])):
             raise ConfigError(f"topic {name} was deleted; restore it from a backup")
         with closing(RocksStore(folder.store_path, provision.origin_of(found[name]))) as store:
-            yield Offline(admin, layout, reader, folder, store, progress)
+            yield Offline(app_name, admin, layout, reader, folder, store, progress)

@@ -35,6 +35,7 @@ class RecordBatch(Struct):
 
     records: list[Fetched] = field(default_factory=list)
     position: int = 0
+    aborted: Sequence[int] = ()  # the offsets of aborted records, if the shard is watched
 
 
 class Assignment(NamedTuple):
@@ -108,6 +109,12 @@ class Log(Archive, Protocol):
     def offset_at(self, shard: Shard, at_ms: int) -> int: ...
 
     def read(self, positions: Mapping[Shard, int]) -> None: ...
+
+    def watch(self, shards: Collection[Shard]) -> None:
+        """From now on, `poll` tells of aborted records in these shards and no others.
+
+        It fetches them twice for that. A shard must be watched before it is read.
+        """
 
     def stop_reading(self, shards: Collection[Shard]) -> None:
         """Stop fetching these shards, and drop what was fetched of them and not yet polled."""

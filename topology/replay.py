@@ -1,6 +1,7 @@
 """Rebuilds an app's state from its topics. It publishes nothing, and calls no code of the app."""
 
 import shutil
+from bisect import insort
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from tidegate.processors.tables import rows_of
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import ConfigError, TidegateError
 from tidegate.topology.engine.quarantine import CallGuard
-from tidegate.topology.engine.transaction import BASE_KEY, TURN_KEY, load_base
+from tidegate.topology.engine.transaction import BASE_KEY, TURN_KEY, load_base, original_of
 from tidegate.topology.engine.turn_log import TurnLog, load_turn
 from tidegate.topology.engine.turns import TurnInput, run_turn
 from tidegate.topology.offline import Offline, Progress, open_offline
@@ -82,6 +83,8 @@ class Rerun:
         if record.key == BASE_KEY:
             rows = [(row.key, row.value) for row in load_base(record.value or b"")]
             self._store.write({self._number: rows}, {})
+        elif original := original_of(record):
+            insort(self._waiting, original, key=lambda it: it.offset)
         elif record.key != TURN_KEY:
             self._waiting.append(record)
         elif self._logs_left:

@@ -57,7 +57,7 @@ class SimulatedLog:
         self._coordinator = cluster.coordinator
         self._id, self._reach, self._wake = node_id, reach, wake
         self._epoch = None
-        self._positions = {}
+        self._positions, self._watched = {}, set()
         self._began_ms = 0
         self._label = []
         self.origins = dict.fromkeys(self._kafka.counts, "")
@@ -117,6 +117,9 @@ class SimulatedLog:
             if shard[0] != "members":  # heartbeats can wait for the next step
                 self._kafka.logs[shard].readers[self] = self._wake
 
+    def watch(self, shards):
+        self._watched = set(shards)
+
     def stop_reading(self, shards):
         for shard in shards:
             self._positions.pop(shard, None)
@@ -136,6 +139,10 @@ class SimulatedLog:
                 if world.chance(0.3 if shard[0] == "changelog" else 0.03):
                     most, self.patience_ms = world.between(1, log.stable - position), 0
                 batches[shard] = batch = log.fetch(position, most)
+                if shard in self._watched:
+                    batch.aborted = sorted(
+                        at for at in log.aborted if position <= at < batch.position
+                    )
                 self._positions[shard] = batch.position
         return batches
 

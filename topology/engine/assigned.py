@@ -26,7 +26,7 @@ from tidegate.schemas.errors import TidegateError
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.tasks import WorkerInfo
 from tidegate.topology.engine.restore import Restore
-from tidegate.topology.engine.transaction import NOT_COMMANDS
+from tidegate.topology.engine.transaction import NOT_COMMANDS, original_of
 from tidegate.topology.ports import Clock, Fetched, Log, RecordBatch, Shard, Store
 
 RETRY_MS = 100
@@ -39,6 +39,20 @@ log = logging.getLogger("tidegate.node")
 
 class LostInput(TidegateError):
     """Kafka deleted records that no node had read."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What a recovery has found out about the shards."""
+
+    # In `commands`, each aborted record before these offsets is void, or has a copy by now.
+    decided: Mapping[Shard, int] = field(default_factory=dict)
+    sent: Mapping[Shard, int] = field(default_factory=dict)  # no node's envelope is at or after
+    alone: bool = False  # this node has all shards, so no other writes to them
+
+
+def _is_envelope(record: Fetched) -> bool:
+    return record.key not in NOT_COMMANDS and original_of(record) is None
 
 
 @dataclass(slots=True, eq=False)
@@ -62,7 +76,7 @@ class InputBuffer:
     def add(self, batch: RecordBatch) -> None:
         records = batch.records
         if self.shard[0] == "commands":
-            records = [record for record in records if record.key not in NOT_COMMANDS]
+            records = [record for record in records if not record.key or _is_envelope(record)]
         self.records.extend(records)
         self.size += sum([len(record.value or b"") + _RECORD_OVERHEAD for record in records])
         self.fetched = max(self.fetched, batch.position)
@@ -110,7 +124,10 @@ class AssignedPartitions:
         self.restores: dict[int, Restore] = {}
         self.waiting: dict[Shard, int] = {}  # when to ask for its offset again, in ticks
         self.to_restore = 0  # offsets, since it last started over
-        self.sent: Mapping[Shard, int] = {}  # no node's envelope lies at or after these offsets
+        self.met_abort = False  # in `commands`, and only a recovery can tell whether it is a tear
+        self._checked = Checked()
+        self._watched: set[Shard] = set()
+        self._torn_off: dict[Shard, dict[int, Fetched]] = {}  # commands, by their first offsets
         self._committed: dict[int, int] = {}
         self._cache_rows = CACHED_ROWS
 
@@ -123,11 +140,16 @@ class AssignedPartitions:
         reading = [*self.buffers, *(("changelog", number) for number in self.restores)]
         for held in (self.buffers, self.inputs, self.partitions, self.restores):
             held.clear()
-        self.to_restore = 0
+        self.to_restore, self.met_abort = 0, False
         self.waiting = dict.fromkeys(sorted(shards), self._clock.ticks_ms())
         owned_count = sum(topic == "commands" for topic, _ in self.waiting)
         self._cache_rows = CACHED_ROWS // max(1, owned_count)
         self._log.stop_reading(reading)
+
+    def begin(self, checked: Checked) -> None:
+        """Take the result of a recovery. Call it after `start_over`, and before `advance`."""
+        self._checked, self._watched, self._torn_off = checked, set(checked.decided), {}
+        self._log.watch(self._watched)
 
     def open(self, number: int) -> Partition:
         """The partition as the store has it, without any uncommitted changes."""
@@ -142,9 +164,34 @@ class AssignedPartitions:
 
     def receive(self, shard: Shard, batch: RecordBatch) -> None:
         if buffer := self.buffers.get(shard):
+            if shard in self._watched:
+                batch = self._as_committed(shard, batch, buffer.fetched)
             buffer.add(batch)
         elif shard[0] == "changelog" and (restore := self.restores.get(shard[1])):
             restore.take(batch, self._clock.now_ms())
+
+    def _as_committed(self, shard: Shard, batch: RecordBatch, fetched: int) -> RecordBatch:
+        """The batch with any commands that were torn off, in their places.
+
+        Commands of one transaction must not be overtaken by what its other commands have caused.
+        So nothing is taken past an aborted record until a recovery has judged it.
+        """
+        decided = self._checked.decided[shard]
+        self.met_abort |= any(offset >= decided for offset in batch.aborted)
+        if self.met_abort:
+            return RecordBatch([], fetched)
+        if self._checked.alone and batch.position >= decided:
+            self._watched.remove(shard)
+            self._log.watch(self._watched)
+        if not batch.aborted:
+            return batch
+        if shard not in self._torn_off:
+            later = {shard: (batch.aborted[0], self._log.ends([shard], stable=True)[shard])}
+            originals = (original_of(record) for _, record in self._log.scan(later, committed=True))
+            self._torn_off[shard] = {it.offset: it for it in originals if it}
+        torn_off = self._torn_off[shard]
+        records = [*batch.records, *(torn_off[at] for at in batch.aborted if at in torn_off)]
+        return RecordBatch(sorted(records, key=lambda it: it.offset), batch.position)
 
     def limit_fetching(self) -> None:
         """Stop fetching a shard whose buffer holds its share, so that a flood delays no other."""
@@ -209,12 +256,16 @@ class AssignedPartitions:
         for shard, (reached, committed) in offsets.items():
             position = reached if reached >= starts[shard] else max(reached, committed)
             buffer = InputBuffer(shard, committed, position)
-            if self.sent.get(shard, starts[shard]) <= position < starts[shard]:
+            if self._checked.sent.get(shard, starts[shard]) <= position < starts[shard]:
                 buffer.skipped, buffer.fetched = True, starts[shard]
             elif not starts[shard] <= position <= ends[shard]:
                 buffer.gap, buffer.fetched = (position, starts[shard]), starts[shard]
             buffers.append(buffer)
         self._check_gaps(buffers)
+        if self._checked.alone:
+            decided = self._checked.decided
+            self._watched -= {it.shard for it in buffers if it.fetched >= decided.get(it.shard, 0)}
+            self._log.watch(self._watched)
         self.buffers.update({buffer.shard: buffer for buffer in buffers})
         self._log.read({buffer.shard: buffer.fetched for buffer in buffers})
         return buffers

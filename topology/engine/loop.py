@@ -253,7 +253,10 @@ class Engine:
             self._connected = True
 
     def _follow_group(self) -> None:
-        """Subscribe to the right topics, and start over whenever the assignment changes."""
+        """Subscribe to the right topics, and start over whenever the assignment changes.
+
+        Also when another node's commands were aborted, since Kafka may have torn them off.
+        """
         topics = ("commands",) if self._governance.outdated else (*INTAKE, "commands")
         if self._governance.plan_stamp_ms and topics != self._topics:
             if self._governance.outdated:
@@ -265,7 +268,7 @@ class Engine:
         assignment = self._group.assignment()
         if not (self._connected and self.presence.clock_is_checked):
             assignment = None
-        if assignment is not self._assignment:
+        if assignment is not self._assignment or self.assigned.met_abort:
             self._committer.wait_for_commit()
             shards = assignment.shards if assignment else frozenset()
             if any(t == "commands" and n >= self._layout.partitions for t, n in shards):
@@ -278,8 +281,11 @@ class Engine:
     def _follow_series(self) -> None:
         """Recover until a series can begin. From then on restore, and raise the series' floor."""
         if self._assignment is not None and (begun := self.recovery.advance()):
-            self._committer.series, self.assigned.sent = begun, self.recovery.sent
-            self._declared = False  # a transaction that hung everywhere is undone, though it succeeded
+            self._committer.series = begun
+            self.assigned.begin(self.recovery.checked)
+            self._declared = (
+                False  # a transaction that hung everywhere is undone, though it succeeded
+            )
             # This sets the group's offsets right, before anything is read from them.
             self._committer.commit(Transaction(self._layout.partitions), self._assignment)
         if (series := self._committer.series) is not None:

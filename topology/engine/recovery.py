@@ -4,6 +4,8 @@
 
     offsets    every offset of the group has been outside a transaction, so no earlier owner of
                any shard can still ask to commit
+    commands   the stable ends of its own `commands` have passed their ends, so the check will
+               cover every transaction that wrote there
     manifests  the stable end of `transactions` has passed its end, so all before it are decided
     records    so have the stable ends of all topics, so those transactions have all their markers
     check      nothing is torn, or else it is repaired and the steps begin again
@@ -20,9 +22,11 @@ from itertools import count
 
 from tidegate.schemas.errors import TidegateError
 from tidegate.schemas.records import INPUTS
+from tidegate.topology.engine.assigned import Checked
 from tidegate.topology.engine.manifests import COPY, MANIFESTS, NO_TAG, History, tag_of
 from tidegate.topology.engine.series import Series
 from tidegate.topology.engine.tears import Tear, find_tears, stores_ahead
+from tidegate.topology.engine.transaction import copy_key
 from tidegate.topology.engine.watch import HangWatch
 from tidegate.topology.hangs import held_short_of
 from tidegate.topology.ports import TAG_HEADER, Assignment, Clock, Fetched, Log, Shard, Store
@@ -57,7 +61,7 @@ class Recovery:
         self._app_name, self._epoch, self._node_id = app_name, epoch, node_id
         self._log, self._store, self._clock, self._accept_loss = log, store, clock, accept_loss
         self.watch = HangWatch(app_name, epoch, log.hang_ms, clock)
-        self.sent: dict[Shard, int] = {}  # as `History.sent` had it at the last check
+        self.checked = Checked()  # by the last recovery that ended
         self._steps: Generator[None, None, Series] | None = None
         self._tried: set[tuple[Shard, int | None]] = set()  # the hangs that it has tried to end
         self._serials, self._look_ticks_ms = count(), clock.ticks_ms()
@@ -87,10 +91,13 @@ class Recovery:
     def _recover(self, assignment: Assignment) -> Generator[None, None, Series]:
         self._log.refresh()
         group = sorted({*self._log.shards((*INTAKE, "commands")), *assignment.shards})
+        commands = [shard for shard in sorted(assignment.shards) if shard[0] == "commands"]
         spoiled_before = False
         while True:
             try:
                 committed = yield from self._await_offsets(group, assignment)
+                decided = self._log.ends(commands, stable=False)
+                yield from self._await_markers(decided, assignment)
                 manifests = self._log.ends([MANIFESTS], stable=False)
                 yield from self._await_markers(manifests, assignment)
                 ends = self._ends()
@@ -108,6 +115,8 @@ class Recovery:
                     continue
                 self._refuse(tears)
             if not (torn := [tear for tear in tears if tear.lost]):
+                alone = len(own) == len(group)
+                self.checked = Checked(decided, history.sent(ends), alone)
                 return self._begin_series(history, own, ends)
             if mine := [tear for tear in torn if tear.manifest.home in own]:
                 self._repair(mine, own, assignment)
@@ -202,10 +211,11 @@ class Recovery:
 
     def _write_again(self, shard: Shard, records: list[Fetched], tag: bytes) -> None:
         self._log.label(tag)
-        self._log.write(
-            (*shard, it.key, it.value, [each for each in it.headers if each[0] != TAG_HEADER])
-            for it in records
-        )
+        for record in records:
+            is_envelope = shard[0] == "commands" and record.key is None
+            key = copy_key(record.offset) if is_envelope else record.key
+            headers = [each for each in record.headers if each[0] != TAG_HEADER]
+            self._log.write([(*shard, key, record.value, headers)])
 
     def _refuse(self, tears: list[Tear]) -> None:
         where = self._names({shard for tear in tears for shard in tear.beyond_repair})
@@ -229,10 +239,9 @@ class Recovery:
         known = history.offsets()
         offsets = {shard: known.get(shard, offset) for shard, offset in own.items()}
         offsets |= self._log.set_by_others([shard for shard in own if offsets[shard] != own[shard]])
-        self.sent = history.sent(ends)
         unique = (self._node_id, ends[MANIFESTS], self._clock.now_ms(), next(self._serials))
         name = blake2b(repr(unique).encode(), digest_size=6).hexdigest()
-        return Series(name, offsets, self.sent, ends, self.watch, self._log, self._clock)
+        return Series(name, offsets, self.checked.sent, ends, self.watch, self._log, self._clock)
 
     def _names(self, shards: Iterable[Shard]) -> str:
         return ", ".join(

@@ -35,7 +35,7 @@ class Series:
         """`offsets` has all of the node's shards, and `checked` is where the check ended."""
         self._name, self._watch, self._log, self._clock = name, watch, log, clock
         self.offsets, self._home = dict(offsets), min(offsets)
-        self._number = 0
+        self._number = self._looked_number = 0
         self._sent = dict(sent)
         self._newly_sent: dict[Shard, int] = {}
         self._sending: dict[Shard, None] = {}
@@ -100,7 +100,7 @@ class Series:
         self._look_took_ms = ticks_ms - began_ms
         hung = self._watch.records(held_short_of(ends, stable))
         self._watch.warn_of_inputs({shard: hung[shard] for shard in hung if shard[0] in INPUTS})
-        if any(topic not in INPUTS for topic, _ in hung):
+        if any(topic not in INPUTS for topic, _ in hung) or self._offsets_hang():
             raise Interrupted("a transaction seems to hang")
         if self._noted or self._written:
             oldest_ms = self._noted_ticks_ms if self._noted else self._written_ticks_ms
@@ -112,6 +112,12 @@ class Series:
             self._note(ends, self._written_ticks_ms if self._written else ticks_ms)
         if self._written and not self._noted:
             self._note(ends, self._written_ticks_ms)
+
+    def _offsets_hang(self) -> bool:
+        """Only an idle series' can, since each commit ends what the one before has left."""
+        idle, self._looked_number = self._looked_number == self._number, self._number
+        pending = self.offsets.keys() - self._log.committed(self.offsets).keys() if idle else ()
+        return bool(self._watch.offsets(pending))
 
     def _note(self, ends: dict[Shard, int], oldest_ticks_ms: int) -> None:
         topics = {MANIFESTS[0], *self._written}

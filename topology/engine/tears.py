@@ -18,7 +18,10 @@ The protocol. A node's transactions from one start-over to the next are a *serie
 4. A suspect has committed if any record of it is visible, or if its series went on. Where such a
    one is aborted, the owner of its series' home writes its records there again, under the same tag.
    Then the check begins anew. No series begins until a check finds nothing.
-5. Offsets are taken from the manifests. The group's offsets serve to fence, and are set right.
+5. Commands count where they were first written, since an answer must not overtake its question.
+   So a node reads `commands` past an aborted record only after a check, and puts the copy in its
+   place (`assigned.py`). A replay does the same.
+6. Offsets are taken from the manifests. The group's offsets serve to fence, and are set right.
 
 Why it is right.
 
@@ -36,8 +39,8 @@ Why it is right.
   tag is visible here" is exact, and a repair that is itself torn or repeated adds nothing twice.
 - A repair sends its home's offset, so the group fences all but one repairer.
 - In each partition the lost records are the last of their series, and no later series has begun.
-  So a repair keeps each sender's order, and overwrites no newer row. Other nodes' records can get
-  ahead of the repaired ones.
+  So a repair keeps each sender's order, and overwrites no newer row. Outside `commands`, other
+  nodes' records can get ahead of the repaired ones, as they could of a slow transaction's.
 
 Only compaction can destroy the proof's means, by removing aborted rows before they are read. The
 manifest's counts show that, and the node stops.

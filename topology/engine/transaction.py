@@ -1,5 +1,6 @@
 """What one transaction holds, and its form as Kafka records."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,13 +17,16 @@ from tidegate.schemas.keys import partition_of
 from tidegate.schemas.records import TOPIC_OF, kafka_key
 from tidegate.schemas.stored import FORMAT, Loader, NewerFormat, Tagged, dump, envelopes
 from tidegate.topology.engine.turn_log import TurnLog
-from tidegate.topology.ports import BY_KEY, Outgoing, Shard
+from tidegate.topology.ports import BY_KEY, Fetched, Outgoing, Shard
 from tidegate.topology.topics import Layout
 
 # Commands have no key. These two kinds of record lie among them, for replay only.
 TURN_KEY = b"turn"
 BASE_KEY = b"base"  # rows that a repartition brought, which the changelog may since have compacted
 NOT_COMMANDS = (TURN_KEY, BASE_KEY)
+_COPY_KEY = (
+    b"copy of "  # with an offset: commands that were torn off there, and count as lying there
+)
 
 T = TypeVar("T")
 
@@ -71,6 +75,17 @@ class Transaction:
         for ask in self.effects.asks:
             asks["asks", partition_of(ask.about, layout.task_partitions)].append(ask)
         return {shard: envelopes(each) for shard, each in {**bound, **asks}.items() if each}
+
+
+def copy_key(offset: int) -> bytes:
+    return b"%b%d" % (_COPY_KEY, offset)
+
+
+def original_of(record: Fetched) -> Fetched | None:
+    """If this record of `commands` is a copy, the record as it was before Kafka aborted it."""
+    if record.key and (copy := re.fullmatch(_COPY_KEY + rb"(\d{1,19})", record.key)):
+        return Fetched(int(copy[1]), None, record.value, record.at_ms)
+    return None
 
 
 def format_of(value: bytes | None) -> int | None:

@@ -12,6 +12,7 @@ from tidegate.topology.kafka.headers import headers_of
 from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, asking
 from tidegate.topology.kafka.offsets import GroupOffsets
 from tidegate.topology.kafka.scanning import Scanner
+from tidegate.topology.kafka.shadow import Shadow
 from tidegate.topology.ports import Fetched, Interrupted, RecordBatch, Shard
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import ALL, reader_group, topic_name
@@ -30,6 +31,8 @@ class KafkaReader:
         self._reading: set[Shard] = set()
         self._looked_up: set[str] = set()
         self._scanner = Scanner(app_name, settings)
+        self._shadow = Shadow(app_name, settings)
+        self._watched: set[Shard] = set()
         self._counts: dict[str, int] = {}
         self.origins: dict[str, str] = {}
 
@@ -37,6 +40,7 @@ class KafkaReader:
         self._consumer.close()
         self._group_offsets.close()
         self._scanner.close()
+        self._shadow.close()
 
     def learn(self, described: Mapping[str, Any]) -> None:
         """Take the topics' descriptions, by their short names, for `shards` and `origins`."""
@@ -49,7 +53,7 @@ class KafkaReader:
     def scan(
         self, ranges: Mapping[Shard, tuple[int, int]], committed: bool
     ) -> Iterator[tuple[Shard, Fetched]]:
-        named = {(self.names[topic], number): each for (topic, number), each in ranges.items()}
+        named = {self._named(shard): each for shard, each in ranges.items()}
         for (name, number), record in self._scanner.scan(named, committed):
             yield (self._shorts[name], number), record
 
@@ -76,16 +80,24 @@ class KafkaReader:
         if positions:
             self._consumer.incremental_assign([self.locate(*each) for each in positions.items()])
             self._reading.update(positions)
+            self._shadow.follow(
+                {self._named(s): positions[s] for s in self._watched & {*positions}}
+            )
         # Left to itself, the consumer looks up a new topic's leaders up to a second later.
         for topic in {topic for topic, _ in positions} - self._looked_up:
             with asking(f"read {self.names[topic]}"):
                 self._consumer.list_topics(self.names[topic], REQUEST_SECONDS)
             self._looked_up.add(topic)
 
+    def watch(self, shards: Collection[Shard]) -> None:
+        self._shadow.leave([self._named(shard) for shard in self._watched.difference(shards)])
+        self._watched = set(shards)
+
     def stop_reading(self, shards: Collection[Shard]) -> None:
         if known := self._reading.intersection(shards):
             self._consumer.incremental_unassign([self.locate(shard) for shard in known])
             self._reading -= known
+            self._shadow.leave([self._named(shard) for shard in known])
 
     def last_seen_end(self, shard: Shard) -> int:
         return self._consumer.get_watermark_offsets(self.locate(shard), cached=True)[1]
@@ -114,10 +126,15 @@ class KafkaReader:
                     Fetched(offset, message.key(), message.value(), at_ms, headers)
                 )
                 batch.position += 1
+        for shard in self._watched & batches.keys():
+            batches[shard].aborted = self._shadow.aborted(self._named(shard), batches[shard])
         return batches
 
     def locate(self, shard: Shard, offset: int = 0) -> TopicPartition:
         return TopicPartition(self.names[shard[0]], shard[1], offset)
+
+    def _named(self, shard: Shard) -> Shard:
+        return self.names[shard[0]], shard[1]
 
     def _fail(self, error: KafkaError, topic: str | None) -> None:
         if topic is None and not error.fatal():
