@@ -27,7 +27,8 @@ STARTS_A_SECOND = 8
 FLOOD = 400
 MOST_OPEN = 2 * FLOOD + 200
 FAULTS_IN_A_ROW = 5
-BROKERS = {"broker.session.timeout.ms": 5000, "broker.heartbeat.interval.ms": 500}
+# The local broker looks for expired transactions ten times as often. All else is stock already.
+BROKERS = {"transaction.abort.timed.out.transaction.cleanup.interval.ms": 10_000}
 BEGAN = time.monotonic()
 
 

@@ -1,6 +1,6 @@
 """What goes wrong, and how it heals. Faults overlap, but never on one victim or on two brokers.
 
-With all replicas down, Kafka 4.4 can skip a transaction's markers, so a majority always stays up.
+Half of the killed brokers start again at once, while their former sessions still live.
 """
 
 import random
@@ -43,11 +43,17 @@ def schedule(seed, count):
         Fault(
             kind,
             dice.uniform(*GAP_SECONDS),
-            dice.uniform(*(FROZEN_SECONDS if kind.startswith("freeze") else DOWN_SECONDS)),
+            _lasts(dice, kind),
             dice.randrange(60),
         )
         for kind in kinds[:count]
     ]
+
+
+def _lasts(dice, kind):
+    if kind == "kill broker" and dice.random() < 0.5:
+        return 0
+    return dice.uniform(*(FROZEN_SECONDS if kind.startswith("freeze") else DOWN_SECONDS))
 
 
 class Faults:

@@ -34,7 +34,7 @@ class Cluster:
     `members[i]` is the Broker whose node id is i: kill, freeze, thaw, start or restart it.
     """
 
-    def __init__(self, folder, properties=None):
+    def __init__(self, folder, properties=None, version=None):
         controller_ports = [free_port() for _ in range(3)]
         voters = (f"{node}@{LOOPBACK}:{port}" for node, port in enumerate(controller_ports))
         shared = {
@@ -53,6 +53,7 @@ class Cluster:
             Broker(
                 data_dir=Path(folder, f"broker-{node}"),
                 properties={**shared, "node.id": node},
+                version=version,
                 jvm_flags=QUICK_JVM,
                 controller_port=port,
                 cluster_id=cluster_id,

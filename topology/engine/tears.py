@@ -32,7 +32,8 @@ Why it is right.
   epoch after a commit that was slow or lost a connection. The other is a commit that ends an
   aborted transaction which hangs, and step 3 lets no producer commit while one may.
 - A series goes on only after a commit that succeeded, and ends at its first abort. So when a floor
-  commits, every marker that it has waited for was a commit.
+  commits, every marker that it has waited for was a commit. A transaction that
+  outlasts its timeout ends the series too, since a deposed coordinator may have aborted it.
 - A transaction that shows no commit anywhere was seen by nobody, and its inputs are read again.
   Only its writer's store can have it, and `stores_ahead` finds that.
 - Within a partition one marker decides for all of a transaction's records. So "no record of this

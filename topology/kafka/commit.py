@@ -58,6 +58,7 @@ class Commit:
         self.offsets: list[TopicPartition] = []
         self.membership: object = None
         self.aborts = False
+        self._began, self.took_seconds = time.monotonic(), 0.0
         self._transactor, self._producer = transactor, transactor.producer
         self._ends: dict[Shard, int] = {}
         self._started, self._ended = False, threading.Event()
@@ -105,6 +106,7 @@ class Commit:
                 self._abort() if self.aborts else self._commit()
         except Exception as error:
             self._error = error
+        self.took_seconds = time.monotonic() - self._began
         self._ended.set()
 
     def _commit(self) -> None:

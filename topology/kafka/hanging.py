@@ -18,12 +18,16 @@ _SLACK_MS = 20_000  # a stock broker looks for expired transactions every 10 s, 
 _LOOK_SECONDS = 0.25
 
 
-def patience_ms(settings: Settings) -> int:
-    """For how long a node's transaction can stay open without hanging."""
+def transaction_timeout_ms(settings: Settings) -> int:
     timeout_ms = clients.users_properties(settings).get(
         "transaction.timeout.ms", TRANSACTION_TIMEOUT_MS
     )
-    return int(str(timeout_ms)) + _SLACK_MS
+    return int(str(timeout_ms))
+
+
+def patience_ms(settings: Settings) -> int:
+    """For how long a node's transaction can stay open without hanging."""
+    return transaction_timeout_ms(settings) + _SLACK_MS
 
 
 def find_hanging(

@@ -14,11 +14,15 @@ from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.stored import FORMAT
 from tidegate.topology.kafka import clients, layouts, provision
 from tidegate.topology.kafka.commit import WHAT, Commit, Transactor
-from tidegate.topology.kafka.hanging import TRANSACTION_TIMEOUT_MS, patience_ms
+from tidegate.topology.kafka.hanging import (
+    TRANSACTION_TIMEOUT_MS,
+    patience_ms,
+    transaction_timeout_ms,
+)
 from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, NoAnswer, asking
 from tidegate.topology.kafka.offsets import BY_A_SERIES
 from tidegate.topology.kafka.reader import KafkaReader
-from tidegate.topology.ports import TAG_HEADER, Outgoing, RecordBatch, Shard
+from tidegate.topology.ports import TAG_HEADER, Interrupted, Outgoing, RecordBatch, Shard
 from tidegate.topology.roster import OUTAGE_MS
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import META_KEY, Layout, topic_specs
@@ -46,6 +50,7 @@ class KafkaLog(KafkaReader):
         lossy = {"enable.idempotence": False, "message.timeout.ms": OUTAGE_MS}
         self._announcer = clients.producer(settings, lossy)
         self._label: list[tuple[str, Any]] = []
+        self._timeout_seconds = transaction_timeout_ms(settings) / 1000
         self.hang_ms = patience_ms(settings)
         self.origin = ""
         self.refresh()
@@ -136,6 +141,9 @@ class KafkaLog(KafkaReader):
 
     def commit(self) -> dict[Shard, int]:
         ends = self._commit().result()
+        if self._commit().took_seconds >= self._timeout_seconds:
+            # A coordinator that has since been deposed may have begun to abort it.
+            raise Interrupted("a transaction outlasted its timeout, so Kafka may have torn it")
         self._open = None
         return {(self._shorts[name], number): end for (name, number), end in ends.items()}
 
