@@ -152,9 +152,12 @@ def test_commands_that_expire_after_a_kill_are_lost_only_if_some_were_unread(
 
 def test_a_header_whose_name_is_not_utf8_ends_no_node(app, brokers):
     app.create_topics()
+    for n in range(200):  # so that Python has specialised the call that reads headers
+        app.start("outside", f"s{n}")
+    app.thread_node()
+    app.wait_for("receipts", 200)
     start = b'{"workflow": "outside", "id": "latin", "payload": {}}'
     write_with_latin_headers(brokers, app.topic("starts"), start, [("café", b"1"), ("b", b"2")])
-    app.thread_node()
     app.wait_for("receipts", start_id="latin", status="admitted")
 
 

@@ -2,9 +2,13 @@
 
 import gc
 from contextlib import suppress
+from operator import methodcaller
 from typing import Any
 
 from confluent_kafka import Message
+
+# It returns a result and sets an error. Python checks for that here, but not in a hot direct call.
+_parse = methodcaller("headers")
 
 
 def headers_of(message: Message) -> list[tuple[str, bytes | None]]:
@@ -14,6 +18,6 @@ def headers_of(message: Message) -> list[tuple[str, bytes | None]]:
     first item. Reading that item crashes the interpreter. The collector's view skips it.
     """
     with suppress(SystemError):
-        message.headers()
+        _parse(message)
     pairs: Any = message.headers() or ()
     return [pair for pair in pairs if len(gc.get_referents(pair)) == 2]
