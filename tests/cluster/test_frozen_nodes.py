@@ -3,6 +3,7 @@
 import pytest
 
 from tests.cluster import histories
+from tests.cluster.kafka import Log
 from tests.cluster.nodes import new_disk
 from tidegate.schemas.stored import dump
 from tidegate.topology.engine.work import Work
@@ -53,7 +54,7 @@ def test_a_restore_that_outlasts_the_changelogs_deletes_begins_again(cluster):
         if b"row" not in node.disk.backing(0).rows:
             node.traps["poll"] = hang_while_the_row_is_deleted
             return
-        changelog.mark(holding_back.producer_id, committed=False)
+        del changelog.fetch
         kafka.compact()
         cluster.world.now_ms += DAY_MS
         kafka.compact()
@@ -61,9 +62,8 @@ def test_a_restore_that_outlasts_the_changelogs_deletes_begins_again(cluster):
     for node in list(cluster.nodes):
         node.kill()
     kafka.append("changelog", 0, b"row", dump(1))
-    holding_back = kafka.begin("a dead node")
-    kafka.append("changelog", 0, b"other", dump(1), holding_back)
     kafka.append("changelog", 0, b"row", None)
+    changelog.fetch = lambda position, _most: Log.fetch(changelog, position, 1)
     cluster.start_node_after(0, disk := new_disk(cluster))
     cluster.world.run_for(0)
     cluster.nodes[0].traps["poll"] = hang_while_the_row_is_deleted

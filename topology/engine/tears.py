@@ -55,7 +55,7 @@ from tidegate.topology.engine.manifests import (
     COPY,
     MANIFESTS,
     NO_TAG,
-    Entry,
+    Listed,
     History,
     Manifest,
     tag_of,
@@ -137,12 +137,12 @@ class _Seen:
         return offset >= floor
 
 
-def _went_on(entry: Entry, latest: Mapping[str, int]) -> bool:
+def _went_on(entry: Listed, latest: Mapping[str, int]) -> bool:
     return latest[entry.manifest.series] > entry.manifest.number
 
 
 def _ranges(
-    history: History, entries: list[Entry], ends: Mapping[Shard, int]
+    history: History, entries: list[Listed], ends: Mapping[Shard, int]
 ) -> dict[Shard, tuple[int, int]]:
     """Where the records of these transactions can be."""
     topics: defaultdict[str, set[str]] = defaultdict(set)
