@@ -62,7 +62,8 @@ def test_a_restore_that_outlasts_the_changelogs_deletes_begins_again(cluster):
     for node in list(cluster.nodes):
         node.kill()
     kafka.append("changelog", 0, b"row", dump(1))
-    kafka.append("changelog", 0, b"row", None)
+    for key in (b"other", b"row"):
+        kafka.append("changelog", 0, key, None)
     changelog.fetch = lambda position, _most: Log.fetch(changelog, position, 1)
     cluster.start_node_after(0, disk := new_disk(cluster))
     cluster.world.run_for(0)

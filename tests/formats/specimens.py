@@ -34,7 +34,7 @@ def by_name(value):
     if isinstance(value, msgspec.Struct):
         return {name: by_name(each) for name, each in msgspec.structs.asdict(value).items()}
     if isinstance(value, dict):
-        return {key: by_name(each) for key, each in value.items()}
+        return {str(key): by_name(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [by_name(each) for each in value]
     return value.decode() if isinstance(value, bytes) else value

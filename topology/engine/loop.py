@@ -283,9 +283,7 @@ class Engine:
         if self._assignment is not None and (begun := self.recovery.advance()):
             self._committer.series = begun
             self.assigned.begin(self.recovery.checked)
-            self._declared = (
-                False  # a transaction that hung everywhere is undone, though it succeeded
-            )
+            self._declared = False  # what succeeded but hung everywhere has been undone
             # This sets the group's offsets right, before anything is read from them.
             self._committer.commit(Transaction(self._layout.partitions), self._assignment)
         if (series := self._committer.series) is not None:

@@ -65,7 +65,7 @@ def tag_of(record: Fetched) -> bytes:
 
 
 @dataclass(slots=True)
-class Listed:
+class LoggedManifest:
     """A manifest as the topic has it."""
 
     manifest: Manifest
@@ -79,22 +79,22 @@ class History:
     def __init__(self, archive: Archive, shards: Collection[Shard], end: int) -> None:
         """`shards` are the group's. No transaction may be open before `end`."""
         self._origins = archive.origins
-        self.entries: list[Listed] = []  # oldest first
+        self.entries: list[LoggedManifest] = []  # oldest first
         self._floors: dict[str, Floor] = {}  # the latest of each series
         self._covers: dict[Shard, Floor] = {}  # the latest that committed, for each shard
-        found: dict[bytes, Listed] = {}
+        found: dict[bytes, LoggedManifest] = {}
         start, low, window = archive.starts([MANIFESTS])[MANIFESTS], end, _FIRST_WINDOW
         while low > max(start, self._oldest_needed(shards)):
             low, high, window = max(start, low - window), low, 4 * window
             for committed in (False, True):
                 for manifest, record in _read(archive, low, high, committed):
-                    entry = found.setdefault(manifest.tag, Listed(manifest, record, False))
+                    entry = found.setdefault(manifest.tag, LoggedManifest(manifest, record, False))
                     entry.record = min(entry.record, record, key=lambda it: it.offset)
                     entry.visible |= committed
             self.entries = sorted(found.values(), key=lambda it: it.record.offset)
             self._note_floors(shards)
 
-    def suspects(self) -> list[Listed]:
+    def suspects(self) -> list[LoggedManifest]:
         """The transactions that no floor vouches for, oldest first."""
         return [entry for entry in self.entries if self._is_suspect(entry)]
 
@@ -148,7 +148,7 @@ class History:
         is_current = floor is not None and floor.origins[topic] == self._origins[topic]
         return floor.ends[topic][number] if floor and is_current else 0
 
-    def _is_suspect(self, entry: Listed) -> bool:
+    def _is_suspect(self, entry: LoggedManifest) -> bool:
         floor = self._floors.get(entry.manifest.series)
         if floor is None or floor.origins["changelog"] != self._origins["changelog"]:
             return False  # a later series has checked it, or a repartition has

@@ -55,8 +55,8 @@ from tidegate.topology.engine.manifests import (
     COPY,
     MANIFESTS,
     NO_TAG,
-    Listed,
     History,
+    LoggedManifest,
     Manifest,
     tag_of,
 )
@@ -137,12 +137,12 @@ class _Seen:
         return offset >= floor
 
 
-def _went_on(entry: Listed, latest: Mapping[str, int]) -> bool:
+def _went_on(entry: LoggedManifest, latest: Mapping[str, int]) -> bool:
     return latest[entry.manifest.series] > entry.manifest.number
 
 
 def _ranges(
-    history: History, entries: list[Listed], ends: Mapping[Shard, int]
+    history: History, entries: list[LoggedManifest], ends: Mapping[Shard, int]
 ) -> dict[Shard, tuple[int, int]]:
     """Where the records of these transactions can be."""
     topics: defaultdict[str, set[str]] = defaultdict(set)
