@@ -227,7 +227,9 @@ class Deployment:
 
     def _outputs(self):
         if self._reader is None:
-            wait_until(lambda: len(self.kafka.topics(f"{self.name}.")) >= len(ALL), 60, "the topics")
+            wait_until(
+                lambda: len(self.kafka.topics(f"{self.name}.")) >= len(ALL), 60, "the topics"
+            )
             self._reader = self._cleanup.enter_context(closing(clients.consumer(self._base, "t")))
             self._reader.assign(
                 [
