@@ -10,11 +10,13 @@ from tidegate import (
     Batch,
     Concurrency,
     FailureReport,
+    InvalidStep,
     NotAdmitted,
     Retry,
     RunFailed,
     StepExhausted,
 )
+from tidegate.cli.wording import error_text
 from tidegate.console.values import brief, described
 from tidegate.dead_letters.retrying import Retrier
 from tidegate.interface.handles import output_of
@@ -94,7 +96,31 @@ def test_without_the_key_an_error_has_only_its_type(simulate):
     with pytest.raises(RunFailed, match=r"ValueError: \(encrypted\)$"):
         output_of(make_app(keys=()).catalog, "charge", found["outcome"])
     assert "$sealed" not in repr(described(found))
-    assert brief({"error": found["error"]}) == "ValueError: (encrypted)"
+    assert (
+        brief({"error": found["error"]}) == error_text(found["error"]) == "ValueError: (encrypted)"
+    )
+
+
+def test_an_undo_in_doubt_quotes_its_steps_error_in_plain_text(simulate):
+    app = make_app()
+
+    async def unwritable(card: str) -> dict[str, int]:
+        return {card: card}
+
+    @app.workflow(encrypt=True)
+    async def saga(ctx, card: str) -> None:
+        try:
+            await ctx.step("hold", unwritable, card, undo=print)
+        except InvalidStep:
+            await ctx.sleep("leave memory", "1h")
+            raise
+
+    sim = simulate(app)
+    handle = sim.start(saga, CARD)
+    sim.advance("2h")
+    message = sim.describe(handle).result["error"]["message"]
+    assert "has no result to undo" in message and CARD in message
+    assert CARD not in repr(sim.records())
 
 
 def test_a_run_goes_on_from_an_error_that_was_stored_readable(simulate):

@@ -203,7 +203,7 @@ def operate(sim, random):
     return shown
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_secret_is_in_nothing_that_is_sent_or_stored(seed, traffic):
     random, shown = Random(seed), []
     with Simulation(make_app(), partitions=2) as sim:

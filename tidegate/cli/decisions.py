@@ -14,6 +14,7 @@ from tidegate.interface.handles import opened
 from tidegate.schemas.codecs import to_plain
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.sealing import Sealer
+from tidegate.schemas.seals import hidden
 
 _VALUE_WIDTH = 100
 _COLOURS = {
@@ -112,7 +113,7 @@ def _receipt(value: Json) -> Line:
         text += f" gives way to {value['instead']}"
     retry = value["retry_after_ms"]
     again = f"; there is room in {wording.span(retry)}" if retry else ""
-    return Line(value["status"], value["workflow"], f"{text} ({value['reason']}{again})")
+    return Line(value["status"], value["workflow"], f"{text} ({hidden(value['reason'])}{again})")
 
 
 def _admission(value: Json) -> Line:
@@ -157,7 +158,7 @@ def _ledger(value: Json) -> Line:
 
 
 def _dead_letter(value: Json) -> Line:
-    return Line("dead letter", None, f"{value['id']}: {value['reason']}")
+    return Line("dead letter", None, f"{value['id']}: {hidden(value['reason'])}")
 
 
 _LINES: dict[str, Callable[[Json], Line]] = {

@@ -5,6 +5,7 @@ from typing import Any
 
 from tidegate.cli.terminal import counted
 from tidegate.schemas.durations import duration_text
+from tidegate.schemas.seals import hidden
 
 Json = dict[str, Any]
 
@@ -35,7 +36,7 @@ def clock(at_ms: int) -> str:
 
 
 def error_text(error: Json | None) -> str:
-    return ": ".join(filter(None, [error["type"], error["message"]])) if error else ""
+    return ": ".join(filter(None, [error["type"], hidden(error["message"])])) if error else ""
 
 
 def at_key(key: object) -> str:
@@ -61,7 +62,7 @@ def story(found: Json, now_ms: int) -> list[str]:
     if "run_id" in found:
         return _run(run, found, now_ms)
     fate = "a duplicate" if found["state"] == "duplicate" else found["state"]
-    lines = [f"{start} was {fate} {relative(found['at'], now_ms)}: {found['reason']}."]
+    lines = [f"{start} was {fate} {relative(found['at'], now_ms)}: {hidden(found['reason'])}."]
     return lines + ([f"Start {found['instead']} stands for it."] if found["instead"] else [])
 
 
