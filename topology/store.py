@@ -2,10 +2,14 @@
 
 RocksDB's write-ahead log is off, because the changelog does that job. A crash loses whole batches
 together with their checkpoints, and the next restore fetches them again.
+
+A deleted row's bytes stay in a file until a compaction meets its delete. So that an erased tenant
+leaves the disk too, deletes are flushed within an hour, and pushed through all levels within a day.
 """
 
 import logging
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from operator import itemgetter
@@ -28,6 +32,7 @@ from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.limits import MIB
 from tidegate.topology.ports import Checkpoint, StoreDamaged
 
+FLUSH_SECONDS, COMPACT_SECONDS = 3600, 24 * 3600
 _ORIGIN = b"origin"
 _CHECKPOINT = Struct(">qq")
 _KEY = itemgetter(0)
@@ -41,6 +46,7 @@ class RocksStore:
     def __init__(self, path: Path, origin: str) -> None:
         """`origin` identifies the changelog. A store filled from a different one is emptied."""
         self._path, self._origin = path, origin.encode()
+        self._flush_at = time.monotonic() + FLUSH_SECONDS
         self._without_wal = WriteOptions()
         self._without_wal.disable_wal = True  # type: ignore[method-assign, assignment]
         try:
@@ -75,6 +81,9 @@ class RocksStore:
             put(b"checkpoint%d" % partition, _CHECKPOINT.pack(*checkpoint))
         with self.guarded():
             self.db.write(batch, self._without_wal)
+            if time.monotonic() > self._flush_at:
+                self._flush_at = time.monotonic() + FLUSH_SECONDS
+                self.db.flush(wait=False)
 
     def wipe(self, partition: int) -> None:
         batch = WriteBatch(raw_mode=True)
@@ -119,6 +128,7 @@ class RocksStore:
         with self.guarded():
             self.db = Rdict(str(self._path), _options())
             self.db.set_write_options(self._without_wal)
+            self.db.set_options({"ttl": str(COMPACT_SECONDS)})
             origin = self.db.get(_ORIGIN)
             if origin is None and next(self.db.keys(), None) is None:
                 self.db[_ORIGIN] = origin = self._origin

@@ -27,6 +27,7 @@ _OPTIONAL = (
     "min.insync.replicas",
     "unclean.leader.election.enable",
     "retention.bytes",
+    "max.compaction.lag.ms",
     "segment.bytes",
     "segment.ms",
 )
@@ -172,6 +173,8 @@ def _config(short: str, settings: Settings) -> dict[str, str]:
             "retention.bytes": -1,
             "segment.ms": min(DAY_MS, max(kept_ms or DAY_MS, 10_000)),
         }
+    if short == "changelog":  # so that an erased tenant's rows go, however little else changes
+        config["max.compaction.lag.ms"] = DAY_MS
     if short in (*INTAKE, "commands", "members"):
         config["message.timestamp.type"] = "LogAppendTime"
     return {name: str(value) for name, value in config.items()}

@@ -1,7 +1,9 @@
 import random
+from contextlib import closing, suppress
 
 import pytest
 
+from tests.support.waiting import wait_until
 from tidegate.schemas.stored import dump
 from tidegate.topology.engine.restore import Restore
 from tidegate.topology.ports import Checkpoint, Fetched, Interrupted, RecordBatch
@@ -72,3 +74,20 @@ def test_a_restore_that_is_cut_short_does_not_make_the_store_look_fresh(store):
     with pytest.raises(Interrupted, match="outlasted"):
         restore.take(RecordBatch([], 50), DAY_MS + 1)
     assert store.checkpoint(0) == Checkpoint(11, 0)
+
+
+def test_a_deleted_rows_bytes_leave_the_files_although_little_is_written(tmp_path, monkeypatch):
+    def is_on_disk():
+        opened.write({0: [(b"M", b"a turn")]}, {})
+        with suppress(FileNotFoundError):  # a compaction has just removed it
+            return any(marker in each.read_bytes() for each in tmp_path.glob("*.sst"))
+
+    monkeypatch.setattr("tidegate.topology.store.FLUSH_SECONDS", 0.5)
+    monkeypatch.setattr("tidegate.topology.store.COMPACT_SECONDS", 1)
+    marker = b"c4a1f09be27d53868ac0"
+    with closing(RocksStore(tmp_path, "origin")) as opened:
+        opened.write({0: [(b"x%d" % n, b"%d" % n) for n in range(1000)] + [(b"xy", marker)]}, {})
+        opened.db.compact_range(None, None)  # as an old row, it lies at the lowest level
+        assert is_on_disk()
+        opened.write({0: [(b"xy", None)]}, {})
+        wait_until(lambda: is_on_disk() is False, 30, "a compaction")

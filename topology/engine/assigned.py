@@ -29,6 +29,7 @@ from tidegate.topology.engine.restore import Restore
 from tidegate.topology.engine.transaction import NOT_COMMANDS, original_of
 from tidegate.topology.ports import Clock, Fetched, Log, RecordBatch, Shard, Store
 
+_KEEP_ROWS_MS = 12 * 3_600_000
 RETRY_MS = 100
 BUFFER_BYTES = 8 * MIB  # shared by the buffers that hold records
 CACHED_ROWS = 48 * 1024  # of each table, shared by the node's partitions
@@ -155,6 +156,18 @@ class AssignedPartitions:
         """The partition as the store has it, without any uncommitted changes."""
         backing = self._store.backing(number)
         return Partition(number, self._partition_count, backing, self._cache_rows)
+
+    def drop_stale_rows(self) -> None:
+        """Delete the rows of other nodes' partitions once they are too old to be of use.
+
+        Nothing else would, and they may be those of an erased tenant. Call it when caught up.
+        """
+        oldest_ms = self._clock.now_ms() - min(self._log.delete_retention_ms // 2, _KEEP_ROWS_MS)
+        for number in range(self._partition_count):
+            if ("commands", number) not in self.buffers:
+                checkpoint = self._store.checkpoint(number)
+                if checkpoint is not None and checkpoint.at_ms < oldest_ms:
+                    self._store.wipe(number)
 
     def postpone(self, buffer: InputBuffer, for_ms: int) -> None:
         """Stop reading an input for a while. All of its progress must be committed."""

@@ -52,6 +52,7 @@ IDLE_MS = 200  # the longest that a step waits for work
 _COMMANDS_MARKERS_MS = 3000  # how often offsets of `commands` are committed past markers
 _CAREFUL_MS = 60_000  # how long careful mode lasts
 _PROGRESS_MS = 3000  # how often a long restore logs its progress
+_STALE_ROWS_MS = 5000
 _REBUILD_MS = 600_000  # a store that is damaged twice within this stops the node
 _LAST_POLLS = 3  # enough to read the last turn's log record, and then past its marker
 
@@ -138,6 +139,8 @@ class Engine:
             self._send_heartbeat()
             if self.ready and self._committer.idle and self._every("shortcut", IDLE_MS):
                 shortcut.find_clear_offsets(self.assigned, self._log)
+            if self.ready and self._every("stale rows", _STALE_ROWS_MS):
+                self.assigned.drop_stale_rows()
             self._wait_for_work()
             if self._assignment is not None and self._may_transact:
                 self._transact(self._assignment)
