@@ -27,8 +27,10 @@ def through_format_1(sim, change):
             row = tables[chr(key[0])].load(value)
             change(chr(key[0]), row)
             old.write([(key, as_format_1(row))])
-    for converted, new in zip(format_1.State(olds).backings, news, strict=True):
-        new.write(list(rows_of(converted)))
+    state = format_1.State(olds)
+    moved = state.readdressed([], sim._catalog)
+    for converted, new in zip(state.backings, news, strict=True):
+        new.write(list(moved.rows_in(converted)))
     node.load(news)
 
 

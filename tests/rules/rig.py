@@ -153,8 +153,13 @@ class Rig(Simulation):
         node._emit()
         node.flush()
         unread = [node.effects.commands.get(n, []) for n in range(len(node.backings))]
+        self.take_over(rehome(node.backings, unread, partitions), partitions)
+
+    def take_over(self, placed, partitions):
+        """Go on from what `rehome` gives."""
+        node = self.node
         backings, effects = [MemoryBacking() for _ in range(partitions)], Effects(partitions)
-        for number, item in rehome(node.backings, unread, partitions):
+        for number, item in placed:
             if isinstance(item, Command):
                 effects.commands[number].append(item)
             else:

@@ -12,6 +12,7 @@ Invariants:
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import date, time
 from enum import Enum
 from functools import lru_cache
@@ -30,6 +31,7 @@ from tidegate.schemas import commands as c
 from tidegate.schemas.asks import load_ask
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.effects import load_command
+from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.key_values import key_text
 from tidegate.schemas.keys import (
     UNTAGGED,
@@ -44,6 +46,7 @@ from tidegate.schemas.keys import (
 )
 from tidegate.schemas.starts import Route, RoutedStart
 from tidegate.schemas.stored import Stored, dump
+from tidegate.topology.intake.routing import tenant_of
 from tidegate.topology.intake.starts import Starter
 
 _REF = re.compile(f"[0-9a-f]{{{UNTAGGED}}}")
@@ -142,6 +145,8 @@ class Readdressed:
                 it.route.claim = it.route.claim and self._claim(it.route.claim, it.ref)
             case rows.Job() | rows.Run():
                 it.route = _scoped_route(it.route, it.tenant)
+            case c.Subscriber():
+                it.tenant = self._run_owner(it.address) if it.wait else self._owner(it.address)
             case rows.SeenRequest():
                 it.shared = True
             case c.ClaimId():
@@ -179,7 +184,7 @@ class Readdressed:
         return f"{self._moved(ref)}{mark}{rest}"
 
     def _find_owner(self, ref: str) -> str | None:
-        """The tenant of the start at this address. That of a batch's item is its run's."""
+        """The tenant of the start at this address."""
         turn = self._at(ref)
         if (row := turn.starts.get(ref)) is not None:
             return row.start.tenant
@@ -188,8 +193,28 @@ class Readdressed:
             return self._arriving.get(ref, fate.tenant if fate else None)
         if fate.status == "elsewhere":
             return self._owner(fate.ref or "")
-        run = fate.run_id and (turn.runs.find(fate.run_id) or turn.ended.find(fate.run_id))
-        return run.tenant if run else fate.tenant
+        if fate.run_id is None or (run := self._run(fate.run_id)) is None:
+            return fate.tenant
+        if fate.start is not None:
+            return fate.start.tenant
+        return self._item_owner(run, ref) if run.batched else run.tenant
+
+    def _item_owner(self, run: rows.Run, ref: str) -> str | None:
+        """A batch kept only its first item's tenant. Today's `tenant=` can tell the others'."""
+        workflow = self._catalog.workflows.get(run.workflow)
+        if workflow and workflow.tenant and ref != input_of(self._at(ref), run).members[0]:
+            with suppress(InvalidInput):
+                payload = self._starter.load(workflow.payload, self._payload(ref))
+                return tenant_of(workflow.tenant, payload, None)
+        return run.tenant
+
+    def _run_owner(self, run_id: str) -> str | None:
+        run = self._run(run_id)
+        return None if run is None else run.tenant
+
+    def _run(self, run_id: str) -> rows.Run | None:
+        turn = self._at(run_id)
+        return turn.runs.find(run_id) or turn.ended.find(run_id)
 
     def _claim(self, address: str, ref: str) -> str:
         """Where the start at `ref` has its idempotency key."""
@@ -209,8 +234,7 @@ class Readdressed:
         turn = self._at(ref)
         if (row := turn.starts.get(ref)) is not None:
             return row.start.payload
-        run_id = turn.fates[ref].run_id or ""
-        run = turn.runs.find(run_id) or turn.ended.find(run_id)
+        run = self._run(turn.fates[ref].run_id or "")
         assert run is not None
         given = input_of(turn, run)
         if not run.batched:
