@@ -18,11 +18,13 @@ from uuid import UUID
 import msgspec
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
+from tidegate.schemas.declarations.annotations import field_types
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import DEPTH, KEY_BYTES
 
 _SECRETS = (Secret, SecretStr, SecretBytes)
 _IS_SECRET = "is a secret, and keys are stored readable; key by an id, or by a digest of it"
+_TOO_LONG = "is over the limit of 1 KiB"
 _ANY_DAY = date(2000, 1, 2)
 
 
@@ -50,13 +52,13 @@ def key_parts(value: object) -> list[str]:
 
 
 def _part(value: object) -> str:
-    plain = value if type(value) in (str, int) else _plain(value, 0)
+    if type(value) is int and abs(value) < 2**64:  # as most keys that are not text
+        return str(value)
+    plain = value if type(value) is str else _plain(value, 0)
     if plain is None:
         raise InvalidInput("is null or missing")
     if isinstance(plain, str):
         return plain
-    if isinstance(plain, int) and plain.bit_length() > 4 * KEY_BYTES:
-        raise InvalidInput("is over the limit of 1 KiB")
     return repr(plain) if isinstance(plain, float) else _json(plain)
 
 
@@ -76,6 +78,8 @@ def _plain(value: object, depth: int) -> object:
         case str():
             return str.__str__(value)
         case int():
+            if value.bit_length() > 4 * KEY_BYTES:
+                raise InvalidInput(_TOO_LONG)
             return int(value)
         case float() | Decimal():
             return _number(value)
@@ -101,7 +105,7 @@ def _number(value: float | Decimal) -> int | float | str:
     if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
         raise InvalidInput(f"is {value}, which is not a finite number")
     if isinstance(value, Decimal) and value and abs(value.adjusted()) > KEY_BYTES:
-        raise InvalidInput("is over the limit of 1 KiB")
+        raise InvalidInput(_TOO_LONG)
     if value == int(value):
         return int(value)
     if value == float(value) or isinstance(value, float):
@@ -151,16 +155,15 @@ def _own_text(value: Any) -> str:
     )
 
 
-def why_no_key(annotation: Any) -> str | None:
+def why_no_key(annotation: Any, within: tuple[Any, ...] = ()) -> str | None:
     """What a type shows to be wrong with its values as keys, if anything."""
     origin, inner = get_origin(annotation) or annotation, get_args(annotation)
     if isinstance(origin, type) and issubclass(origin, _SECRETS):
         return _IS_SECRET
-    if origin is Literal:
+    if origin is Literal or origin in within:
         return None
     if origin is Annotated:
         inner = inner[:1]
-    elif isinstance(origin, type) and issubclass(origin, BaseModel):
-        fields = [each.annotation for each in origin.model_fields.values()]
-        return _IS_SECRET if any((get_origin(it) or it) in _SECRETS for it in fields) else None
-    return next(filter(None, map(why_no_key, inner)), None)
+    elif fields := field_types(origin):
+        inner, within = tuple(fields.values()), (*within, origin)
+    return next(filter(None, (why_no_key(each, within) for each in inner)), None)

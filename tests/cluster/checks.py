@@ -9,7 +9,7 @@ from tests.support.auditor import Auditor
 from tidegate.processors.partition import Partition
 from tidegate.processors.store import ONLY, Tables
 from tidegate.schemas import records as r
-from tidegate.schemas.commands import FindStalls, Resend, SlotDue
+from tidegate.schemas.commands import FindStalls, Nudge, Resend, SlotDue
 from tidegate.schemas.keys import partition_of
 from tidegate.schemas.stored import Loader
 from tidegate.schemas.tasks import Entry
@@ -144,7 +144,7 @@ class Checks:
             for key, value in backing.rows.items():
                 if (code := chr(key[0])) not in lasting:
                     row = tables[code].load(value)
-                    if not isinstance(row, SlotDue | FindStalls):
+                    if not isinstance(row, SlotDue | FindStalls | Nudge):
                         yield f"partition {number} keeps {key!r} after all retention: {row}"
         for meta in self.metas():
             if meta.counts or meta.held or meta.lanes or meta.loads or meta.spilled:

@@ -27,7 +27,7 @@ class Traffic:
         """In bursts, so that starts meet each other at the controls."""
         world = self._world
         actions = [self._start] * world.between(LEAST_STARTS, LEAST_STARTS + 10)
-        actions += [self._event] * 6 + [self._op] * 10 + [self._pause, self._garbage]
+        actions += [self._event] * 6 + [self._op] * 10 + [self._pause, self._garbage, self._erase]
         bursts = [world.between(0, span_ms) for _ in range(world.between(4, 12))]
         for action in actions:
             self._later(world.pick(*bursts) + world.pick(0, 0, world.between(0, 700)), action)
@@ -84,20 +84,30 @@ class Traffic:
         world, item = self._world, self._item()
         start = {"workflow": world.pick(*self._blueprint.names), "payload": item}
         start |= {"id": f"s{next(self._numbers)}", "tenant": item["tenant"]}
+        if self._starts and world.chance(0.15):  # the id of another tenant's start
+            other = world.pick(*self._starts[-6:])
+            twin = other | {"tenant": item["tenant"]}
+            if twin not in self._starts:
+                start |= {"workflow": twin["workflow"], "id": twin["start_id"]}
         if world.chance(0.1):
             start["delay"] = world.pick(0.5, 3)
         if world.chance(0.02):
             del item["doc"]
-        self._starts.append({"workflow": start["workflow"], "start_id": start["id"]})
+        self._starts.append(
+            {"workflow": start["workflow"], "start_id": start["id"], "tenant": item["tenant"]}
+        )
         if world.chance(0.02):  # it overtakes its start
             self.ask("cancel", **self._starts[-1])
         self.send("starts", start, world.pick(None, item["tenant"]))
 
     def _event(self):
-        name = self._world.pick("gone", "gone", "ping", "made")
-        self.send(
-            "events", {"name": name, "payload": self._item(), "id": f"e{next(self._numbers)}"}
-        )
+        name, item = self._world.pick("gone", "gone", "ping", "made"), self._item()
+        event = {"name": name, "payload": item, "id": f"e{next(self._numbers)}"}
+        self.send("events", event | {"tenant": self._world.pick(None, item["tenant"])})
+
+    def _erase(self):
+        if self._world.chance(0.25):
+            self.ask("erase", tenant="t2")
 
     def _op(self):
         world = self._world
@@ -107,7 +117,7 @@ class Traffic:
         elif op == "release_budget":
             self.ask(op, budget="money")
         elif self._starts:
-            target = world.pick(*self._starts[-12:])
+            target = world.pick(*self._starts[-12:]) | world.pick({}, {"tenant": None})
             if self.live and world.chance(0.5):
                 target = {"run_id": world.pick(*self.live)}
             message = {"signal": "go", "update": "set"}.get(op)

@@ -147,9 +147,10 @@ _earlier = st.integers(-1, 5)  # how many starts ago; -1 is the next
 _starts = st.tuples(st.just("go"), st.lists(gos, min_size=1, max_size=4))
 _others = st.one_of(
     st.tuples(st.just("again"), st.integers(0, 5)),
-    st.tuples(st.just("event"), st.integers(0, 2)),
+    st.tuples(st.just("event"), st.tuples(st.integers(0, 2), one_of(None, "t", "u"))),
     st.tuples(one_of("cancel", "terminate", "describe", "result", "fail", "restart"), _earlier),
     st.tuples(one_of("pause", "unpause"), one_of(None, "t")),
+    st.tuples(st.just("erase"), st.just("u")),
     st.tuples(st.just("list"), one_of("runs", "waiting", "keys", "counts")),
 )
 inputs = st.one_of(_starts, _starts.map(tuple), _others.map(tuple))
@@ -175,7 +176,9 @@ class Player:
             case "wait":
                 rig.advance(detail)
             case "event":
-                rig.emit("gone", {"doc": detail})
+                rig.emit("gone", {"doc": detail[0]}, tenant=detail[1])
+            case "erase":
+                self._request(kind, tenant=detail)
             case "pause" | "unpause":
                 self._request(kind, workflow="w", tenant=detail)
             case "list":
@@ -230,6 +233,6 @@ class Player:
         self.rig.advance(KEEP_S / 2)
         self.rig.drain()
         assert not (rows := self.rig.unsaved_rows()), rows
-        self.rig.advance(2 * KEEP_S)
+        self.rig.advance(8 * KEEP_S)  # an erase keeps a timer for a week
         assert not (rows := self.rig.leftovers()), rows
         self.rig.close()

@@ -69,7 +69,10 @@ class Auditor(History):
         for name, each in receipts.items():
             statuses = [it.status for it in each]
             # A rejected start can be sent again under its id.
-            most = len(self.starts.get(name, ())) or 1
+            # An erase frees an id, also one that an event gives its start.
+            most = len(self.starts.get(name, ())) or (
+                len(each) if self.erased_between(name[2], 0, math.inf) else 1
+            )
             settling = [it.at for it in each if it.status != "rejected"]
             again = settling[1:] and not self.erased_between(name[2], min(settling), max(settling))
             if again or len(statuses) > most:

@@ -49,7 +49,8 @@ def _request(catalog: Catalog, record: ControlRecord) -> Request:
     for field in ("id", "workflow", "run_id", "start_id"):
         if (value := getattr(record, field)) is not None:
             limits.check_name(field, value)
-    if record.tenant is not None and (record.tenant != keys.NO_TENANT or op not in _TARGETED):
+    has_target = op in (*_TARGETED, *_EXTERNAL)
+    if record.tenant is not None and not (record.tenant == keys.NO_TENANT and has_target):
         limits.check_name("tenant", record.tenant)
     if op in _READS and record.id is None:
         raise InvalidInput("it needs an id, for its reply")
