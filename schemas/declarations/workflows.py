@@ -21,6 +21,7 @@ from tidegate.schemas.declarations.events import event_name
 from tidegate.schemas.declarations.limits import Limit, check_limits
 from tidegate.schemas.declarations.options import BodyOptions, ExternalOptions
 from tidegate.schemas.declarations.schedules import check_schedule
+from tidegate.schemas.declarations.timing import check_start_timeout
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.plan import BatchRule, DebounceRule, Rules, SingletonMode
 
@@ -63,6 +64,7 @@ class Workflow(Generic[P, R]):
         self._declare_triggers(options)
         self._declare_running(options)
         self._check_batch_keys()
+        check_start_timeout(check, self.rules(), self.debounce_key, self.batch_key)
 
     def __repr__(self) -> str:
         return f"<workflow {self.name}>"

@@ -131,7 +131,7 @@ class Blueprint:
             rate_limit=(0.2, RateLimit(between(2, 6), pick(1, 4), pick(*keys))),
             singleton=(0.25, Singleton(pick("skip", "cancel"), pick(*keys))),
             priority=(0.2 * ("doc" in keys), "rank"),
-            start_timeout=(0.3, pick(2, 6)),
+            start_timeout=(0.3, pick(4.5 if "batch" in self.fixed[name] else 2.1, 6)),
             cancel_on=(0.3, pick(by_key, CancelOn("gone", match=_same_tenant))),
         ) | {
             "concurrency": [Concurrency(between(1, 3) + (not key), key) for key in slots],

@@ -85,6 +85,8 @@ def controls(draw, pools):
         "on_failure": st.just("handler"),
     }
     chosen = draw(st.fixed_dictionaries({}, optional=options))
+    if "debounce" in chosen and "start_timeout" in chosen:  # one that no start can meet is refused
+        chosen["start_timeout"] += chosen["debounce"].period + (batch.timeout if batch else 0)
     for pool in pools:
         if (batch is None or pool.key is None) and draw(st.booleans()):
             kind = type(pool).__name__.lower()
