@@ -58,7 +58,8 @@ class Run:
         """Whether a restarted parent started this child in place of one that did not succeed."""
         calls = [it.admission.start_id.split(":", 2)[::2] for it in (self, other)]
         failed = other.until <= self.at and other.outcome.status != "succeeded"
-        return self.admission.reason == "child" and calls[0] == calls[1] and failed
+        is_child = self.admission.reason in ("child", "debounce", "batch") and len(calls[0]) == 2
+        return is_child and calls[0] == calls[1] and failed
 
     def __str__(self):
         it = self.admission
