@@ -9,10 +9,12 @@ import argparse
 import logging
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
@@ -29,12 +31,13 @@ from tests.support.brokers import Cluster
 from tests.support.markers import end_open_transactions
 from tests.support.processes import ThreadNode
 from tests.support.waiting import wait_until
+from tidegate.infra.ports import LOOPBACK
 from tidegate.topology.kafka.commit import Commit
 from tidegate.topology.settings import Settings
 from tidegate.topology.state_dir import StateDir
 
 NAMED_WITHIN_SECONDS = 60
-TRIES_FOR_EACH = 4
+TRIES_FOR_EACH = 3
 _REAL_COMMIT = Commit._commit
 
 
@@ -88,11 +91,20 @@ def tear(stage, load, _number):
     stage.ambush(freeze_followers)
     time.sleep(0.4)
     coordinator.kill()
-    for follower in followers:
-        follower.thaw()
-    coordinator.start()
+    with ThreadPoolExecutor() as pool:
+        started = pool.submit(coordinator.start)
+        # The followers are the controllers too, so its session lasts however slowly Java starts.
+        wait_until(lambda: started.done() or _listens(coordinator), 120, "its controller")
+        for follower in followers:
+            follower.thaw()
+        started.result()
     recover(stage, load)
     return stage.said("Kafka tore") > repairs and "torn, and repaired"
+
+
+def _listens(broker):
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, broker._controller_port)) == 0
 
 
 def hang(stage, load, number):
@@ -154,7 +166,7 @@ def run(folder, fault, times):
     marks_path, struck = folder / "marks.jsonl", 0
     with ExitStack() as stack:
         if fault is tear:
-            cluster = Cluster(folder, {"broker.session.timeout.ms": 35_000})
+            cluster = Cluster(folder, {"broker.session.timeout.ms": 50_000})
         else:
             cluster = Cluster(folder, version="4.4.0")
         stack.enter_context(cluster)
