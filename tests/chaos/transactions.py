@@ -1,7 +1,7 @@
 """Has real brokers tear a node's transaction or leave it hanging, again and again, under load.
 
 A tear: the coordinator dies with a commit that only it knows, and restarts within its session.
-A hang: on Kafka 4.4.0, the only replica of some partitions dies just before a commit. Every other
+A hang: on Kafka 4.4.0, the only replica of some partitions is fenced just before a commit. Every other
 time the node is replaced as well, so that the hang must be named and then ended by hand.
 """
 
@@ -15,12 +15,15 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import reduce
 from itertools import count
 from pathlib import Path
 from unittest.mock import patch
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
 
 from tests.chaos import verdict
 from tests.chaos.__main__ import say
@@ -108,26 +111,28 @@ def _listens(broker):
 
 
 def hang(stage, load, number):
-    noticed, coordinator, killed = stage.said("a transaction hangs"), stage.coordinator(), []
+    noticed, coordinator, frozen = stage.said("a transaction hangs"), stage.coordinator(), []
     topics = [f"{app.name}.{short}.1" for short in ("commands", "changelog")]
     shards = [(topic, n) for topic in topics for n in range(stage.fleet.settings.partitions)]
     leaders = {shard: stage.cluster.leader_of(*shard) for shard in shards}
+    admin = AdminClient({"bootstrap.servers": coordinator.address, "log_level": 0})
 
-    def kill_a_leader(written):
-        others = [leaders[it] for it in written if leaders.get(it) not in (None, coordinator)]
-        for leader in others[:1]:
-            leader.kill()
-            killed.append(leader)
+    def freeze_a_leader(written):
+        for shard in [it for it in written if leaders.get(it) not in (None, coordinator)][:1]:
+            leaders[shard].freeze()
+            frozen.append(leaders[shard])
+            wait_until(lambda: _has_no_leader(admin, *shard), 60, "the broker to be fenced")
 
-    stage.ambush(kill_a_leader)
-    if not killed:
+    stage.ambush(freeze_a_leader)
+    if not frozen:
         return False
-    time.sleep(20)  # until it is fenced, and the coordinator has passed over its partitions
+    time.sleep(5)  # for the coordinator to pass over its partitions
     if by_hand := number % 2 == 1:
-        stage.node.stop()
-    killed[0].start()
+        stage.node._stop.set()
+    frozen[0].thaw()
     back = time.monotonic()
     if by_hand:
+        stage.node.stop()
         stage.start_node()
         engine = wait_until(lambda: stage.node.node._engine, 60, "the new node")
         watch = engine.recovery.watch
@@ -147,6 +152,11 @@ def hang(stage, load, number):
     if not by_hand:
         how = f"ended by the node; work went on {time.monotonic() - back:.0f} s after the broker"
     return stage.said("a transaction hangs") > noticed and f"hung, {how}"
+
+
+def _has_no_leader(admin, topic, partition):
+    with suppress(KafkaException):  # it may have asked the frozen one
+        return admin.list_topics(topic, 1).topics[topic].partitions[partition].leader < 0
 
 
 def recover(stage, load):

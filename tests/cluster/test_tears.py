@@ -45,6 +45,20 @@ def test_commands_that_are_not_put_back_in_their_place_are_caught(monkeypatch, o
     assert_caught(monkeypatch, ["work is stuck", "a replay of", "receipt"])
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_runs_are_given_out_again_where_reports_may_have_expired(monkeypatch, seed):
+    def skip(faults):
+        faults.count += 1
+        for node in faults._cluster.nodes:
+            for owned in node.engine.assigned.partitions:
+                owned.buffer.skipped = True
+
+    monkeypatch.setattr(Faults, "inject", skip)
+    said = []
+    histories.run(seed, lambda *words: said.extend(map(str, words)))
+    assert any(each.startswith("Task(") and "token=2" in each for each in said)
+
+
 def test_rows_that_were_compacted_before_their_repair_stop_the_node(lone):
     kafka = lone.kafka
     changelogs = [log for (topic, _), log in kafka.logs.items() if topic == "changelog"]

@@ -68,9 +68,14 @@ class Work:
         """Where Kafka may have deleted workers' reports unread, give their runs out again."""
         for owned in self._assigned.partitions:
             if owned.buffer.skipped:
+                if owned.partition.loads:
+                    log.warning(
+                        "partition %d gives its runs out again: reports expired", owned.number
+                    )
                 for worker in owned.partition.workers():
                     gone = WorkerGone(EVERYWHERE, worker, crashed=False)
                     transaction.effects.commands[owned.number].append(gone)
+                    owned.workers_sent[worker] = None
                 transaction.offsets[owned.buffer.shard] = owned.buffer.position
                 owned.buffer.skipped = False
 
