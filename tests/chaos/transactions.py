@@ -1,8 +1,8 @@
 """Has real brokers tear a node's transaction or leave it hanging, again and again, under load.
 
 A tear: the coordinator dies with a commit that only it knows, and restarts within its session.
-A hang: on Kafka 4.4.0, the only replica of some partitions is fenced just before a commit. Every other
-time the node is replaced as well, so that the hang must be named and then ended by hand.
+A hang: on Kafka 4.4.0, the only replica of some partitions is fenced just before a commit. Every
+other time the node is replaced as well, so that the hang must be named and then ended by hand.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 from pathlib import Path
 from unittest.mock import patch
@@ -121,7 +121,7 @@ def hang(stage, load, number):
         for shard in [it for it in written if leaders.get(it) not in (None, coordinator)][:1]:
             leaders[shard].freeze()
             frozen.append(leaders[shard])
-            wait_until(lambda: _has_no_leader(admin, *shard), 60, "the broker to be fenced")
+            wait_until(partial(_has_no_leader, admin, *shard), 60, "the broker to be fenced")
 
     stage.ambush(freeze_a_leader)
     if not frozen:
