@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import large, others, scale, takeover, workloads
+from benchmarks import floods, large, others, scale, takeover, workloads
 from benchmarks.targets import judge
 
 PEERS = {
@@ -16,7 +16,10 @@ PEERS = {
     "temporal": ("plain", "steps", "latency"),
 }
 # These take minutes, and are compared with no peer.
-ONCE = ("sleepers", "long_run", "simulate", "payloads", "journals")
+ONCE = (
+    *("sleepers", "long_run", "simulate", "payloads", "journals", "callers", "gathered"),
+    *("alarms", "delays", "cancels", "mismatches"),
+)
 
 
 def measurements(peers, results):
@@ -42,6 +45,12 @@ def measurements(peers, results):
         "simulate": scale.simulate,
         "payloads": large.payloads,
         "journals": large.journals,
+        "callers": large.callers,
+        "gathered": large.gathered,
+        "alarms": floods.alarms,
+        "delays": floods.delays,
+        "cancels": floods.cancels,
+        "mismatches": floods.mismatches,
         "takeover": takeover.measure,
     }
 

@@ -1,16 +1,18 @@
 """The workflows that are measured. Like the peers', each body notes its run in a ledger file."""
 
 import asyncio
+import operator
 import time
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from benchmarks.peers import common
-from tidegate import App, CancelOn, Concurrency, Debounce, RateLimit, Singleton, Throttle
+from tidegate import App, Batch, CancelOn, Concurrency, Debounce, RateLimit, Singleton, Throttle
 
 DEBOUNCE_SECONDS = 2.0  # as in the DBOS benchmark
 LARGE_BYTES = 500_000
+CALLERS, REPORT_BYTES = 4000, 332_000
 app = App("bench")
 
 
@@ -132,3 +134,41 @@ async def long_journal(ctx, mark: str) -> None:
     for n in range(60):
         await ctx.step(f"step-{n}", large)
     await ctx.step("gate", wait_at_gate, Path(mark))
+
+
+# What a flood of due work is made of, and a workflow that has nothing to do with it.
+
+closing = app.event("closing", Session, key="session")
+notice = app.event("notice", Session)
+crowd = app.external("crowd", Session, cancel_on=CancelOn(closing, key="session"))
+picky = app.external("picky", Session, cancel_on=CancelOn(notice, match=operator.eq))
+
+
+@app.workflow
+async def alarm(ctx, due_ms: int) -> None:
+    await ctx.sleep_until("due", due_ms)
+
+
+@app.workflow
+async def bystander(ctx, n: int) -> int:
+    return n
+
+
+@app.workflow(batch=Batch(CALLERS + 1, "10m"))
+async def report(ctx, items: list[int]) -> str:
+    return "x" * REPORT_BYTES
+
+
+@app.workflow
+async def part(ctx) -> str:
+    return await large()
+
+
+@app.workflow
+async def gathers(ctx, children: bool) -> int:
+    async def child(name):
+        return await (await ctx.start_child(name, part, None)).result()
+
+    calls = [child(f"c{n}") if children else ctx.step(f"s{n}", large) for n in range(300)]
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    return sum(len(each) for each in results if isinstance(each, str))

@@ -64,6 +64,13 @@ TARGETS = [
     ("stop after a worker's SIGKILL, s", _figure("takeover", "worker_kill_s"), le, 20),
     ("worker's peak MB, 1,300 payloads of 500 KB", _figure("payloads", "worker_peak_mb"), le, 350),
     ("node's peak MB, 40 journals of 30 MB", _figure("journals", "node_peak_mb"), le, 500),
+    ("node's peak MB, 4,000 callers of 332 KB", _figure("callers", "node_peak_mb"), le, 500),
+    ("MiB kept of 300 gathered steps of 500 KB", _figure("gathered", "steps_mib"), le, 32),
+    ("MiB kept of 300 gathered children of 500 KB", _figure("gathered", "children_mib"), le, 32),
+    *(
+        (f"a bystander's longest wait among 50,000 {name}, s", _figure(name, "wait_s"), le, 1)
+        for name in ("alarms", "delays", "cancels", "mismatches")
+    ),
 ]
 
 

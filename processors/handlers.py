@@ -7,17 +7,23 @@ from tidegate.processors import deferrals, deploys, failures, housekeeping, sche
 from tidegate.processors.controls import identity, permits, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
 from tidegate.processors.requests import describe, erase, gather, replies, targets
-from tidegate.processors.runs import dispatch, repairs, reports, step_permits, waits, workers
-from tidegate.processors.starts import jobs, route, stopping
+from tidegate.processors.runs import (
+    dispatch,
+    endings,
+    repairs,
+    reports,
+    step_permits,
+    waits,
+    workers,
+)
+from tidegate.processors.starts import jobs, route, stopping, stranded
 from tidegate.processors.tickets import parse_step_ticket
-from tidegate.processors.turn import CHUNK, Turn
+from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 
 
 def _on_fire_deadlines(turn: Turn, fire: c.FireDeadlines) -> None:
-    for _ in range(CHUNK):
-        if (command := housekeeping.take_deadline(turn, fire)) is None:
-            return
+    for command in housekeeping.take_deadlines(turn, fire):
         turn.charge()
         # One of this partition is handled at once, or a heartbeat could slip in and be overruled.
         if not turn.owns(command.to):
@@ -26,7 +32,6 @@ def _on_fire_deadlines(turn: Turn, fire: c.FireDeadlines) -> None:
             HANDLERS[type(command)](turn, command)
         else:
             turn.guard(turn, command)
-    turn.later(fire)
 
 
 def _on_permit_granted(turn: Turn, grant: c.PermitGranted) -> None:
@@ -47,7 +52,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Undefer: deferrals.on_undefer,
     c.FireDeadlines: _on_fire_deadlines,
     c.Forget: housekeeping.on_forget,
-    c.Relay: housekeeping.on_relay,
+    c.Relay: join.on_relay,
     # Starts.
     c.Arrive: route.on_arrive,
     c.NoteRejection: identity.on_rejection,
@@ -58,6 +63,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.DelayOver: route.on_delay_over,
     c.StartExpired: stopping.on_expired,
     c.Revalidated: stopping.on_revalidated,
+    c.Strand: stranded.on_strand,
     # Controls.
     c.BurstDue: route.on_burst_due,
     c.BatchDue: route.on_batch_due,
@@ -87,6 +93,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Subscribed: route.on_answered,
     c.Unsubscribe: join.on_unsubscribe,
     c.FanOut: join.on_fan_out,
+    c.OfferMore: join.on_offer_more,
     c.Offer: _on_offer,
     c.Matched: cancel_on.on_matched,
     # Requests.
@@ -125,6 +132,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.RunDeadline: repairs.on_deadline,
     c.WaitOver: waits.on_wait_over,
     c.ChildRouted: waits.on_child_routed,
+    c.TellEnding: endings.on_tell,
     c.ChildEnded: waits.on_child_ended,
     # Schedules and failure reports.
     c.SlotDue: schedules.on_due,

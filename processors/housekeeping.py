@@ -1,33 +1,36 @@
-"""Takes due deadlines, forwards relayed commands, and deletes history that has expired."""
+"""Takes due deadlines, and deletes history that has expired."""
+
+from collections.abc import Iterator
 
 from tidegate.processors.events import join
 from tidegate.processors.runs import lifecycle
 from tidegate.processors.starts import fates
-from tidegate.processors.store import ONLY
-from tidegate.processors.turn import CHUNK, Turn, due_of
-from tidegate.schemas.commands import Command, FireDeadlines, Forget, Relay
-from tidegate.schemas.effects import load_command
+from tidegate.processors.turn import CHUNK, SHARE, Turn
+from tidegate.schemas.commands import Command, FireDeadlines, Forget
 
 
-def take_deadline(turn: Turn, fire: FireDeadlines) -> Command | None:
-    """Remove and return the earliest deadline's command, if `fire` covers its time."""
-    first = turn.deadlines.first(ONLY)
-    if first is None or due_of(first[0]) > fire.upto_ms:
-        return None
-    turn.deadlines.delete(ONLY, first[0])
-    return first[1]
+def take_deadlines(turn: Turn, fire: FireDeadlines) -> Iterator[Command]:
+    """Remove and yield the commands of some deadlines that `fire` covers. A timer goes on.
 
-
-def on_relay(turn: Turn, relay: Relay) -> None:
-    if relay.path:
-        turn.send(Relay(relay.path[0], relay.path[1:], relay.command))
-    else:
-        turn.send(load_command(relay.command))
+    If many are due, each other workflow's first goes too, so that one's do not delay all.
+    """
+    agenda, most = turn.deadline_agenda, turn.work + SHARE
+    turn.cancel_timer(turn.meta.firing)  # this one covers what an earlier one has left
+    turn.meta.firing = None
+    for _ in range(CHUNK):
+        if (handle := agenda.due(fire.upto_ms)) is None:
+            return
+        if turn.work >= most:
+            break
+        yield agenda.take(handle)
+    yield from map(agenda.take, agenda.others_due(fire.upto_ms))
+    if agenda.due(fire.upto_ms):
+        turn.meta.firing = turn.set_timer(fire, turn.now_ms)
 
 
 def on_forget(turn: Turn, command: Forget) -> None:
     """Expire the rows that `Turn.forget` named. A long list goes on in a later command."""
-    most = turn.work + 16 * CHUNK
+    most = turn.work + SHARE
     for at, key in enumerate(command.keys):
         if turn.work >= most:
             turn.later(Forget(command.to, command.table, command.keys[at:]))

@@ -46,6 +46,9 @@ class Meta(Stored):
     forgotten: dict[str, str] | None = None
     erasing: dict[str, str] | None = None  # by the erasure's address, the tenant that is closed
     nudge: str | None = None  # the timer of the next `Nudge`
+    unread: int = 0  # commands of input in `spill`, which `spilled` does not count
+    timers_set: int = 0  # by the last turn's input
+    firing: str | None = None  # the timer that goes on with deadlines
 
 
 class Pause(Stored):
@@ -263,6 +266,7 @@ class Run(Stored):
     retired: tuple[str, ...] = ()  # patches that were gone when it was admitted
     lane: str = ""  # stands for its patches, which decide the workers that may take it
     new_patches: tuple[str, ...] = ()  # those that came after its first generation
+    journal_bytes: int | None = None  # once they have been counted
 
 
 class Wait(Stored):
@@ -291,10 +295,11 @@ class Child(Stored):
     ending: Ending | None = None
     again: bool = False  # its parent's call is to be made again, and goes on from this start
     tenant: str | None = None  # as in a request, once it is known
+    bulky: bool = False  # its ending's output and traceback are in `bulk`
 
 
 class SeenRequest(Stored):
-    """A request id that was seen: its answer, or how many repeats await that answer."""
+    """A request id that was seen: its answer, and how many repeats await that answer."""
 
     repeats: int = 0
     answer: Answer | None = None

@@ -38,6 +38,3 @@ class RunSets:
     def first(self, group: str) -> str | None:
         first = self.pages.first(group)
         return None if first is None else first[1][0]
-
-    def all(self, group: str) -> list[str]:
-        return [run_id for _, page in self.pages.all(group) for run_id in page]

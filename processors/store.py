@@ -11,7 +11,16 @@ from tidegate.processors import placement, rows
 from tidegate.processors.placement import Placement, TableSpec
 from tidegate.processors.run_sets import RunSets
 from tidegate.processors.tables import Backing, ByTime, Change, Queues, Table
-from tidegate.schemas.commands import Command, EraseRound, Regather, Request, Subscriber
+from tidegate.schemas.commands import (
+    Command,
+    EraseRound,
+    FanOut,
+    Regather,
+    Relay,
+    Request,
+    Subscribe,
+    Subscriber,
+)
 from tidegate.schemas.effects import ANY_COMMAND
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.starts import RoutedEvent
@@ -96,6 +105,10 @@ class Tables:
         self.events = queues("e", RoutedEvent, keyed("events.join"), cached=False)
         self.event_ids = table("E", bool, keyed("events.join"), cached=False)
         self.subscribers = queues("u", Subscriber, keyed("events.join"), cached=False)
+        steps: Any = FanOut | Subscribe | Relay
+        self.backlogs: Queues[FanOut | Subscribe | Relay] = queues(
+            "U", steps, keyed("events.join"), cached=False
+        )
 
         # Runs.
         self.runs = by_time(
@@ -107,6 +120,8 @@ class Tables:
         self.waits = queues("w", rows.Wait, keyed("runs.waits"))
         self.children = queues("y", rows.Child, keyed("runs.children"), cached=False)
         self.inboxes = queues("m", Request, keyed("requests.inbox"), cached=False)
+        # Large values of children and messages. Each goes with the row that it belongs to.
+        self.bulk = table("V", bytes, keyed("runs.children"), cached=False)
         # Run ids, grouped by lane, by budget and by worker.
         self.ready = queues(
             "R", str, TableSpec("runs.dispatch", Placement.VALUE, placement.count_ready)

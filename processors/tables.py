@@ -7,7 +7,8 @@ Invariants:
 - Reads and scans see the changes that have not been flushed yet.
 - A row is a shared object. Whoever changes one must `put` it, or the change is lost.
 - Flushed changes must reach the store before the table is read again, or the table is dropped.
-- The result of a read does not depend on the size of the cache.
+- The result of a read does not depend on the size of the cache. Nor does the work that it counts:
+  a large row is never cached from one turn to the next, and never read ahead.
 """
 
 from bisect import bisect_left, insort
@@ -15,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any, Generic, Protocol, TypeVar
 
 from tidegate.schemas.keys import PLACE
@@ -46,6 +48,12 @@ class Backing(Protocol):
         """Rows with low <= key < high."""
 
 
+class Meter(Protocol):
+    """Counts what a table reads: one unit for 4 KiB of a large row, or for four rows of a scan."""
+
+    work: int
+
+
 def rows_of(backing: Backing, code: str = "") -> Iterator[tuple[bytes, bytes]]:
     """The rows of one table, or of all, in the order of their keys."""
     low, high = code.encode(), code.encode() + b"\xff"
@@ -69,6 +77,7 @@ class Table(Generic[R]):
         # Keys to evict on flush: large rows, and absent keys such as new ids.
         self._short_lived: list[str] = []
         self.scanned_bytes = 0
+        self.meter: Meter = SimpleNamespace(work=0)
 
     def get(self, key: str) -> R | None:
         row = self._cache.get(key, _UNKNOWN)
@@ -110,9 +119,18 @@ class Table(Generic[R]):
         return self._merge(after, before, changed, limit, reverse)
 
     def _merge(
-        self, after: str, before: str, changed: list[str], limit: int, reverse: bool
+        self,
+        after: str,
+        before: str,
+        changed: list[str],
+        limit: int,
+        reverse: bool,
+        ahead: bool = False,
     ) -> list[tuple[str, R]]:
-        """Scan the store, and lay the unflushed changes of the keys in `changed` over it."""
+        """Scan the store, and lay the unflushed changes of the keys in `changed` over it.
+
+        With `ahead` only the keys may be used, for large rows are left unread.
+        """
         cache, code = self._cache, self.code
         hidden = sum([cache[key] is None and self._dirty[key] for key in changed])
         low, high = f"{code}{after}\x00".encode(), (code + before).encode()
@@ -124,17 +142,20 @@ class Table(Generic[R]):
         rows = []
         for key in sorted({*stored, *changed}, reverse=reverse):
             row = cache.get(key, _UNKNOWN)
-            if row is _UNKNOWN:
+            if row is _UNKNOWN and not (ahead and len(stored[key]) > _CACHED_ROW_BYTES):
                 row = cache[key] = self._decode(key, stored[key])
             if row is not None:
                 rows.append((key, row))
                 if len(rows) == limit:
                     break
+        if not ahead:
+            self.meter.work += len(rows) // 4
         return rows
 
     def _decode(self, key: str, data: bytes) -> R:
         if len(data) > _CACHED_ROW_BYTES:
             self._short_lived.append(key)
+            self.meter.work += len(data) // _CACHED_ROW_BYTES
         return self.load(data)
 
     def flush(self, changes: list[Change]) -> None:
@@ -221,7 +242,7 @@ class Queues(Generic[R]):
         if not front.keys:
             if front.whole:
                 return None
-            front.keys = [key for key, _ in self._scan(group, front.bound, _READ_AHEAD)]
+            front.keys = [key for key, _ in self._scan(group, front.bound, _READ_AHEAD, ahead=True)]
             front.whole = len(front.keys) < _READ_AHEAD
             if not front.keys:
                 return None
@@ -242,10 +263,19 @@ class Queues(Generic[R]):
         """A whole group. Only for groups whose size has a limit, such as a journal."""
         return self.scan(group, 2**31)
 
-    def _scan(self, group: str, after: str, limit: int, before: str = "") -> list[tuple[str, R]]:
+    def groups(self) -> Iterator[str]:
+        """The groups that have rows. Call it only while no change is unflushed."""
+        after = ""
+        while found := self.table._merge(after, _LAST, [], 1, False, ahead=True):
+            yield (group := group_of_key(found[0][0]))
+            after = group + "\x01"
+
+    def _scan(
+        self, group: str, after: str, limit: int, before: str = "", ahead: bool = False
+    ) -> list[tuple[str, R]]:
         dirty, end = self.table._dirty, f"{group}\x00{before}" if before else f"{group}\x01"
         changed = [it for it in self._changed.get(group, ()) if after < it < end and it in dirty]
-        return self.table._merge(after, end, changed, limit, False)
+        return self.table._merge(after, end, changed, limit, False, ahead)
 
     def flush(self, changes: list[Change]) -> None:
         self.table.flush(changes)

@@ -10,20 +10,22 @@ behind it.
 Invariants:
 - The clock never goes back, and stands still during a turn.
 - A serial number is given out once.
-- A timer's handle begins with its due time, so timers are stored in the order that they fire.
+- A timer's handle begins with its due time, so handles sort in the order that they come due.
 """
 
+import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from tidegate.processors import tally
+from tidegate.processors.agenda import Agenda
 from tidegate.processors.rows import Meta
 from tidegate.processors.store import ONLY, Tables
 from tidegate.processors.tables import Backing
 from tidegate.schemas.asks import AnyAsk
 from tidegate.schemas.commands import Command, Forget, Relay
-from tidegate.schemas.effects import Effects
+from tidegate.schemas.effects import Effects, load_command
 from tidegate.schemas.keys import EVERYWHERE, PLACE, partition_of
 from tidegate.schemas.limits import KIB
 from tidegate.schemas.plan import Plan
@@ -32,13 +34,10 @@ from tidegate.schemas.stored import dump
 from tidegate.schemas.tasks import AnyNotice
 
 CHUNK = 64  # rows that one command may work through; a further command does the rest
+SHARE = 16 * CHUNK  # the same in units of work, where rows may be large: 4 MiB
+INLINE_BYTES = KIB  # a larger value goes to `bulk`, where many rows of its kind are read together
 
 Guard = Callable[["Turn", Command], None]
-
-
-def due_of(handle: str) -> int:
-    """The time in ms with which a timer's handle, or an event's cursor, begins."""
-    return int(handle[:12], 16)
 
 
 class Turn(Tables):
@@ -56,6 +55,10 @@ class Turn(Tables):
         self.local: deque[Command] = deque()
         self.guard: Guard | None = None  # if set, it makes this turn's calls of handlers
         self.work = 0  # one per command, row of a loop or 4 KiB; the same on every replay
+        for table in self.tables().values():
+            table.meter = weakref.proxy(self)  # no cycle, since a node seldom looks for those
+        self.timer_agenda, self.deadline_agenda = Agenda(self.timers), Agenda(self.deadlines)
+        self.timers_set = 0  # in this turn
         self.dispatched = 0  # bytes of payloads and journals that it has given to workers
         # For a simulation's summary: subject, workflow, control, bucket, starts and time.
         self.on_wait: Callable[[str, str, str, str | None, int, int], None] | None = None
@@ -64,7 +67,7 @@ class Turn(Tables):
     def open(self, now_ms: int, effects: Effects) -> None:
         """Begin a turn at `now_ms`, or at the last turn's time if that is later."""
         self.now_ms = self.meta.clock_ms = max(self.now_ms, now_ms)
-        self.effects, self.dispatched = effects, 0
+        self.effects, self.dispatched, self.timers_set = effects, 0, 0
         self._forgetting.clear()
 
     def serial(self) -> int:
@@ -101,6 +104,13 @@ class Turn(Tables):
         """Wrap a command so that it visits each address of `path` on its way."""
         return Relay(path[0], path[1:], dump(command))
 
+    def pass_on(self, relay: Relay) -> None:
+        """Send a relayed command on its next hop."""
+        if relay.path:
+            self.send(Relay(relay.path[0], relay.path[1:], relay.command))
+        else:
+            self.send(load_command(relay.command))
+
     def publish(self, record: Output | EventRecord) -> None:
         self.effects.records.append(record)
 
@@ -124,32 +134,34 @@ class Turn(Tables):
         """Change one of the running counts that `tally` describes."""
         tally.add(self.meta.counts, tally.name(kind, owner, detail), change)
 
-    def set_timer(self, command: Command, at_ms: int, order: str = "") -> str:
+    def set_timer(
+        self, command: Command, at_ms: int, order: str = "", workflow: str | None = None
+    ) -> str:
         """Handle a command at `at_ms`. Returns the handle that cancels it.
 
-        Timers of one instant fire by `order`, and then in the order that they were set.
+        Timers of one instant fire by `order`, and then in the order that they were set. Name the
+        `workflow` where each of its starts or runs may have one, so that they delay no other's.
         """
-        handle = f"{at_ms:012x}{order}{self.serial():012x}{command.to[:PLACE]}"
-        self.timers.add(ONLY, handle, command)
-        return handle
+        self.timers_set += 1
+        name = f"{at_ms:012x}{order}{self.serial():012x}{command.to[:PLACE]}"
+        return self.timer_agenda.add(name, command, workflow)
 
     def cancel_timer(self, handle: str | None) -> None:
         if handle is not None:
-            self.timers.delete(ONLY, handle)
+            self.timer_agenda.cancel(handle)
 
     def later(self, command: Command) -> None:
         """Handle a command as soon as the work that is already due has been done."""
         self.set_timer(command, self.now_ms)
 
-    def set_deadline(self, command: Command, at_ms: int) -> str:
+    def set_deadline(self, command: Command, at_ms: int, workflow: str | None = None) -> str:
         """Like `set_timer`, but it fires only after all input sent by `at_ms` has been read."""
-        handle = f"{at_ms:012x}{self.serial():012x}{command.to[:PLACE]}"
-        self.deadlines.add(ONLY, handle, command)
-        return handle
+        name = f"{at_ms:012x}{self.serial():012x}{command.to[:PLACE]}"
+        return self.deadline_agenda.add(name, command, workflow)
 
     def cancel_deadline(self, handle: str | None) -> None:
         if handle is not None:
-            self.deadlines.delete(ONLY, handle)
+            self.deadline_agenda.cancel(handle)
 
     def forget(self, table: str, key: str, at_ms: int) -> None:
         """Have `housekeeping` expire a row at a future time. A turn's rows share timers."""

@@ -102,6 +102,14 @@ class StartExpired(Command):
     pass
 
 
+class Strand(Command):
+    """Reject the starts whose command was set aside as a bug. `via` says what address `to` is."""
+
+    via: Literal["arrival", "start", "burst", "gate", "ticket", "job", "held"]
+    start: RoutedStart | None = None  # of an arrival
+    group: str = ""  # of the pause that held a job
+
+
 class Revalidated(Command):
     shape: str
     problem: str | None
@@ -245,6 +253,7 @@ class Subscriber(Stored):
     taken: tuple[str, ...] = ()  # as in `ForEvent`
     knows_gap: bool = False
     tenant: str | None = None
+    joined: int = 0  # the partition's serial number when it subscribed
 
 
 class Subscribe(Command):
@@ -264,6 +273,10 @@ class Unsubscribe(Command):
 class FanOut(Command):
     cursor: str
     after: str
+
+
+class OfferMore(Command):
+    """Go on with the backlog of an event's address."""
 
 
 class Offer(Command):
@@ -345,6 +358,8 @@ class DescribeBucket(Command):
 class Gather(Command):
     gathering: str
     request: Request
+    cursor: str = ""  # how far this partition has come with it
+    count: int = 0
 
 
 class Gathered(Command):
@@ -499,7 +514,8 @@ class Dispatch(Command):
 
 
 class FindStalls(Command):
-    pass
+    cursor: str = ""
+    due_ms: int | None = None  # when the first of the runs before `cursor` may stall
 
 
 class RunDeadline(Command):
@@ -530,6 +546,25 @@ class Ending(Stored):
     error: ErrorInfo | None = None
     traceback: bytes | None = None
     step_ids: dict[str, str] | None = None  # of a child, for a run that takes its place
+
+    @property
+    def size(self) -> int:
+        return len(self.output or b"") + len(self.traceback or b"")
+
+
+class Parent(Stored):
+    """A run that awaits a child: the run, its call and the child's start."""
+
+    run_id: str
+    name: str
+    start_id: str
+
+
+class TellEnding(Command):
+    ending: Ending
+    callers: list[Caller]
+    parents: list[Parent]
+    tenant: str | None = None
 
 
 class ChildEnded(Command):

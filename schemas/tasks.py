@@ -21,6 +21,8 @@ LEASE_MS = 15_000
 
 # In place of an event: one that the wait may have wanted is past its `keep`.
 EXPIRED = ErrorInfo("EventExpired", "an event is no longer kept")
+# In place of a value for which the home has found no room.
+JOURNAL_FULL = ErrorInfo("SizeLimitExceeded", "takes the journal over its limit of 32 MiB")
 
 EntryKind = Literal[
     "step",
@@ -63,6 +65,11 @@ class Entry(Stored):
     @property
     def call(self) -> str:
         return self.name.partition(PART)[0]
+
+    @property
+    def size(self) -> int:
+        """The bytes that count against the journal's limit."""
+        return len(self.value or b"") + len(self.traceback or b"")
 
 
 class Sleep(Tagged):

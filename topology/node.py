@@ -16,6 +16,7 @@ from tidegate.schemas.stored import FORMAT, dump
 from tidegate.topology.engine.loop import Engine, Ports
 from tidegate.topology.engine.observer import Observer, Vitals
 from tidegate.topology.hangs import summary
+from tidegate.topology.intake.watchdog import watchdog
 from tidegate.topology.kafka import clients, inquiries, layouts, provision
 from tidegate.topology.kafka.group import KafkaGroup
 from tidegate.topology.kafka.log import KafkaLog, refuse_moved
@@ -75,6 +76,7 @@ class Node:
             if engine is None:
                 return
             _tune_interpreter()
+            cleanup.enter_context(watchdog.installed())
             self._engine = engine
             cleanup.callback(setattr, self, "_engine", None)
             while not stop.is_set():

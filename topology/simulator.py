@@ -9,9 +9,8 @@ it encodes rows only once in thousands of commands, which makes it fast. It keep
 from collections.abc import Callable
 
 from tidegate.processors import tally
+from tidegate.processors.agenda import due_of
 from tidegate.processors.partition import BUDGET, Partition
-from tidegate.processors.store import ONLY
-from tidegate.processors.turn import due_of
 from tidegate.schemas.asks import load_ask
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.commands import Command, Declare, FireDeadlines
@@ -150,8 +149,8 @@ class Simulator:
         while self._stale:
             number = self._stale.pop()
             turn = self.partitions[number].turn
-            timer = turn.timers.first_name(ONLY) or _NEVER
-            deadline = turn.deadlines.first_name(ONLY) or _NEVER
+            timer = turn.timer_agenda.first() or _NEVER
+            deadline = turn.deadline_agenda.first() or _NEVER
             if timer != self._timers[number] or deadline != self._deadlines[number]:
                 self._timers[number], self._deadlines[number] = timer, deadline
                 first = min(*self._timers, *self._deadlines)

@@ -57,7 +57,8 @@ def due_ms(turn: Turn, job: Job) -> int:
 def arm(turn: Turn, job: Job) -> None:
     """Set the batch's timer. Later items do not move it: if it fires early, it is set again."""
     turn.cancel_timer(job.timer)
-    job.timer = turn.set_timer(BatchDue(job.id), max(turn.now_ms, due_ms(turn, job)))
+    at_ms = max(turn.now_ms, due_ms(turn, job))
+    job.timer = turn.set_timer(BatchDue(job.id), at_ms, workflow=job.workflow)
     turn.jobs.save(job.id, job)
 
 

@@ -47,7 +47,7 @@ def arm(turn: Turn, address: str, burst: Burst, workflow: str) -> None:
     """Set the burst's timer. Later starts do not move it: if it fires early, it is set again."""
     turn.cancel_timer(burst.timer)
     at_ms = max(turn.now_ms, due_ms(turn, burst, workflow))
-    burst.timer = turn.set_timer(BurstDue(address, workflow), at_ms)
+    burst.timer = turn.set_timer(BurstDue(address, workflow), at_ms, workflow=workflow)
     turn.bursts.put(address, burst)
 
 

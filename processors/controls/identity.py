@@ -87,6 +87,14 @@ def on_rejection(turn: Turn, note: NoteRejection) -> None:
         keep(turn, note.to, fate, turn.plan.keep_runs_ms)
 
 
+def free_rejected(turn: Turn, address: str, ref: str) -> None:
+    """Free the id, at another address, of a start that its home has rejected. Say why there."""
+    turn.send(ReleaseId(address, ref))
+    if (fate := turn.fates.get(ref)) is not None and fate.status == "rejected":
+        reason = fate.reason or ""
+        turn.send(NoteRejection(address, fate.workflow, fate.start_id, reason, fate.tenant))
+
+
 def keep(turn: Turn, address: str, fate: Fate, for_ms: int | None) -> None:
     """Store a fate, to expire after `for_ms`, or never if that is None."""
     fate.expires_ms = None if for_ms is None else turn.now_ms + for_ms

@@ -15,9 +15,10 @@ Invariants:
 
 import math
 
+from tidegate.processors.agenda import due_of
 from tidegate.processors.rows import Bucket, Terms, Ticket
 from tidegate.processors.tickets import run_id_of
-from tidegate.processors.turn import CHUNK, Turn, due_of
+from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import AskPermit, PermitGranted, ReturnPermit, ServeBucket
 from tidegate.schemas.keys import control_of, key_of, kind_of, masked
 

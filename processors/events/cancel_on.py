@@ -29,6 +29,7 @@ def on_offer(turn: Turn, offer: Offer) -> None:
     if watches[0].match is None:
         stopping.cancel_item(turn, start.ref, watches[0].reason)
         return
+    turn.charge(len(start.payload) + len(event.payload))
     turn.ask(Match(start.ref, start.workflow, start.id, start.payload, event, watches))
     if row is not None:
         gate.expect(turn, row)

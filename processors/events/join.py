@@ -7,27 +7,42 @@ with no tenant meets all.
 An event that is past its `keep` leaves a *gap*, so that a wait can tell "none came" from "it is
 gone". A key has one gap for each tenant, for its latest such event. After `keep_runs` that goes
 too, and the partition remembers only how far it has forgotten events of that name.
+
+An event may have a great many subscribers, and a subscriber as many kept events. Offers are then
+made a share at a time, and the rest waits in the address's *backlog*. The next share is made only
+when a home has read the last, so that offers do not pile up before other workflows' commands.
+
+Invariants:
+- While an address has a backlog, later events and the timeouts of waits queue behind it. So a
+  subscriber is offered events in order, and before its timeout.
+- An event is offered only to the subscribers that came before it. Later ones find it themselves.
+- An event does not expire before it has been offered to all.
 """
 
 from msgspec.structs import replace
 
-from tidegate.processors.turn import CHUNK, Turn, due_of
+from tidegate.processors.agenda import due_of
+from tidegate.processors.turn import CHUNK, SHARE, Turn
 from tidegate.schemas.commands import (
     FanOut,
     Offer,
+    OfferMore,
     Publish,
+    Relay,
     Subscribe,
     Subscribed,
     Subscriber,
     Unsubscribe,
 )
-from tidegate.schemas.keys import control_of, event_bucket, key_of, scoped, tag
+from tidegate.schemas.keys import PLACE, control_of, event_bucket, key_of, scoped, tag
 from tidegate.schemas.starts import RoutedEvent, RoutedStart
 
 # A gap's name is this and a tenant's tag, so it sorts before every cursor. Its row has no payload,
 # and the event's cursor as its id.
 _GAP = "!"
 _MOST_GAPS = 16 * CHUNK  # that a wait with no tenant looks at
+_MOST_OFFERS = 8 * CHUNK  # of one event, in one share
+_EXPIRE_AGAIN_MS = 1000
 
 
 def on_publish(turn: Turn, command: Publish) -> None:
@@ -57,6 +72,9 @@ def expire(turn: Turn, address: str, cursor: str) -> None:
     name = _GAP + tag(event.tenant)
     if cursor == name:
         _expire_gap(turn, address, event)
+        return
+    if turn.backlogs.get(address, _serial_of(cursor)) is not None:
+        turn.forget("events", f"{address}\x00{cursor}", turn.now_ms + _EXPIRE_AGAIN_MS)
         return
     turn.events.delete(address, cursor)
     gap = replace(event, key=None, payload=b"", id=cursor)
@@ -102,36 +120,107 @@ def _maybe_until(cursor: str) -> RoutedEvent:
     return RoutedEvent("", None, b"", due_of(cursor), 0, cursor)
 
 
+def _serial_of(cursor: str) -> str:
+    return cursor[12:]
+
+
 def on_fan_out(turn: Turn, command: FanOut) -> None:
-    event = turn.events.get(command.to, command.cursor)
-    if event is None:
-        return
-    subscribers = turn.subscribers.scan(command.to, CHUNK, command.after)
-    for _, subscriber in subscribers:
-        _offer(turn, command.to, subscriber, command.cursor, event)
-    if len(subscribers) == CHUNK:
-        turn.send(FanOut(command.to, command.cursor, subscribers[-1][0]))
+    _in_order(turn, _serial_of(command.cursor), command)
+
+
+def on_relay(turn: Turn, relay: Relay) -> None:
+    if turn.backlogs.first_name(relay.to) is None:
+        turn.pass_on(relay)
+    else:
+        turn.backlogs.add(relay.to, f"{turn.serial():012x}", relay)
 
 
 def on_subscribe(turn: Turn, command: Subscribe) -> None:
     address, subscriber = command.to, command.subscriber
-    minds_gaps = subscriber.wait is not None and not (subscriber.knows_gap or command.resumed)
+    if command.resumed:
+        _in_order(turn, f"{turn.serial():012x}", command)
+        return
+    minds_gaps = subscriber.wait is not None and not subscriber.knows_gap
     if minds_gaps and (gap := _gap_for(turn, command)):
         turn.send(Offer(subscriber.address, gap, "", subscriber.wait))
         return
     if turn.subscribers.get(address, _name(subscriber)) is None:
-        if command.resumed:
+        joined = replace(subscriber, joined=turn.meta.serial)
+        turn.subscribers.add(address, _name(subscriber), joined)
+    if (rest := _offer_kept(turn, command)) is not None:
+        on_subscribe(turn, rest)
+
+
+def _in_order(turn: Turn, name: str, step: FanOut | Subscribe) -> None:
+    """Do a share of a step, unless the address has a backlog. What is left joins the backlog."""
+    if turn.backlogs.first_name(step.to) is not None:
+        turn.backlogs.add(step.to, name, step)
+    elif (rest := _advance(turn, step)) is not None:
+        turn.backlogs.add(step.to, name, rest)
+        _go_on_after(turn, rest)
+
+
+def on_offer_more(turn: Turn, command: OfferMore) -> None:
+    """Do the next share of an address's backlog."""
+    address, most = command.to, turn.work + SHARE // 2
+    while (first := turn.backlogs.first(address)) is not None:
+        if turn.work >= most:
+            turn.later(command)
             return
-        turn.subscribers.add(address, _name(subscriber), subscriber)
+        turn.charge()
+        if (rest := _advance(turn, first[1])) is not None:
+            turn.backlogs.update(address, first[0], rest)
+            _go_on_after(turn, rest)
+            return
+        turn.backlogs.delete(address, first[0])
+
+
+def _advance(turn: Turn, step: FanOut | Subscribe | Relay) -> FanOut | Subscribe | None:
+    """Do a share of a step, and return what is left of it."""
+    if isinstance(step, FanOut):
+        return _offer_to_all(turn, step)
+    if isinstance(step, Relay):
+        turn.pass_on(step)
+    elif turn.subscribers.get(step.to, _name(step.subscriber)) is not None:
+        return _offer_kept(turn, step)
+    return None
+
+
+def _go_on_after(turn: Turn, rest: FanOut | Subscribe) -> None:
+    """Send `OfferMore` by way of the home that was served last."""
+    home = rest.after[:PLACE] if isinstance(rest, FanOut) else rest.subscriber.address
+    if turn.owns(home):
+        turn.later(OfferMore(rest.to))
+    else:
+        turn.send(turn.relayed([home], OfferMore(rest.to)))
+
+
+def _offer_to_all(turn: Turn, step: FanOut) -> FanOut | None:
+    event = turn.events.get(step.to, step.cursor)
+    if event is None:
+        return None
+    subscribers = turn.subscribers.scan(step.to, _MOST_OFFERS, step.after)
+    serial, most = int(_serial_of(step.cursor), 16), turn.work + SHARE
+    for name, subscriber in subscribers:
+        if subscriber.joined < serial:
+            _offer(turn, step.to, subscriber, step.cursor, event)
+        if turn.work >= most:
+            return replace(step, after=name)
+    return replace(step, after=subscribers[-1][0]) if len(subscribers) == _MOST_OFFERS else None
+
+
+def _offer_kept(turn: Turn, step: Subscribe) -> Subscribe | None:
+    address, subscriber = step.to, step.subscriber
     # No event is kept under a time earlier than it was sent.
-    kept = turn.events.scan(address, CHUNK, max(command.after, f"{subscriber.since_ms:012x}"))
+    kept = turn.events.scan(address, CHUNK, max(step.after, f"{subscriber.since_ms:012x}"))
     for cursor, event in kept:
         if _offer(turn, address, subscriber, cursor, event) and subscriber.wait is not None:
-            return
+            return None
     if len(kept) == CHUNK:
-        turn.send(Subscribe(address, subscriber, kept[-1][0], resumed=True))
-    elif subscriber.wait is None:
+        return Subscribe(address, subscriber, kept[-1][0], resumed=True)
+    if subscriber.wait is None:
         turn.send(Subscribed(subscriber.address))
+    return None
 
 
 def on_unsubscribe(turn: Turn, command: Unsubscribe) -> None:

@@ -9,7 +9,7 @@ from msgspec import Raw
 from tidegate.processors.controls import batch, debounce, pause, permits
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Bucket, Fate, Job, Run, Wait, Waiting, control_at
-from tidegate.processors.runs import journal, lifecycle
+from tidegate.processors.runs import endings, journal
 from tidegate.processors.runs.states import input_of
 from tidegate.processors.starts.stages import bucket_of
 from tidegate.processors.tickets import run_id_of
@@ -167,7 +167,7 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
             {key: each[key] for key in ("name", "attempts", "error")} for each in retrying
         ],
         "traceback": traceback or next((each["traceback"] for each in retrying), None),
-        "outcome": lifecycle.result_of(run.ending) if run.ending and run.state == "ended" else None,
+        "outcome": endings.result_of(run.ending) if run.ending and run.state == "ended" else None,
     }
     if restarting is not None:
         description |= {"state": "waiting", "waiting_for": _job_wait(turn, restarting)}

@@ -50,7 +50,11 @@ def on_gather(turn: Turn, command: Gather) -> None:
     if request.op == "list":
         page = listing.page(turn, request)
     elif request.op == "release_budget":
-        page.counts = {"released": waits.release_budget(turn, request)}
+        released, cursor = waits.release_budget(turn, request, command.cursor)
+        if cursor is not None:
+            turn.later(replace(command, cursor=cursor, count=command.count + released))
+            return
+        page.counts = {"released": command.count + released}
     else:
         pause.apply(turn, request)
     turn.send(Gathered(command.gathering, dump(page)))

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tidegate.processors.requests import describe, inbox
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Fate, Run, Waiting
-from tidegate.processors.runs import lifecycle, repairs, waits
+from tidegate.processors.runs import endings, lifecycle, repairs, waits
 from tidegate.processors.starts import jobs, stopping
 from tidegate.processors.turn import Turn
 from tidegate.schemas.asks import CheckMessage
@@ -54,7 +54,7 @@ def on_fate(turn: Turn, fate: Fate, request: Request) -> None:
         turn.send(replace(request, to=fate.ref, via="start"))
     else:
         ending = Ending(fate.start_id, fate.status, fate.reason)
-        answer(turn, request.caller, "confirmed", lifecycle.result_of(ending))
+        answer(turn, request.caller, "confirmed", endings.result_of(ending))
 
 
 def cancel_item(turn: Turn, request: Request) -> None:
@@ -101,7 +101,7 @@ def _stop(turn: Turn, run: Run, request: Request) -> None:
 
 def _result(turn: Turn, run: Run, request: Request, *, over: bool) -> None:
     if over and run.ending is not None:
-        answer(turn, request.caller, "confirmed", lifecycle.result_of(run.ending))
+        answer(turn, request.caller, "confirmed", endings.result_of(run.ending))
     else:
         run.waiters = _with_waiter(turn, run.waiters, request)
         (turn.ended if run.state == "ended" else turn.runs).save(run.id, run)

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tidegate.processors.rows import SeenRequest
-from tidegate.processors.turn import Turn
+from tidegate.processors.turn import SHARE, Turn
 from tidegate.schemas.commands import Answer, Caller, Open, Request
 from tidegate.schemas.keys import PLACE, unscoped
 from tidegate.schemas.limits import cut
@@ -53,6 +53,7 @@ def answer(
     if caller.seen_at is None:
         _publish(turn, caller.id, command)
     else:
+        turn.charge(len(text or b""))
         turn.send(command)
 
 
@@ -66,13 +67,19 @@ def decline(turn: Turn, request: Request, status: ReplyStatus, reason: str) -> N
 
 
 def on_answer(turn: Turn, command: Answer) -> None:
-    seen = turn.seen_requests.get(command.to)
-    if seen is None or seen.answer is not None:
+    """Keep a request's first answer, and reply to it and its repeats. Many go on by timer."""
+    seen, most = turn.seen_requests.get(command.to), turn.work + SHARE
+    if seen is None:
         return
-    for _ in range(1 + seen.repeats):
-        _publish(turn, unscoped(command.to)[PLACE:], command)
-    turn.seen_requests.put(command.to, SeenRequest(0, replace(command, tenant=None), seen.shared))
-    turn.forget("seen_requests", command.to, turn.now_ms + KEEP_IDS_MS)
+    if seen.answer is None:
+        seen.answer, seen.repeats = replace(command, tenant=None), seen.repeats + 1
+        turn.forget("seen_requests", command.to, turn.now_ms + KEEP_IDS_MS)
+    while seen.repeats and turn.work < most:
+        seen.repeats -= 1
+        _publish(turn, unscoped(command.to)[PLACE:], replace(seen.answer, tenant=command.tenant))
+    turn.seen_requests.put(command.to, seen)
+    if seen.repeats:
+        turn.later(Answer(command.to, command.status, tenant=command.tenant))
 
 
 def _publish(turn: Turn, request_id: str, command: Answer) -> None:

@@ -16,7 +16,7 @@ from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Table
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.asks import Submit, load_ask
-from tidegate.schemas.commands import Command, Erase, Forget, Resend
+from tidegate.schemas.commands import Command, Erase, Forget, Resend, TellEnding
 from tidegate.schemas.keys import TAG_MARK, key_of, tag
 from tidegate.schemas.starts import RoutedEvent
 from tidegate.schemas.tasks import Stopping
@@ -35,7 +35,7 @@ def clear_some(turn: Turn, progress: Erase) -> bool:
     if progress.part == 0 and not progress.cursor:
         tally.add(progress.counts, "pauses", pause.lift_tenant(turn, progress.tenant))
     table, visit = _walks(turn)[progress.part]
-    rows, most = table.scan(progress.cursor, 4 * CHUNK), turn.work + 8 * CHUNK
+    rows, most = table.scan(progress.cursor, CHUNK), turn.work + 8 * CHUNK
     for progress.cursor, _ in rows:
         turn.charge()
         row = table.get(progress.cursor)  # an earlier visit may have removed it
@@ -43,7 +43,7 @@ def clear_some(turn: Turn, progress: Erase) -> bool:
             tally.add(progress.counts, kind, 1)
         if turn.work >= most:
             return False
-    if len(rows) < 4 * CHUNK:
+    if len(rows) < CHUNK:
         progress.part, progress.cursor = progress.part + 1, ""
     return progress.part == len(_walks(turn))
 
@@ -139,6 +139,8 @@ def _timer(turn: Turn, tenant: str, key: str, command: Command) -> str | None:
         if isinstance(ask := load_ask(command.ask), Submit) and ask.tenant == tenant:
             turn.cancel_timer(handle)
             return _OTHER
+    elif isinstance(command, TellEnding):
+        return _OTHER if command.tenant == tenant else None  # it will have ended by a later round
     elif isinstance(command, Forget) and (table := _expiring(turn).get(command.table)):
         turn.work += len(command.keys) // 4
         if (kept := [each for each in command.keys if table.get(each)]) != command.keys:

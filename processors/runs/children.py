@@ -1,13 +1,21 @@
-"""Child runs: they start through intake like any other, and follow their parent's end."""
+"""Child runs: they start through intake like any other, and follow their parent's end.
+
+All of a run's children are often read together, so a large ending is kept apart, in `bulk`.
+"""
+
+from msgspec.structs import replace
 
 from tidegate.processors.rows import Child, Run
 from tidegate.processors.runs import step_ids
-from tidegate.processors.turn import Turn
+from tidegate.processors.turn import INLINE_BYTES, Turn
 from tidegate.schemas.asks import Submit
-from tidegate.schemas.commands import Request
+from tidegate.schemas.commands import Ending, Request
 from tidegate.schemas.keys import child_id, identity, kind_of
 from tidegate.schemas.starts import ChildOf
+from tidegate.schemas.stored import Loader, dump
 from tidegate.schemas.tasks import StartChild
+
+_load_ending: Loader[Ending] = Loader(Ending)
 
 
 def start(turn: Turn, run: Run, name: str, what: StartChild) -> Child | None:
@@ -26,14 +34,46 @@ def start(turn: Turn, run: Run, name: str, what: StartChild) -> Child | None:
             return earlier
         inherited = earlier.ending.step_ids or inherited
     child = Child(what.workflow, child_id(run.id, run.token, name), what.policy)
+    if earlier is not None:
+        _drop_bulk(turn, run.id, name, earlier)
     (turn.children.update if earlier else turn.children.add)(run.id, name, child)
     run.children = True
     held = [each for each in run.route.permits if kind_of(each) == "concurrency"]
     origin = ChildOf(run.id, name, tuple(dict.fromkeys([*run.lineage, *held])), inherited)
+    turn.charge(len(what.payload))
     turn.ask(
         Submit(run.id, what.workflow, child.start_id, what.payload, origin, run.tenant, run.context)
     )
     return None
+
+
+def keep_ending(turn: Turn, run_id: str, name: str, child: Child, ending: Ending) -> None:
+    _drop_bulk(turn, run_id, name, child)
+    child.ending, child.bulky = ending, ending.size > INLINE_BYTES
+    if child.bulky:
+        turn.charge(ending.size)
+        turn.bulk.put(_bulk_key(run_id, name), dump(replace(ending, step_ids=None)))
+        child.ending = replace(ending, output=None, traceback=None)
+    turn.children.update(run_id, name, child)
+
+
+def ending_of(turn: Turn, run_id: str, name: str, child: Child) -> Ending | None:
+    """With its output and traceback, which `child.ending` may lack."""
+    return _load_ending(turn.bulk[_bulk_key(run_id, name)]) if child.bulky else child.ending
+
+
+def _bulk_key(run_id: str, name: str) -> str:
+    return f"{run_id}\x00{name}"
+
+
+def _drop_bulk(turn: Turn, run_id: str, name: str, child: Child) -> None:
+    if child.bulky:
+        turn.bulk.delete(_bulk_key(run_id, name))
+
+
+def remove(turn: Turn, run_id: str, name: str, child: Child) -> None:
+    _drop_bulk(turn, run_id, name, child)
+    turn.children.delete(run_id, name)
 
 
 def make_again(turn: Turn, run: Run, unfinished: set[str], repeated: set[str]) -> None:
@@ -41,7 +81,7 @@ def make_again(turn: Turn, run: Run, unfinished: set[str], repeated: set[str]) -
     for name, child in turn.children.all(run.id) if run.children else ():
         will_end = child.ending is not None or (run.state == "new" and child.policy != "abandon")
         if name in repeated or (name in unfinished and not will_end):
-            turn.children.delete(run.id, name)
+            remove(turn, run.id, name, child)
         elif name in unfinished:
             child.again = True
             turn.children.update(run.id, name, child)

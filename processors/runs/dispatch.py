@@ -1,8 +1,9 @@
-"""Gives ready runs to workers: the oldest run first, to the least loaded worker that can run it.
+"""Gives ready runs to workers, each to the least loaded worker that can run it.
 
-Runs that need the same code (workflow, version and patches) queue in one *lane*, so a run that no
-worker can take holds up only its own lane. `make_ready` assigns a run at once if its lane is empty
-and a worker has room. `serve` works through the lanes whenever there may be new room.
+Runs that need the same code (workflow, version and patches) queue in one *lane*, oldest first, and
+lanes are served in rotation. So a backlog, or a run that no worker can take, holds up only its own
+lane. `make_ready` assigns a run at once if its lane is empty and a worker has room. `serve` works
+through the lanes whenever there may be new room.
 
 Each partition may fill a worker's whole capacity, since it cannot see the others. The worker queues
 what is too much, and hands back what it cannot start soon. It is then *busy*, and until it has room
@@ -78,15 +79,17 @@ def serve(turn: Turn, command: Dispatch | None = None) -> None:
     """Assign ready runs while workers have room. After `CHUNK`, a further command goes on."""
     if command is not None:
         turn.dispatched = 0  # it comes from a timer, and the turn's budget bounds those
-    most = turn.work + CHUNK
-    while turn.meta.lanes and turn.dispatched < DISPATCH_BYTES:
+    most, lanes = turn.work + CHUNK, turn.meta.lanes
+    while lanes and turn.dispatched < DISPATCH_BYTES:
         if turn.work >= most:
             turn.later(Dispatch(EVERYWHERE))
             return
-        for _, run_id in sorted(filter(None, map(turn.ready.first, turn.meta.lanes))):
-            run = turn.runs.find(run_id)
+        for lane in lanes:
+            first = turn.ready.first(lane)
+            run = first and turn.runs.find(first[1])
             assert run is not None
             if (worker := _choose(turn, run)) is not None:
+                lanes[lane] = lanes.pop(lane)  # to the back
                 withdraw(turn, run)
                 _assign(turn, run, worker)
                 break

@@ -1,21 +1,48 @@
-"""A run's journal: appending wakes the run, and going back drops what must be done again."""
+"""A run's journal: appending wakes the run, and going back drops what must be done again.
+
+A worker refuses what its copy of the journal has no room for. But it cannot know what is on its
+way, so the home judges each entry again as it is appended.
+"""
 
 from msgspec.structs import replace
 
 from tidegate.processors.rows import Run
 from tidegate.processors.runs import dispatch
 from tidegate.processors.turn import Turn
-from tidegate.schemas.tasks import UNDO, AnyNotice, Appended, Entry
+from tidegate.schemas import limits
+from tidegate.schemas.tasks import JOURNAL_FULL, UNDO, AnyNotice, Appended, Entry
 
 _ON_LEDGER = ("step", "raised", "undo")
+_NEVER_REFUSED = ("now", "undo")  # a few bytes, of what has been acted on already
 
 
 def _name(seq: int) -> str:
     return f"{seq:08x}"
 
 
+def _size(turn: Turn, run: Run) -> int:
+    if run.journal_bytes is None:
+        run.journal_bytes = sum([entry.size for entry in entries(turn, run)])
+    return run.journal_bytes
+
+
+def has_room(turn: Turn, run: Run, size: int) -> bool:
+    return not size or _size(turn, run) + size <= limits.JOURNAL_BYTES
+
+
+def fitted(turn: Turn, run: Run, entry: Entry) -> Entry:
+    """The entry if there is room for it. Otherwise it loses its traceback, or becomes a refusal."""
+    if entry.kind in _NEVER_REFUSED or has_room(turn, run, entry.size):
+        return entry
+    if has_room(turn, run, len(entry.value or b"")):
+        return replace(entry, traceback=None)
+    kind = "step" if entry.kind == "raised" else entry.kind
+    return replace(entry, kind=kind, value=None, traceback=None, error=JOURNAL_FULL)
+
+
 def append(turn: Turn, run: Run, entry: Entry, *, own: bool = False, loose: bool = False) -> None:
-    """`own` entries came from the run's worker, which still has their value."""
+    """Append an entry that is `fitted`. `own` ones came from the worker, which has their value."""
+    run.journal_bytes = _size(turn, run) + entry.size
     entry = replace(entry, seq=run.entries, at_ms=turn.now_ms, binds=0 if loose else run.generation)
     run.entries += 1
     run.progress_ms = turn.now_ms
@@ -50,7 +77,16 @@ def entries(turn: Turn, run: Run) -> list[Entry]:
 
 
 def drop(turn: Turn, run: Run, seq: int) -> None:
-    turn.journal.delete(run.id, _name(seq))
+    """The caller stores the run."""
+    if (entry := turn.journal.get(run.id, _name(seq))) is not None:
+        run.journal_bytes = _size(turn, run) - entry.size
+        turn.journal.delete(run.id, _name(seq))
+
+
+def drop_all(turn: Turn, run: Run) -> None:
+    for entry in entries(turn, run):
+        turn.charge()
+        turn.journal.delete(run.id, _name(entry.seq))
 
 
 def failed_calls(run: Run, journal: list[Entry]) -> set[str]:

@@ -13,8 +13,6 @@ Invariants:
   while it waits to restart.
 """
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from tidegate.processors import failures
@@ -22,13 +20,13 @@ from tidegate.processors.events import join
 from tidegate.processors.requests import inbox
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Run
-from tidegate.processors.runs import children, dispatch, journal, step_ids, waits
+from tidegate.processors.runs import children, dispatch, endings, journal, step_ids, waits
 from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import Ending, ReleaseSingleton, ReturnPermit, RunDeadline
+from tidegate.schemas.commands import Ending, Parent, ReleaseSingleton, ReturnPermit, RunDeadline
 from tidegate.schemas.keys import kind_of
-from tidegate.schemas.notes import split_notes, without_notes
+from tidegate.schemas.notes import without_notes
 from tidegate.schemas.records import Cancellation, ErrorInfo, Outcome, OutcomeStatus, raw
 from tidegate.schemas.starts import ChildOf, RoutedStart
 from tidegate.schemas.tasks import Revoke, Stop, Stopping
@@ -37,7 +35,8 @@ from tidegate.schemas.tasks import Revoke, Stop, Stopping
 def set_deadline(turn: Turn, run: Run, kind: str, after_ms: int) -> None:
     """Set a run's deadline of one kind, in place of any that it had."""
     cancel_deadline(turn, run, kind)
-    handle = turn.set_deadline(RunDeadline(run.id, run.generation, kind), turn.now_ms + after_ms)
+    deadline = RunDeadline(run.id, run.generation, kind)
+    handle = turn.set_deadline(deadline, turn.now_ms + after_ms, run.workflow)
     run.deadlines = {**(run.deadlines or {}), kind: handle}
 
 
@@ -164,16 +163,8 @@ def settle(turn: Turn, run: Run) -> None:
     """Tell all who await an ended run, and let it expire."""
     ending = run.ending
     assert ending is not None
-    for start in linked_starts(turn, run):
-        join.unwatch(turn, start)
-        is_child = isinstance(start.origin, ChildOf) and not run.batched
-        ids = step_ids.for_successor(turn, run) if is_child else None
-        fates.tell_origin(turn, start, replace(ending, step_ids=ids))
-    if run.waiters:
-        for request in run.waiters:
-            answer(turn, request.caller, "confirmed", result_of(ending))
-        run.waiters = None
-        turn.ended.save(run.id, run)
+    if run.linked or run.waiters:
+        _tell_all(turn, run, ending)
     if ending.status == "failed":
         failures.report_run(turn, run, input_of(turn, run).payload, ending)
     if turn.plan.keep_runs_ms is not None:
@@ -181,18 +172,22 @@ def settle(turn: Turn, run: Run) -> None:
         turn.forget("ended", key, turn.now_ms + turn.plan.keep_runs_ms)
 
 
-def result_of(ending: Ending) -> dict[str, Any]:
-    """A reply's values lose their notes, so a client that has the output's type gets them apart."""
-    notes = split_notes(ending.output or b"")[1]
-    return {
-        "start_id": ending.start_id,
-        "status": ending.status,
-        "run_id": ending.run_id,
-        "output": raw(ending.output),
-        "error": ending.error,
-        "reason": ending.reason,
-        "traceback": raw(ending.traceback),
-    } | ({"notes": notes} if notes else {})
+def _tell_all(turn: Turn, run: Run, ending: Ending) -> None:
+    parents = []
+    for start in linked_starts(turn, run):
+        turn.charge()
+        join.unwatch(turn, start)
+        if isinstance(start.origin, ChildOf):
+            parents.append(Parent(start.origin.run_id, start.origin.name, start.id))
+        else:
+            fates.tell_origin(turn, start, ending)
+    if parents and not run.batched:
+        ending = replace(ending, step_ids=step_ids.for_successor(turn, run))
+    callers = [each.caller for each in run.waiters or () if each.caller is not None]
+    endings.tell(turn, run, ending, callers, parents)
+    if run.waiters:
+        run.waiters = None
+        turn.ended.save(run.id, run)
 
 
 def forget(turn: Turn, key: str) -> None:
@@ -204,11 +199,9 @@ def forget(turn: Turn, key: str) -> None:
     for ref in input_of(turn, run).members:
         turn.charge()
         fates.forget(turn, ref, turn.fates[ref])
-    for entry in journal.entries(turn, run):
-        turn.charge()
-        journal.drop(turn, run, entry.seq)
-    for name, _ in turn.children.all(run_id) if run.children else ():
-        turn.children.delete(run_id, name)
+    journal.drop_all(turn, run)
+    for name, child in turn.children.all(run_id) if run.children else ():
+        children.remove(turn, run_id, name, child)
     if run.input is None:
         turn.inputs.delete(run_id)
     turn.ended.remove(run_id)

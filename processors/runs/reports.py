@@ -38,14 +38,14 @@ def _fenced(handler: Callable[[Turn, Run, R], None]) -> Callable[[Turn, R], None
 @_fenced
 def on_record(turn: Turn, run: Run, report: c.Record) -> None:
     """Append a call's result to the journal, with the event or reply that goes with it."""
-    entry = report.entry
+    entry = journal.fitted(turn, run, report.entry)
     waits.end_attempt(turn, run, entry.call)
     if run.begun:
         run.begun.pop(entry.name, None)
     run.crashes, run.alone = 0, False
     if entry.undo and run.stopping is not None:
         lifecycle.cancel_deadline(turn, run, "grace")  # it ended after the stop, and must be undone
-    if report.emits is not None:
+    if report.emits is not None and entry.error is None:
         event_id = f"{run.id}:{run.entries}"
         turn.publish(EventRecord(report.emits, Raw(entry.value or b"null"), event_id, run.tenant))
     if report.answers is not None and run.updates:

@@ -26,6 +26,7 @@ from tidegate.schemas.stored import dump
 from tidegate.schemas.tasks import (
     AGAIN,
     EXPIRED,
+    JOURNAL_FULL,
     PERMITS,
     RESULT,
     Entry,
@@ -56,14 +57,16 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
     match what:
         case Sleep():
             wait.until_ms = max(turn.now_ms + what.duration_ms, what.until_ms or 0)
-            wait.timer = turn.set_timer(over, wait.until_ms)
+            wait.timer = turn.set_timer(over, wait.until_ms, workflow=run.workflow)
             if what.budget is not None:
                 turn.budgets.add(what.budget, f"{run.id}\x1f{name}", run.id)
         case ForMessage():
-            _set_deadline(turn, wait, [identity(run.workflow, run.start_id)], over, what.until_ms)
+            path = [identity(run.workflow, run.start_id)]
+            _set_deadline(turn, run, wait, turn.relayed(path, over), what.until_ms)
             deliver(turn, run, what.name)
         case ForEvent():
-            _set_deadline(turn, wait, event_buckets(what.event, what.key), over, what.until_ms)
+            path = event_buckets(what.event, what.key)
+            _set_deadline(turn, run, wait, turn.relayed(path, over), what.until_ms)
             subscriber = c.Subscriber(run.id, what.since_ms, what.until_ms, name)
             subscriber.taken, subscriber.knows_gap = what.taken, what.knows_gap
             subscriber.tenant = run.tenant
@@ -76,11 +79,11 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
             _resolve_child(turn, run, what.name)
 
 
-def _set_deadline(turn: Turn, wait: Wait, path: list[str], over: c.WaitOver, at_ms: int) -> None:
+def _set_deadline(turn: Turn, run: Run, wait: Wait, over: c.Command, at_ms: int) -> None:
     """Set a wait's timeout. It takes the path of what is awaited, so it cannot overtake it."""
     if at_ms < LATEST_MS:
         wait.until_ms = at_ms
-        wait.timer = turn.set_deadline(turn.relayed(path, over), max(at_ms, turn.now_ms))
+        wait.timer = turn.set_deadline(over, max(at_ms, turn.now_ms), run.workflow)
 
 
 def close(turn: Turn, run: Run, name: str, wait: Wait) -> None:
@@ -170,7 +173,7 @@ def _resolve(
         wait.traceback,
     )
     entry.event = event
-    journal.append(turn, run, entry, loose=wait.loose)
+    journal.append(turn, run, journal.fitted(turn, run, entry), loose=wait.loose)
 
 
 def _find(turn: Turn, run_id: str, name: str) -> tuple[Run, Wait] | None:
@@ -184,7 +187,7 @@ def on_wait_over(turn: Turn, over: c.WaitOver) -> None:
         return
     run, wait = found
     if isinstance(wait.what, ForMessage) and run.checking:
-        wait.timer = turn.set_deadline(over, turn.now_ms + 1)
+        wait.timer = turn.set_deadline(over, turn.now_ms + 1, run.workflow)
         turn.waits.update(run.id, over.name, wait)
     else:
         error = None if isinstance(wait.what, Sleep) else _TIMED_OUT
@@ -202,7 +205,10 @@ def on_offer(turn: Turn, offer: c.Offer) -> None:
 
 
 def deliver(turn: Turn, run: Run, message: str) -> None:
-    """Give the oldest message of this name to the oldest wait for it."""
+    """Give the oldest message of this name to the oldest wait for it.
+
+    If the journal has no room for the message, those waits fail and it stays in the inbox.
+    """
     if not run.waits or not run.inbox or message not in run.inbox:
         return
     waits = [
@@ -210,9 +216,15 @@ def deliver(turn: Turn, run: Run, message: str) -> None:
         for name, wait in turn.waits.all(run.id)
         if isinstance(wait.what, ForMessage) and wait.what.name == message
     ]
-    if waits:
+    if not waits:
+        return
+    request = inbox.first(turn, run.id, message)
+    if not journal.has_room(turn, run, len(request.value or b"")):
+        for _, name, wait in sorted(waits):
+            _resolve(turn, run, name, wait, error=JOURNAL_FULL)
+    else:
         _, name, wait = min(waits)
-        request = inbox.take(turn, run.id, run.inbox, message)
+        inbox.drop_first(turn, run.id, run.inbox, message)
         cursor = f"{turn.serial():x}"
         if request.op == "update" and request.caller is not None:
             run.updates = {**(run.updates or {}), cursor: request.caller}
@@ -223,6 +235,10 @@ def _start_child(turn: Turn, run: Run, name: str, wait: Wait) -> None:
     assert isinstance(wait.what, StartChild)
     if earlier := children.start(turn, run, name, wait.what):
         _resolve(turn, run, name, wait, cursor=earlier.start_id)
+    elif (child := turn.children.get(run.id, name)) and not child.again:
+        # The payload is on its way, and all of a run's waits are often read together.
+        wait.what = replace(wait.what, payload=b"")
+        turn.waits.update(run.id, name, wait)
 
 
 def on_child_routed(turn: Turn, routed: c.ChildRouted) -> None:
@@ -239,8 +255,9 @@ def on_child_ended(turn: Turn, ended: c.ChildEnded) -> None:
     child = turn.children.get(ended.to, ended.name)
     if child is None or child.start_id != ended.ending.start_id:
         return
-    child.ending = ended.ending
-    turn.children.update(ended.to, ended.name, child)
+    if child.ending is not None and child.ending.status == "succeeded":
+        return  # news of a failed generation may come late, if it had many to tell
+    children.keep_ending(turn, ended.to, ended.name, child, ended.ending)
     if child.again:
         if found := _find(turn, ended.to, ended.name):
             _start_child(turn, found[0], ended.name, found[1])
@@ -254,7 +271,7 @@ def _resolve_child(turn: Turn, run: Run, name: str) -> None:
     wait, child = turn.waits.get(run.id, wait_name), turn.children.get(run.id, name)
     if wait is None or child is None:
         return
-    if (ending := child.ending) is not None:
+    if (ending := children.ending_of(turn, run.id, name, child)) is not None:
         failure = ending.error or ErrorInfo(ending.status, ending.reason or "")
         error = None if ending.status == "succeeded" else failure
         _resolve(turn, run, wait_name, wait, dump(replace(ending, step_ids=None)), error)
@@ -262,15 +279,17 @@ def _resolve_child(turn: Turn, run: Run, name: str) -> None:
         _resolve(turn, run, wait_name, wait, error=ErrorInfo("WouldDeadlock", child.deadlock))
 
 
-def release_budget(turn: Turn, request: c.Request) -> int:
-    """End the sleeps of the runs that a budget holds, so that they check it again."""
-    budget, after, released = request.name or "", "", 0
-    while holds := turn.budgets.scan(budget, 16 * CHUNK, after):
-        after = holds[-1][0]
-        for key, run_id in holds:
-            name = key.partition("\x1f")[2]
-            found = _find(turn, run_id, name)
-            if found and request.tenant in (None, found[0].tenant):
-                turn.later(c.WaitOver(run_id, name, found[1].serial))
-                released += 1
-    return released
+def release_budget(turn: Turn, request: c.Request, after: str) -> tuple[int, str | None]:
+    """End some sleeps of the runs that a budget holds, so that they check it again.
+
+    Returns how many, and where to go on if there may be more.
+    """
+    holds, released = turn.budgets.scan(request.name or "", CHUNK, after), 0
+    for key, run_id in holds:
+        turn.charge()
+        name = key.partition("\x1f")[2]
+        found = _find(turn, run_id, name)
+        if found and request.tenant in (None, found[0].tenant):
+            turn.send(c.WaitOver(run_id, name, found[1].serial))
+            released += 1
+    return released, holds[-1][0] if len(holds) == CHUNK else None

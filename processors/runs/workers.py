@@ -10,6 +10,8 @@ Invariants:
 - A run's crashes count only while they come in a row: progress resets them.
 """
 
+from collections.abc import Iterator
+
 from tidegate.processors.rows import Run
 from tidegate.processors.runs import dispatch, reports, waits
 from tidegate.processors.store import ONLY
@@ -78,21 +80,34 @@ def _run(turn: Turn, run_id: str) -> Run:
 
 def on_find_stalls(turn: Turn, command: c.FindStalls) -> None:
     """Report, once each, the ready and running runs that have made no progress for too long."""
-    run_ids = [run_id for worker in turn.meta.loads for run_id in turn.assigned.all(worker)]
-    for lane in turn.meta.lanes:
-        run_ids += [run_id for _, run_id in turn.ready.scan(lane, _MOST_READY_CHECKED)]
-    after_ms = turn.plan.stall_after_ms
-    due = []
-    for run_id in run_ids:
-        turn.charge()
-        run = _run(turn, run_id)
-        if not run.stalled and run.progress_ms + after_ms <= turn.now_ms:
-            _report_stall(turn, run)
-        if not run.stalled:
-            due.append(run.progress_ms + after_ms)
+    after_ms, most = turn.plan.stall_after_ms, turn.work + 4 * CHUNK
+    due = [] if command.due_ms is None else [command.due_ms]
+    for cursor, run_ids in _watched(turn, command.cursor):
+        for run_id in run_ids:
+            turn.charge()
+            run = _run(turn, run_id)
+            if not run.stalled and run.progress_ms + after_ms <= turn.now_ms:
+                _report_stall(turn, run)
+            if not run.stalled:
+                due.append(run.progress_ms + after_ms)
+        if turn.work >= most:
+            # Before it goes on, runs may come to where it has been.
+            turn.later(c.FindStalls(command.to, cursor, min([*due, turn.now_ms + after_ms])))
+            return
     turn.meta.watching_stalls = bool(due)
     if due:
-        turn.set_timer(command, max(min(due), turn.now_ms + after_ms // 30))
+        turn.set_timer(c.FindStalls(command.to), max(min(due), turn.now_ms + after_ms // 30))
+
+
+def _watched(turn: Turn, after: str) -> Iterator[tuple[str, list[str]]]:
+    """Pages of running runs and the front of each lane, in the order of the cursors beside them."""
+    key = after.removeprefix("A")
+    while after < "R" and (pages := turn.assigned.pages.table.scan(key, CHUNK)):
+        for key, run_ids in pages:
+            yield f"A{key}", run_ids
+    for lane in sorted(turn.meta.lanes):
+        if (cursor := f"R{lane}") > after:
+            yield cursor, [run_id for _, run_id in turn.ready.scan(lane, _MOST_READY_CHECKED)]
 
 
 def _report_stall(turn: Turn, run: Run) -> None:

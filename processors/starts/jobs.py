@@ -121,6 +121,7 @@ def items_changed(turn: Turn, job: Job) -> None:
 
 
 def items_of(turn: Turn, job: Job) -> list[Waiting]:
+    turn.work += len(job.items) // 2
     return [turn.starts[ref] for ref in job.items]
 
 

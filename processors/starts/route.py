@@ -54,8 +54,8 @@ def _ignore(turn: Turn, start: RoutedStart) -> None:
 
 def on_id_claimed(turn: Turn, verdict: c.IdClaimed) -> None:
     row = turn.starts.get(verdict.to)
-    if row is None and verdict.fresh:  # it was dropped as a repeat, so free the id again
-        turn.send(c.ReleaseId(verdict.identity, verdict.to))
+    if row is None and verdict.fresh:  # it was a repeat, or was set aside, so free the id again
+        identity.free_rejected(turn, verdict.identity, verdict.to)
         for request in verdict.requests or ():
             targets.on_request(turn, request)
     if row is None or row.stage != "id":
@@ -99,7 +99,8 @@ def _delay(turn: Turn, row: Waiting) -> None:
         _check_repeat(turn, row)
     else:
         row.arrived_ms = start.due_ms
-        row.delay_timer = turn.set_timer(c.DelayOver(start.ref), start.due_ms)
+        over = c.DelayOver(start.ref)
+        row.delay_timer = turn.set_timer(over, start.due_ms, workflow=start.workflow)
         move_start(turn, row, "delay")
 
 

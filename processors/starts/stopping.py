@@ -108,7 +108,8 @@ def arm_expiry(turn: Turn, row: Waiting) -> None:
     if timeout_ms is not None:
         # Last at its instant, so that a start which is admitted just then is not expired.
         at_ms = max(turn.now_ms, row.first_ms + timeout_ms)
-        row.expiry_timer = turn.set_timer(c.StartExpired(row.start.ref), at_ms, order="~")
+        expired = c.StartExpired(row.start.ref)
+        row.expiry_timer = turn.set_timer(expired, at_ms, "~", row.start.workflow)
 
 
 def on_expired(turn: Turn, command: c.StartExpired) -> None:

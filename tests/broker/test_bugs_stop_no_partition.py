@@ -54,7 +54,7 @@ def test_what_raises_is_set_aside_once_and_a_replay_agrees(app, monkeypatch):
     node = app.thread_node()
     [first] = app.wait_for("admissions", start_id="first")
     app.send("controls", {"op": "signal", "run_id": first["run_id"], "name": "s"})
-    app.wait_for("dead-letters", 6)
+    app.wait_for("dead-letters", 9)
     node.stop()
     assert node.error is None and len(node.aborts) == 1
 
@@ -63,16 +63,15 @@ def test_what_raises_is_set_aside_once_and_a_replay_agrees(app, monkeypatch):
     app.start("outside", "last")
     app.wait_for("admissions", start_id="last")
     assert app.all_of("outcomes") == []
-    for workflow, stuck in [("outside", "timer"), ("timed", "deadline")]:
-        app.send("controls", {"op": "terminate", "workflow": workflow, "start_id": stuck})
-    app.wait_for("receipts", start_id="timer")
+    app.send("controls", {"op": "terminate", "workflow": "timed", "start_id": "deadline"})
     app.wait_for("outcomes", start_id="deadline", status="cancelled")
     node.stop()
     assert replay(app.name, app.settings("replayed"), "commands").rows > 0
 
     receipts = sorted((each["start_id"], each["status"]) for each in app.all_of("receipts"))
     admitted = [(each, "admitted") for each in ("deadline", "first", "last", "second", "third")]
-    assert receipts == [*admitted, ("timer", "cancelled"), ("unreadable", "rejected")]
+    rejected = [(each, "rejected") for each in ("bad-1", "bad-2", "timer", "unreadable")]
+    assert receipts == sorted(admitted + rejected)
     letters = app.all_of("dead-letters")
     assert len({each["id"] for each in letters}) == len(letters)
     reasons = [(it["topic"], it["reason"].removeprefix(f"{BUG}: ").split()[0]) for it in letters]
@@ -80,6 +79,7 @@ def test_what_raises_is_set_aside_once_and_a_replay_agrees(app, monkeypatch):
         ("asks", "CheckMessage"),
         *[("commands", each) for each in ("Arrive", "Arrive", "DelayOver", "RunDeadline")],
         ("starts", "reading"),
+        *[("starts", "the")] * 3,
     ]
     assert sum("ZeroDivisionError('planted')" in each["reason"] for each in letters) == 4
     assert not any("poison" in each["reason"] for each in letters)

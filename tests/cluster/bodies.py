@@ -11,16 +11,19 @@ from tidegate import (
     Retry,
     RunCancelled,
     RunFailed,
+    SizeLimitExceeded,
     Throttle,
     WaitTimeout,
 )
+from tidegate.schemas import limits
 from tidegate.schemas.tasks import UNDO
 
 PLOTS = (
     *("quick", "quick", "steps", "sleep", "gather", "retry", "fail", "undo", "permits"),
-    *("signal", "update", "event", "child", "budget"),
+    *("signal", "update", "event", "child", "budget", "large", "wide"),
 )
 _RETRY = Retry(max_attempts=3, initial=0.2)
+LARGE_BYTES = 70_000  # four do not fit in one envelope
 
 
 class Bodies:
@@ -108,3 +111,38 @@ class Bodies:
     async def _budget(self, ctx, item):
         with suppress(WaitTimeout):
             await ctx.wait_for_budget("money", lambda: self._world.chance(0.5), 1, timeout=3)
+
+    async def _large(self, ctx, item):
+        """Where the journal's limit is small, the home must refuse some of these."""
+
+        async def step(name):
+            async def attempt() -> str:
+                self._checks.step_begins(ctx, name)
+                return str(next(self._results)).rjust(LARGE_BYTES)
+
+            try:
+                result = int(await ctx.step(name, attempt))
+            except SizeLimitExceeded:
+                result = "refused"
+            self._checks.step_gave(ctx, name, result)
+            return result != "refused"
+
+        kept = sum(await asyncio.gather(*map(step, "abcde")))
+        if kept * LARGE_BYTES > limits.JOURNAL_BYTES:
+            self._world.broken.append(f"run {ctx.run_id}: its journal has {kept} large results")
+        await ctx.sleep("nap", item.ms / 1000)
+
+    async def _wide(self, ctx, item):
+        """Many children at once, and many waits that one event ends."""
+
+        async def child(n):
+            task = item.model_copy(update={"plot": "fail" if n % 3 else "quick", "doc": f"d{n}"})
+            with suppress(NotAdmitted, RunFailed, RunCancelled):
+                await (await ctx.start_child(f"kid{n}", "child", task)).result()
+
+        async def wait():
+            with suppress(WaitTimeout):
+                await ctx.wait_for_event("ping", timeout=2)
+
+        waits, children = [wait() for _ in range(6)], map(child, range(2 + 2 * item.rank))
+        await asyncio.gather(*waits, *children, ctx.emit("say", "ping", item))

@@ -9,13 +9,18 @@ from hashlib import blake2b
 from types import SimpleNamespace
 from unittest.mock import patch
 
+from tests.cluster.bodies import LARGE_BYTES
 from tests.cluster.cluster import Cluster
 from tests.cluster.faults import LEAST_FAULTS, Faults
 from tests.cluster.traffic import Traffic
 from tests.cluster.world import Broken, World
+from tidegate.processors import housekeeping
 from tidegate.processors.controls import permits
+from tidegate.processors.events import join
 from tidegate.processors.partition import BUDGET, Partition
-from tidegate.processors.runs import dispatch
+from tidegate.processors.requests import inbox, replies
+from tidegate.processors.runs import children, dispatch, endings, waits, workers
+from tidegate.schemas import limits
 from tidegate.schemas import records as r
 from tidegate.topology import replay
 from tidegate.topology.engine import assigned, pacing, turn_log, weighing
@@ -73,6 +78,14 @@ def _rig(world, stack):
         stack.enter_context(patch.object(permits, "OWN_HOLDERS", 1))
         stack.enter_context(patch.object(assigned, "BUFFER_BYTES", 600))
         stack.enter_context(patch.object(dispatch, "DISPATCH_BYTES", 100))
+        stack.enter_context(patch.object(limits, "JOURNAL_BYTES", 4 * LARGE_BYTES))
+        stack.enter_context(patch.multiple(join, _MOST_OFFERS=2, CHUNK=2, SHARE=4))
+        for module in (endings, housekeeping, replies):
+            stack.enter_context(patch.object(module, "SHARE", 1))
+        for module in (waits, workers):
+            stack.enter_context(patch.object(module, "CHUNK", 1))
+        for module in (children, inbox):
+            stack.enter_context(patch.object(module, "INLINE_BYTES", 0))
         bounds = {"BYTES_PER_RUN": 0, "LEAST_BYTES": 400, "QUEUE_BYTES": 150}
         stack.enter_context(patch.multiple(memory, **bounds))
     stack.enter_context(patch.object(lease, "time", monotonic))

@@ -17,13 +17,16 @@ from tests.formats.app import make_app
 from tests.formats.sample import ORIGIN, Record, Sample
 from tests.formats.specimens import specimen_of, stored_classes
 from tidegate.processors.controls import permits
+from tidegate.processors.events import join
 from tidegate.processors.partition import Partition
+from tidegate.processors.requests import inbox
 from tidegate.schemas.asks import Deferred
 from tidegate.schemas.codecs import Codec
-from tidegate.schemas.commands import Defer
+from tidegate.schemas.commands import Defer, Publish
 from tidegate.schemas.durations import instant_ms
-from tidegate.schemas.keys import workflow_address
+from tidegate.schemas.keys import event_bucket, workflow_address
 from tidegate.schemas.limits import LATEST_MS
+from tidegate.schemas.starts import RoutedEvent
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.simulation.engine import SimulationEngine
 from tidegate.topology.engine.transaction import Transaction
@@ -49,7 +52,7 @@ def play():
     for each in story.SETTLED:
         # One holder gets a row of its own, as if its bucket had many.
         own = 0 if each[1].get("id") == "outside" else permits.OWN_HOLDERS
-        with patch.object(permits, "OWN_HOLDERS", own):
+        with patch.object(permits, "OWN_HOLDERS", own), patch.object(inbox, "INLINE_BYTES", 0):
             feed(engine, [each])
             engine.settle()
     engine.drain_worker(next(iter(engine.workers)))  # its step hangs, so it keeps that run
@@ -65,7 +68,10 @@ def play():
     [run_id] = [it.run_id for it in published if getattr(it, "start_id", "") == "signalled"][:1]
     late = story.control("signal", run_id=run_id, name="late", payload={"n": 11})
     feed(engine, [*story.IN_FLIGHT, late])
-    _take_one_hop(node)
+    too_early = RoutedEvent("stop", "doomed", b"{}", 0, 1000)  # it is caught in mid-offer
+    node.effects.send(Publish(event_bucket("stop", "doomed"), too_early))
+    with patch.object(join, "_MOST_OFFERS", 1):
+        _take_one_hop(node)
     feed(engine, story.UNREAD)
     node.effects.records[:0] = published
     stopped = copy.copy(node)  # closing would work off what is unread

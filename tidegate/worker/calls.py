@@ -22,12 +22,17 @@ from typing import Any, NoReturn
 import msgspec
 
 from tidegate.schemas.declarations.values import ValueType
-from tidegate.schemas.errors import InvalidStep, ReplayDiverged, SerializationError
+from tidegate.schemas.errors import (
+    InvalidStep,
+    ReplayDiverged,
+    SerializationError,
+    SizeLimitExceeded,
+)
 from tidegate.schemas.limits import cut
 from tidegate.schemas.sealing import MissingKey
-from tidegate.schemas.tasks import PART, Entry, EntryKind, WaitFor
+from tidegate.schemas.tasks import JOURNAL_FULL, PART, Entry, EntryKind, WaitFor
 from tidegate.worker.attempts import current_attempt
-from tidegate.worker.errors import divergence
+from tidegate.worker.errors import blamed, divergence
 from tidegate.worker.home import HomeLink
 from tidegate.worker.names import Names
 from tidegate.worker.scheduler import BodyLoop
@@ -100,6 +105,9 @@ class BodyCalls:
         if entry.kind not in kinds:
             problem = f"is recorded as another kind of call ({entry.kind}); give it a new name"
             await self.park(ReplayDiverged(self.home.about(entry.call, problem)))
+        if entry.error == JOURNAL_FULL:
+            refusal = SizeLimitExceeded(self.home.about(entry.call, JOURNAL_FULL.message))
+            raise blamed(refusal, entry.call)
         return entry
 
     def _withdraw(self, name: str, future: "asyncio.Future[Entry]", cancel: Action | None) -> None:

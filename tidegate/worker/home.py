@@ -10,7 +10,7 @@ from typing import Any
 
 from tidegate.schemas import commands as c
 from tidegate.schemas.errors import SizeLimitExceeded
-from tidegate.schemas.tasks import INTENT, PERMITS, Entry, EntryKind, Task, WaitFor
+from tidegate.schemas.tasks import INTENT, JOURNAL_FULL, PERMITS, Entry, EntryKind, Task, WaitFor
 from tidegate.worker.host import Host
 from tidegate.worker.journal import Journal
 
@@ -36,7 +36,7 @@ class HomeLink:
 
     def check_room(self, name: str, size: int) -> None:
         if not self.journal.has_room(size):
-            raise SizeLimitExceeded(self.about(name, "takes the journal over its limit of 32 MiB"))
+            raise SizeLimitExceeded(self.about(name, JOURNAL_FULL.message))
 
     # Reports.
 
@@ -78,7 +78,8 @@ class HomeLink:
 
     def on_appended(self, entry: Entry) -> None:
         self.seen += 1
-        if (own := self.unconfirmed.pop(entry.name, None)) is not None:
+        own = self.unconfirmed.pop(entry.name, None)
+        if own is not None and entry.error != JOURNAL_FULL:
             entry.value = own.value
         self.open.discard(entry.name)
         self.journal.add(entry)

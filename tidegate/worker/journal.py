@@ -13,18 +13,14 @@ class Journal:
     def add(self, entry: Entry) -> None:
         self.entries[entry.name] = entry
         self.end = entry.seq + 1
-        self.size += _size(entry)
+        self.size += entry.size
 
     def remove(self, name: str) -> int | None:
         """Take out a round of a call that repeats, which the next replaces. Gives its `seq`."""
         if (entry := self.entries.pop(name, None)) is None:
             return None
-        self.size -= _size(entry)
+        self.size -= entry.size
         return entry.seq
 
     def has_room(self, size: int) -> bool:
         return self.size + size <= limits.JOURNAL_BYTES
-
-
-def _size(entry: Entry) -> int:
-    return len(entry.value or b"") + len(entry.traceback or b"")

@@ -70,7 +70,7 @@ class Steps:
         self._home, self._values = calls.home, calls.values
         self.undoable: dict[str, Step] = {}  # every step with an undo that the body has reached
         self.doubtful = set(calls.home.task.doubtful or ())
-        self.unrecorded: dict[str, object] = {}  # results that an undo needs and no entry holds
+        self.unrecorded: dict[str, object] = {}  # results for an undo, should no entry hold them
         self._last_intent = ""
         self._told_of_change = False
 
@@ -242,6 +242,8 @@ class Steps:
     def _entry_for(self, step: Step, result: object, declared: BaseException | None) -> Entry:
         what = self._home.about(step.name, "has a result that")
         entry = Entry(step.name, step.kind, undo=step.undo is not None and declared is None)
+        if entry.undo:
+            self.unrecorded[step.name] = result  # the home too may refuse it
         try:
             if declared is not None:
                 value = self._values.dump_error(what, declared)
@@ -251,8 +253,6 @@ class Steps:
         except InvalidStep as error:
             entry.error = errors.write_error(self._values, error)
             entry.note = next(note for note, each in _INVALID.items() if isinstance(error, each))
-            if entry.undo:
-                self.unrecorded[step.name] = result
             return entry
         entry.value = value
         if declared is not None:

@@ -1,11 +1,14 @@
 """Decodes buffered input records and asks, and passes them to intake, which makes commands."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from msgspec.structs import asdict, replace
 
-from tidegate.schemas.asks import AnyAsk, Deferred, load_ask, load_asks
+from tidegate.processors.starts import stranded
+from tidegate.schemas.asks import AnyAsk, Deferred, Match, Revalidate, Submit, load_ask, load_asks
 from tidegate.schemas.codecs import Codec
+from tidegate.schemas.commands import Strand
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
@@ -18,10 +21,22 @@ from tidegate.topology.engine import quarantine
 from tidegate.topology.engine.assigned import InputBuffer
 from tidegate.topology.engine.deferring import Deferrer, LastDeclared
 from tidegate.topology.engine.transaction import open_envelope
+from tidegate.topology.intake.answers import reject_submitted
 from tidegate.topology.intake.records import InputPosition, Intake
+from tidegate.topology.intake.watchdog import watchdog
 from tidegate.topology.ports import Clock, Fetched, Shard
 
 _RECORDS_AT_ONCE = 64
+
+
+@dataclass(slots=True)
+class _Answering:
+    """A record of asks. Its answers count all or none, since an offset cannot split it."""
+
+    record: Fetched
+    asks: list[AnyAsk]
+    answers: Effects
+    answered: int = 0
 
 
 class InputReader:
@@ -36,12 +51,20 @@ class InputReader:
         """With `careful`, a record or an ask that meets a bug becomes a dead letter."""
         self._intake, self._deferrer = Intake(catalog), Deferrer(catalog, last_declared_ms)
         self._codec, self._clock, self._careful = codec, clock, careful
+        self._unfinished: dict[Shard, _Answering] = {}
 
     def take_some(self, buffer: InputBuffer, effects: Effects) -> None:
-        """Process a few records from the front of `buffer`, which must not be empty."""
-        if not self._careful:
-            self._take(buffer, effects, _RECORDS_AT_ONCE)
-            return
+        """Process a few records from the front of `buffer`, which must not be empty.
+
+        If the app's code is slow, it stops early, so that the node goes on with its other work.
+        """
+        with watchdog:
+            if self._careful:
+                self._take_carefully(buffer, effects)
+            else:
+                self._take(buffer, effects, _RECORDS_AT_ONCE)
+
+    def _take_carefully(self, buffer: InputBuffer, effects: Effects) -> None:
         tried = Effects(effects.partitions)
         try:
             self._take(buffer, tried, 1)
@@ -55,14 +78,14 @@ class InputReader:
     def _take(self, buffer: InputBuffer, effects: Effects, most: int) -> None:
         """A record leaves the buffer only once it is processed, so one that raises stays."""
         if buffer.shard[0] == "asks":
-            answers = Effects(effects.partitions)  # all or none: one of them may need the registry
-            self._answer_asks(buffer.shard, buffer.records[0], answers)
-            effects.extend(answers)
-            buffer.pop()
+            if self._answer_asks(buffer.shard, buffer.records[0], effects):
+                buffer.pop()
             return
         for _ in range(min(most, len(buffer.records))):
             self._take_record(buffer.shard, buffer.records[0], effects, may_wait=True)
             buffer.pop()
+            if watchdog.ticked:
+                return
 
     def _take_record(
         self, shard: Shard, record: Fetched, effects: Effects, *, may_wait: bool
@@ -100,27 +123,39 @@ class InputReader:
         else:
             self._take_record(shard, record, effects, may_wait=False)
 
-    def _answer_asks(self, shard: Shard, record: Fetched, effects: Effects) -> None:
-        asks = open_envelope(load_asks, record.value)
-        if asks is None:
-            quarantine.log_damaged(shard, record)
-            effects.records.append(quarantine.damaged_letter(shard, record))
-            return
+    def _answer_asks(self, shard: Shard, record: Fetched, effects: Effects) -> bool:
+        """False if it has not finished, and is to be called again with this record."""
+        work = self._unfinished.pop(shard, None)
+        if work is None or work.record is not record:
+            if (asks := open_envelope(load_asks, record.value)) is None:
+                quarantine.log_damaged(shard, record)
+                effects.records.append(quarantine.damaged_letter(shard, record))
+                return True
+            work = _Answering(record, asks, Effects(effects.partitions))
         now_ms = max(self._clock.now_ms(), record.at_ms)
-        if not self._careful:
-            for ask in asks:
-                self._answer(ask, now_ms, effects)
-            return
-        for index, ask in enumerate(asks):
-            tried = Effects(effects.partitions)
-            try:
-                self._answer(ask, now_ms, tried)
-            except Exception as error:
-                if not quarantine.is_bug(error):
-                    raise
-                _set_aside_ask(shard, record, index, ask, error, effects)
+        while work.answered < len(work.asks):
+            if self._careful:
+                self._answer_carefully(shard, work, now_ms)
             else:
-                effects.extend(tried)
+                self._answer(work.asks[work.answered], now_ms, work.answers)
+            work.answered += 1
+            if watchdog.ticked and work.answered < len(work.asks):
+                self._unfinished[shard] = work
+                return False
+        effects.extend(work.answers)
+        return True
+
+    def _answer_carefully(self, shard: Shard, work: _Answering, now_ms: int) -> None:
+        ask, tried = work.asks[work.answered], Effects(work.answers.partitions)
+        try:
+            self._answer(ask, now_ms, tried)
+        except Exception as error:
+            if not quarantine.is_bug(error):
+                raise
+            _set_aside_ask(shard, work.record, work.answered, ask, error, work.answers)
+            _reject_start_of(ask, now_ms, work.answers)
+        else:
+            work.answers.extend(tried)
 
     def _set_aside_record(
         self, shard: Shard, record: Fetched, error: Exception, effects: Effects
@@ -143,3 +178,11 @@ def _set_aside_ask(
     letter = quarantine.dead_letter(shard, record, reason)
     value = dump(ask)[:INPUT_BYTES]
     effects.records.append(replace(letter, id=f"{letter.id}-{index}", value=value))
+
+
+def _reject_start_of(ask: AnyAsk, now_ms: int, effects: Effects) -> None:
+    """Reject the start that an ask was to make, or that waits for its answer."""
+    if isinstance(ask, Submit):
+        reject_submitted(ask, stranded.REASON, now_ms, effects)
+    elif isinstance(ask, Match | Revalidate):
+        effects.send(Strand(ask.about, "start"))

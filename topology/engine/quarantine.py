@@ -3,7 +3,8 @@
 Theory of operation. A node normally runs handlers unguarded. When one raises, the node drops the
 transaction and works in careful mode for a minute. There a `CallGuard` numbers the handler calls
 of each turn. A handler that raised may have left rows half changed, so the turn starts again from
-the store and skips that one call, whose command becomes a dead letter.
+the store and skips that one call, whose command becomes a dead letter. A start that waited
+for that call is rejected, by a further call that may be skipped in its turn.
 
 Invariants:
 - Nothing of a try that raised is committed.
@@ -18,6 +19,7 @@ from collections.abc import Mapping
 
 from tidegate.processors.handlers import HANDLERS
 from tidegate.processors.partition import Partition
+from tidegate.processors.starts import stranded
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Command
 from tidegate.schemas.errors import FormatError, InvalidInput, TidegateError
@@ -52,6 +54,11 @@ class CallGuard:
         number, self._calls = self._calls, self._calls + 1
         if number in self.skip:
             self._skipped[number] = command
+            if (remedy := stranded.remedy_for(command)) is not None:
+                if remedy.to == command.to:
+                    self(turn, remedy)
+                else:
+                    turn.send(remedy)
             return
         try:
             HANDLERS[type(command)](turn, command)
@@ -80,7 +87,7 @@ class CallGuard:
 def bug_reason(what: str, error: str) -> str:
     return cut(
         f"{BUG}: {what} raised {error[:300]}, and was set aside. Please report this with the "
-        "node's log; terminate any start or run that now waits in vain"
+        "node's log; terminate any run that now waits in vain"
     )
 
 

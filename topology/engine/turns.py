@@ -1,7 +1,8 @@
 """Runs one partition's turn. A node, its careful mode and a replay all do so by `run_turn`.
 
-A turn has a fixed order: the commands that earlier turns spilled, the timers that are due, records
-from the partition's `commands` topic, and last any commands that came straight from intake.
+A turn has a fixed order: the commands that earlier turns spilled, the timers that are due, input
+that earlier turns left, records from the partition's `commands` topic, and last any commands that
+came straight from intake.
 
 Invariant: a turn's result depends only on the partition's rows, the `commands` topic and the turn's
 `TurnLog`. That is why a replay arrives at the same rows.
@@ -66,12 +67,12 @@ def run_turn(
         result.envelopes.append(commands)
         if guard is not None:
             guard.records_begun = result.taken
-        partition.apply(*commands)
+        partition.take(commands)
         if guard is not None:
             guard.set_aside(partition, record.offset, given.now_ms)
         late = out_of_time is not None and out_of_time()
     if given.direct:
-        partition.apply(*load_commands(given.direct))
+        partition.take(load_commands(given.direct))
     log = TurnLog(given.now_ms, offset, () if guard is None else tuple(guard.skip), given.direct)
     recorded = needs_record(partition.meta, log) if given.recorded is None else given.recorded
     note_turn(partition.meta, log, recorded=recorded)

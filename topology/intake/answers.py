@@ -52,7 +52,7 @@ class Answerer:
             case asks.CheckMessage():
                 effects.send(c.MessageChecked(ask.about, ask.request, self._check_message(ask)))
             case asks.Stalled():
-                self._stalled(ask)
+                self.call_on_stalled(ask)
 
     def _submit(self, ask: asks.Submit, now_ms: int, order: int, effects: Effects) -> None:
         origin = ask.origin
@@ -67,7 +67,7 @@ class Answerer:
                 origin=origin,
             )
         except InvalidInput as error:
-            self._reject(ask, cut(str(error)), now_ms, effects)
+            reject_submitted(ask, cut(str(error)), now_ms, effects)
             return
         start.context = ask.context
         if isinstance(origin, ChildOf):
@@ -82,18 +82,6 @@ class Answerer:
         if workflow.schedule is None or not isinstance(ask.origin, SlotOf):
             raise InvalidInput(f"workflow {ask.workflow!r} no longer has a schedule")
         return slot_payload(workflow.schedule, workflow.payload, ask.origin.slot_ms)
-
-    def _reject(self, ask: asks.Submit, reason: str, now_ms: int, effects: Effects) -> None:
-        reject(ask.workflow, ask.start_id, ask.tenant, reason, now_ms, effects)
-        record = StartRecord(ask.workflow, Raw(ask.payload or b"null"), ask.start_id)
-        record.tenant = ask.tenant
-        effects.records.append(start_letter(f"rejected-{ask.start_id}", record, reason, now_ms))
-        if isinstance(origin := ask.origin, ChildOf):
-            effects.send(c.ChildRouted(origin.run_id, origin.name, ask.start_id, None))
-            ending = c.Ending(ask.start_id, "rejected", reason)
-            effects.send(c.ChildEnded(origin.run_id, origin.name, ending))
-        elif isinstance(origin, SlotOf):
-            effects.send(c.SlotEnded(workflow_address(ask.workflow), origin.slot_ms))
 
     def _report(self, ask: asks.ReportFailure) -> asks.Submit:
         """The start of an `on_failure` workflow. It is sealed if the payload or the error was."""
@@ -182,7 +170,7 @@ class Answerer:
         request.value = self._catalog.sealer.seal(text) if secret else text
         return None
 
-    def _stalled(self, ask: asks.Stalled) -> None:
+    def call_on_stalled(self, ask: asks.Stalled) -> None:
         """Call `on_stalled`. If the transaction aborts, it is called again for the same stall."""
         if self._catalog.on_stalled is None:
             return
@@ -192,6 +180,19 @@ class Answerer:
                 asyncio.run(asyncio.wait_for(result, 2))
         except (Exception, SystemExit):
             log.exception("on_stalled failed for run %s", ask.about)
+
+
+def reject_submitted(ask: asks.Submit, reason: str, now_ms: int, effects: Effects) -> None:
+    reject(ask.workflow, ask.start_id, ask.tenant, reason, now_ms, effects)
+    record = StartRecord(ask.workflow, Raw(ask.payload or b"null"), ask.start_id)
+    record.tenant = ask.tenant
+    effects.records.append(start_letter(f"rejected-{ask.start_id}", record, reason, now_ms))
+    if isinstance(origin := ask.origin, ChildOf):
+        effects.send(c.ChildRouted(origin.run_id, origin.name, ask.start_id, None))
+        ending = c.Ending(ask.start_id, "rejected", reason)
+        effects.send(c.ChildEnded(origin.run_id, origin.name, ending))
+    elif isinstance(origin, SlotOf):
+        effects.send(c.SlotEnded(workflow_address(ask.workflow), origin.slot_ms))
 
 
 def _deadlock(start: RoutedStart, parent: ChildOf) -> str | None:

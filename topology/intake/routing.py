@@ -113,7 +113,7 @@ class Router:
             route.singleton = scoped(bucket(ControlName("singleton", name).text, keys[-1]), tenant)
         route.permits = _buckets(workflow.permits, payload, keys)
         if workflow.priority:
-            route.priority = _priority(workflow.priority, payload)
+            route.priority = read_priority(workflow.priority, payload)
         for key in keys:
             if key is not None:
                 route.key = key
@@ -160,7 +160,7 @@ def _buckets(limits: Iterable[Limit], payload: object, keys: list[str | None]) -
     return tuple(buckets)
 
 
-def _priority(reader: KeyReader, payload: object) -> float:
+def read_priority(reader: KeyReader, payload: object) -> float:
     try:
         value: Any = reader.read(payload)
         priority = math.nan if isinstance(value, str | bytes | None) else float(value)
