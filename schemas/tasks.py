@@ -16,8 +16,8 @@ INTENT = f"{PART}intent"
 RESULT = f"{PART}result"
 AGAIN = f"{PART}again"  # the latest round of a call that repeats, such as a back-off
 
-# How long a worker goes on unheard, unless it is told otherwise. A stock failover takes 11 s.
-LEASE_MS = 15_000
+# How long a worker goes on unheard, unless it is told otherwise. A stock failover takes 9 to 15 s.
+LEASE_MS = 17_000
 
 # In place of an event: one that the wait may have wanted is past its `keep`.
 EXPIRED = ErrorInfo("EventExpired", "an event is no longer kept")

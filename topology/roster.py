@@ -16,7 +16,7 @@ from tidegate.schemas.tasks import WorkerInfo
 BEAT_MS = 1500  # of a node
 SILENCE_MS = 8000  # after which a node counts as gone
 OUTAGE_MS = 5000  # if nobody at all is heard for this long, Kafka was away
-LEASE_MARGIN_MS = 2000
+LEASE_MARGIN_MS = 1000
 MEMORY_MS = 60_000  # how far back a new reader starts
 
 

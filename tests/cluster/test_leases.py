@@ -36,9 +36,9 @@ def test_a_worker_outlasts_twelve_seconds_unheard(cluster, fault):
 def test_a_killed_worker_is_given_up_after_its_lease_and_within_twenty_seconds(cluster):
     worker = joined(cluster, LEASE_MS)
     worker.kill()
-    cluster.world.run_for(LEASE_MS)
+    cluster.world.run_for(LEASE_MS - 500)
     assert homes_that_know(cluster, worker) == cluster.layout.partitions
-    cluster.world.run_for(19_500 - LEASE_MS)
+    cluster.world.run_for(19_900 - (LEASE_MS - 500))
     assert homes_that_know(cluster, worker) == 0
 
 

@@ -81,7 +81,7 @@ def test_a_lease_ends_when_kafkas_clock_says_so_though_the_workers_does_not(now)
     lease = Lease()
     lease.renew(0, T)
     lease.renew(0, T + LEASE_MS + 1)
-    assert not lease.alive() and "--lease of 15s" in lease.why_lost
+    assert not lease.alive() and "--lease of 17s" in lease.why_lost
 
 
 @pytest.mark.parametrize("length_ms", [0, 999, 3_600_001])

@@ -84,7 +84,7 @@ def node(app: App, settings: Settings, monitor: Monitor) -> None:
     default=duration_text(LEASE_MS),
     show_default=True,
     help="How long it goes on while Kafka takes none of its heartbeats. If it is killed, its runs "
-    "wait 2 s longer than this.",
+    "wait a second longer than this.",
 )
 @common_options
 @monitoring_options
