@@ -36,10 +36,11 @@ def dump(value: object) -> bytes:
 
 def envelopes(items: Sequence[Tagged]) -> list[bytes]:
     """Pack messages for one destination into few Kafka records, in order."""
-    packed = dump(items)
-    if len(packed) <= ENVELOPE_BYTES or len(items) == 1:
-        return [packed] if items else []
+    packed = _encode(items)
+    if len(packed) < ENVELOPE_BYTES or len(items) == 1:
+        return [_MARK + packed] if items else []
     share = max(1, len(items) * ENVELOPE_BYTES // len(packed) * 7 // 8)
+    del packed  # it may be a whole journal
     return [
         each for at in range(0, len(items), share) for each in envelopes(items[at : at + share])
     ]
