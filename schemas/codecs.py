@@ -24,7 +24,14 @@ from tidegate.schemas.records import OUTPUTS, TENANT_IN_HEADER, TOPIC_OF, Input,
 if TYPE_CHECKING:
     from tidegate.schemas.avro_records import Reader
 
-__all__ = ["Codec", "RegistryUnavailable", "SchemaSource", "headers_of", "read_back", "to_plain"]
+__all__ = [
+    "Codec",
+    "RegistryUnavailable",
+    "SchemaSource",
+    "read_back",
+    "tenant_headers",
+    "to_plain",
+]
 
 SCHEMA_HEADER = "__value_schema_id"
 TENANT_HEADER = "tenant"
@@ -148,7 +155,7 @@ class Codec:
         return self._readers[topic, schema_id]
 
 
-def headers_of(record: Input | Output) -> list[tuple[str, bytes]] | None:
+def tenant_headers(record: Input | Output) -> list[tuple[str, bytes]] | None:
     """The headers that go with the value that `Codec.write` gives."""
     if isinstance(record, TENANT_IN_HEADER) and record.tenant is not None:
         return [(TENANT_HEADER, record.tenant.encode())]

@@ -11,7 +11,7 @@ from msgspec import Raw
 from tests.support.records import SAMPLES, apache_avro
 from tidegate.schemas import avro_records
 from tidegate.schemas.avro_records import header_of, own_readers, schema_text
-from tidegate.schemas.codecs import Codec, headers_of, read_back, to_plain
+from tidegate.schemas.codecs import Codec, read_back, tenant_headers, to_plain
 from tidegate.schemas.errors import ConfigError, InvalidInput
 from tidegate.schemas.json_records import FREE_FORM
 from tidegate.schemas.records import (
@@ -61,9 +61,11 @@ def test_the_tenant_of_a_receipt_or_reply_travels_in_a_header_and_leaves_the_val
     codec = Codec("app", encoding)
     for bare in [each for each in SAMPLES if isinstance(each, TENANT_IN_HEADER)]:
         record = msgspec.structs.replace(bare, tenant="café")
-        assert (codec.write(record), headers_of(bare)) == (codec.write(bare), None)
+        assert (codec.write(record), tenant_headers(bare)) == (codec.write(bare), None)
         assert b"tenant" not in codec.write(record)
-        found = codec.read_output(TOPIC_OF[type(record)], codec.write(record), headers_of(record))
+        found = codec.read_output(
+            TOPIC_OF[type(record)], codec.write(record), tenant_headers(record)
+        )
         assert found == read_back(record)
 
 

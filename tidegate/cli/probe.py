@@ -1,6 +1,6 @@
 """Tries whether an app loads, in a process of its own: `python -m tidegate.cli.probe APP FILE`.
 
-It writes a `Finding` to FILE. Code that does not import, or never finishes to, harms only this.
+It writes a `Probed` to FILE. Code that does not import, or never finishes to, harms only this.
 """
 
 import os
@@ -14,20 +14,20 @@ from tidegate.cli.origins import source_folders
 from tidegate.schemas.errors import TidegateError
 
 
-class Finding(msgspec.Struct):
+class Probed(msgspec.Struct):
     error: str | None = None
     name: str = ""
     has_sources: bool = False
     folders: list[str] = []
 
 
-def examine(spec: str) -> Finding:
+def examine(spec: str) -> Probed:
     try:
         app = load_app(spec)
         app.catalog.check()
-        finding = Finding(None, app.name, bool(app.catalog.sources))
+        finding = Probed(None, app.name, bool(app.catalog.sources))
     except TidegateError as error:
-        finding = Finding(str(error))
+        finding = Probed(str(error))
     finding.folders = [str(each) for each in source_folders()]
     return finding
 

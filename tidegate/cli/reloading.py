@@ -15,7 +15,7 @@ import click
 import msgspec
 
 from tidegate.cli.origins import source_folders
-from tidegate.cli.probe import Finding
+from tidegate.cli.probe import Probed
 from tidegate.cli.saves import Saves
 from tidegate.cli.stack import PartEnded, Stack
 from tidegate.cli.terminal import counted, printable
@@ -72,18 +72,16 @@ class Reloader:
             self._probe.kill()
             self._probe = None
 
-    def _found(self, probe: Tethered) -> Finding:
+    def _found(self, probe: Tethered) -> Probed:
         self._end_probe()
         try:
-            return msgspec.json.decode(self._finding.read_bytes(), type=Finding)
+            return msgspec.json.decode(self._finding.read_bytes(), type=Probed)
         except (OSError, msgspec.DecodeError):
             said = self._log.read_text(errors="replace")[-2000:]
             status = probe.process.returncode
-            return Finding(
-                f"loading {self._spec} ended Python with status {status}\n{said}".strip()
-            )
+            return Probed(f"loading {self._spec} ended Python with status {status}\n{said}".strip())
 
-    def _reload(self, found: Finding, show: Callable[[str, str], object]) -> None:
+    def _reload(self, found: Probed, show: Callable[[str, str], object]) -> None:
         self._saves.cover(set(map(Path, found.folders)))
         if found.error is None and found.name != self._app_name:
             found.error = f"the app is now {found.name!r}, with other topics; start `dev` again"

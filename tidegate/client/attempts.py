@@ -50,7 +50,7 @@ def own_copy(error: BaseException) -> BaseException:
     return copy.copy(error).with_traceback(error.__traceback__)
 
 
-class Attempts:
+class SharedAttempts:
     def __init__(self) -> None:
         self._running: dict[Hashable, Future[Any]] = {}
         self._threads: list[threading.Thread] = []

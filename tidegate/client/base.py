@@ -8,7 +8,7 @@ from confluent_kafka import Producer
 
 from tidegate.app import App
 from tidegate.client.cluster import KafkaConfig, settings_for
-from tidegate.client.replies import Request
+from tidegate.client.replies import PendingReply
 from tidegate.client.session import Session
 from tidegate.interface.handles import StartName, result_request
 from tidegate.interface.publishing import Composer
@@ -49,7 +49,7 @@ class BaseClient:
         )
 
     def _no_reply(
-        self, request: Request, record: ControlRecord, timeout_s: float | None
+        self, request: PendingReply, record: ControlRecord, timeout_s: float | None
     ) -> TimeoutError:
         request.cancel()
         if not request.sent:

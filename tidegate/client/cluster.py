@@ -13,7 +13,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, Messag
 from confluent_kafka.admin import AdminClient
 
 from tidegate.app import App
-from tidegate.client.attempts import Attempts, result_of
+from tidegate.client.attempts import SharedAttempts, result_of
 from tidegate.files.properties import read_properties
 from tidegate.files.text import FilePath
 from tidegate.interface.outcomes import Since
@@ -86,7 +86,7 @@ class Cluster:
         self.app_name, self.settings = app_name, settings
         self._admin: AdminClient | None = None
         self._partitions: dict[tuple[str, str], int] = {}
-        self.attempts = Attempts()
+        self.attempts = SharedAttempts()
         self.closed = threading.Event()
 
     @property

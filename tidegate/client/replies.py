@@ -14,7 +14,7 @@ from tidegate.topology.kafka import clients
 from tidegate.topology.topics import reader_group
 
 
-class Request(Future[Reply]):
+class PendingReply(Future[Reply]):
     """A request's reply to come. Cancel it to stop waiting: if it is not `sent`, it never is."""
 
     sent = False
@@ -34,7 +34,7 @@ class Listener:
         ends = cluster.positions("replies", "now")
         self._consumer = clients.consumer(cluster.settings, reader_group(cluster.app_name))
         self._consumer.assign(ends)
-        self._waiting: dict[bytes, set[Request]] = {}
+        self._waiting: dict[bytes, set[PendingReply]] = {}
         self._lock = threading.Lock()
         self._ended: Exception | None = None
         self._thread = threading.Thread(target=self._serve, name="tidegate-replies", daemon=True)
@@ -44,7 +44,7 @@ class Listener:
     def listening(self) -> bool:
         return self._ended is None
 
-    def expect(self, request_id: str, future: Request) -> None:
+    def expect(self, request_id: str, future: PendingReply) -> None:
         """Call it before sending the request."""
         key = request_id.encode()
         with self._lock:
@@ -57,7 +57,7 @@ class Listener:
         self._end(TidegateError("the client was closed while it waited for a reply"))
         self._thread.join()
 
-    def _forget(self, key: bytes, future: Request) -> None:
+    def _forget(self, key: bytes, future: PendingReply) -> None:
         with self._lock:
             self._waiting[key].discard(future)
             if not self._waiting[key]:

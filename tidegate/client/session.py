@@ -13,7 +13,7 @@ from confluent_kafka import Producer
 from tidegate.client.attempts import fulfilled, result_of
 from tidegate.client.cluster import Cluster, closed
 from tidegate.client.outcomes import Feed
-from tidegate.client.replies import Listener, Request, fail
+from tidegate.client.replies import Listener, PendingReply, fail
 from tidegate.client.sending import BorrowedProducer, Sender
 from tidegate.interface.base import Keyed
 from tidegate.interface.outcomes import Since
@@ -67,13 +67,13 @@ class Session:
         sent: Future[None] = result_of(ready).send(topic, records)
         return sent
 
-    def request(self, key: str, record: ControlRecord) -> Request:
+    def request(self, key: str, record: ControlRecord) -> PendingReply:
         """Never in the caller's transaction, where no node could see it before the commit."""
         self.check_open()
         request_id = limits.check_name("id", record.id)
         value = json_records.write(record)
         limits.check_json(f"the {record.op} request", value, limits.INPUT_BYTES // 2)
-        request = Request()
+        request = PendingReply()
         request.tenant = limits.check_name("tenant", record.tenant) if record.tenant else None
 
         def send(ready: Future[tuple[Sender, Listener]]) -> None:

@@ -10,7 +10,7 @@ import msgspec
 
 from tidegate.processors.tables import Change
 from tidegate.schemas.asks import AnyAsk
-from tidegate.schemas.codecs import Codec, headers_of
+from tidegate.schemas.codecs import Codec, tenant_headers
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.keys import partition_of
@@ -56,7 +56,7 @@ class Transaction:
         """The public records, the turns' logs and what goes to workers."""
         effects, write = self.effects, codec.write
         records: list[Outgoing] = [
-            (TOPIC_OF[type(it)], BY_KEY, kafka_key(it).encode(), write(it), headers_of(it))
+            (TOPIC_OF[type(it)], BY_KEY, kafka_key(it).encode(), write(it), tenant_headers(it))
             for it in effects.records
         ]
         for number, turn in self.turn_logs.items():

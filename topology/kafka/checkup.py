@@ -46,7 +46,7 @@ _PATIENCE_SECONDS = 20
 
 
 @dataclass
-class Report:
+class Diagnosis:
     checked: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # each with the reason
     findings: list[Finding] = field(default_factory=list)
@@ -56,13 +56,13 @@ class _CannotTell(Exception):
     pass
 
 
-def check_up(app_name: str, settings: Settings, source_topics: Iterable[str] = ()) -> Report:
+def check_up(app_name: str, settings: Settings, source_topics: Iterable[str] = ()) -> Diagnosis:
     """A check that Kafka refuses or fails is a finding too, and the others go on."""
-    report = Report()
+    report = Diagnosis()
     try:
         doctor = _Doctor(clients.connect(settings), app_name, settings, sorted(source_topics))
     except TidegateError as error:
-        return Report(findings=[_as_finding(error)])
+        return Diagnosis(findings=[_as_finding(error)])
     for subject, check in doctor.checks():
         try:
             found = _patiently(check)
