@@ -59,6 +59,14 @@ class Pause(Stored):
     reason: str | None
 
 
+class Claimant(Stored):
+    """The start that holds an idempotency key, or has left its trace there."""
+
+    ref: str
+    start_id: str
+    holds: bool = True
+
+
 class Waiting(Stored):
     """A start that has no receipt yet."""
 
@@ -76,6 +84,7 @@ class Waiting(Stored):
     rechecking: bool = False  # intake is validating its payload again
     waiters: list[Request] | None = None
     inbox: dict[str, int] | None = None
+    repeats: Claimant | None = None  # who had its idempotency key when it came to its burst
 
 
 class Fate(Stored):
@@ -147,13 +156,6 @@ class Burst(Stored):
     last_ms: int = 0
     timer: str | None = None
     earlier: str | None = None
-
-
-class Claimant(Stored):
-    """The start that holds an idempotency key."""
-
-    ref: str
-    start_id: str
 
 
 class RatePage(Stored):

@@ -131,12 +131,13 @@ class Claim(Command):
     start_id: str
     heir_of: str | None = None
     child: bool = False  # it takes over from an earlier start of the same call of its parent
-    peek: bool = False  # only ask who holds the key
+    peek: bool = False  # only ask who has the key, and leave a trace if nobody does
 
 
 class Claimed(Command):
     instead: str | None = None
     instead_ref: str | None = None
+    holds: bool = True  # else that start has only left a trace
 
 
 class AwaitClaim(Command):
@@ -152,6 +153,7 @@ class MayClaim(Command):
 
 class ReleaseClaim(Command):
     ref: str
+    leaves_trace: bool = False
 
 
 class CheckRate(Command):

@@ -45,13 +45,10 @@ def key_text(value: object) -> str:
 
 def key_parts(value: object) -> list[str]:
     """The text of each part. As a key, this list is the same as `value`."""
-    try:
-        return [_part(each) for each in (value if isinstance(value, tuple | list) else [value])]
-    except UnicodeError:
-        raise InvalidInput("is not valid Unicode") from None
+    return [part_text(each) for each in (value if isinstance(value, tuple | list) else [value])]
 
 
-def _part(value: object) -> str:
+def part_text(value: object) -> str:
     if type(value) is int and abs(value) < 2**64:  # as most keys that are not text
         return str(value)
     plain = value if type(value) is str else _plain(value, 0)
@@ -63,7 +60,10 @@ def _part(value: object) -> str:
 
 
 def _json(plain: object) -> str:
-    return msgspec.json.encode(plain, order="sorted").decode()
+    try:
+        return msgspec.json.encode(plain, order="sorted").decode()
+    except UnicodeError:
+        raise InvalidInput("is not valid Unicode") from None
 
 
 def _plain(value: object, depth: int) -> object:
@@ -95,7 +95,7 @@ def _plain(value: object, depth: int) -> object:
             return sorted((_plain(each, depth + 1) for each in value), key=_json)
     if (fields := _fields(value)) is None:
         return _own_text(value)
-    named = {_part(name): _plain(each, depth + 1) for name, each in fields.items()}
+    named = {part_text(name): _plain(each, depth + 1) for name, each in fields.items()}
     if len(named) < len(fields):
         raise InvalidInput("has two entries whose names are the same as text")
     return named

@@ -49,7 +49,9 @@ def check_json(what: str, text: bytes, most: int = PAYLOAD_BYTES) -> None:
 
 def check_name(what: str, text: object) -> str:
     """Ids, tenants and names become parts of row keys, which control characters separate."""
-    if not isinstance(text, str) or not text:
+    if not isinstance(text, str | None):
+        raise InvalidInput(f"{what} must be text, not {type(text).__name__}")
+    if not text:
         raise InvalidInput(f"{what} must be text that is not empty")
     if not text.isprintable() and _CONTROL.search(text):
         raise InvalidInput(f"{what} holds a control character")

@@ -9,7 +9,7 @@ Invariants:
 - `latest` and `earlier` name starts that are still waiting. With neither, the row is deleted.
 """
 
-from tidegate.processors.rows import Burst, Waiting
+from tidegate.processors.rows import Burst, Claimant, Waiting
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import BurstDue
 from tidegate.schemas.keys import debounce_key_of, key_of
@@ -71,13 +71,17 @@ def earlier(turn: Turn, address: str) -> Waiting | None:
     return turn.starts[burst.earlier] if burst and burst.earlier else None
 
 
-def only_replaces(turn: Turn, row: Waiting, holder: str) -> bool:
-    """Whether a start would take the place of its idempotency key's holder, and of no other."""
+def is_redelivery(turn: Turn, row: Waiting, first: Claimant) -> bool:
+    """Whether a start must stay out of its burst, since `first` came with its idempotency key.
+
+    It may take the place of a start with that key, and it may run if the key is free and no newer
+    start waits.
+    """
     route = row.start.route
-    burst = turn.bursts.get(route.debounce or "")
-    if burst is None or burst.earlier != holder:
-        return False
-    return burst.latest is None or turn.starts[burst.latest].start.route.claim == route.claim
+    burst = turn.bursts.get(route.debounce or "") or Burst()
+    newest = burst.latest or burst.earlier
+    pushes_out = newest is not None and turn.starts[newest].start.route.claim != route.claim
+    return pushes_out or (first.holds and first.ref != burst.earlier)
 
 
 def remember(turn: Turn, address: str, row: Waiting) -> None:

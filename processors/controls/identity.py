@@ -4,6 +4,9 @@ If a start lives at its id's address, its own row is the claim. Otherwise it sen
 which leaves a pointer to its home. An idempotency key is claimed later, after debounce, and its
 holder is a row of `claims`. Each tenant has its own address for an id or a key.
 
+Before debounce a start only leaves a *trace* at a free key, which stays if it is superseded. A
+trace keeps nobody from the key. It shows that a later start with that key is an old one again.
+
 Invariants:
 - An id or key has at most one holder, and only that holder can release it.
 - An id is held until its start's fate is forgotten. An id that was only asked about, or whose start
@@ -112,15 +115,16 @@ def on_claim(turn: Turn, claim: Claim) -> None:
     holder = turn.claims.get(claim.to)
     if (
         holder is None
+        or not (holder.holds or claim.peek)
         or holder.ref == claim.heir_of
         or (claim.child and is_same_call(claim.start_id, holder.start_id))
     ):
-        if not claim.peek:
-            turn.claims.put(claim.to, Claimant(claim.ref, claim.start_id))
+        if holder is None or not claim.peek:
+            turn.claims.put(claim.to, Claimant(claim.ref, claim.start_id, holds=not claim.peek))
         if claim.heir_of is None:
             turn.send(Claimed(claim.ref))
     elif claim.heir_of is None:
-        turn.send(Claimed(claim.ref, holder.start_id, holder.ref))
+        turn.send(Claimed(claim.ref, holder.start_id, holder.ref, holder.holds))
 
 
 def on_await_claim(turn: Turn, ask: AwaitClaim) -> None:
@@ -141,5 +145,9 @@ def on_await_claim(turn: Turn, ask: AwaitClaim) -> None:
 
 def on_release_claim(turn: Turn, release: ReleaseClaim) -> None:
     holder = turn.claims.get(release.to)
-    if holder is not None and holder.ref == release.ref:
+    if holder is None or holder.ref != release.ref:
+        return
+    if not release.leaves_trace:
         turn.claims.delete(release.to)
+    elif holder.holds:
+        turn.claims.put(release.to, replace(holder, holds=False))

@@ -19,7 +19,7 @@ from tidegate.processors.tables import Table, group_of_key
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import Request
 from tidegate.schemas.cron import slots_after
-from tidegate.schemas.keys import PLACE, control_of
+from tidegate.schemas.keys import PLACE, control_of, covers
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.stored import Loader, Stored
 
@@ -80,7 +80,7 @@ def result(page: Page, request: Request) -> Json:
 
 
 def _wanted(request: Request, workflow: str, tenant: str | None) -> bool:
-    return request.workflow in (None, workflow) and request.tenant in (None, tenant)
+    return request.workflow in (None, workflow) and covers(request.tenant, tenant)
 
 
 def _walk(
@@ -148,8 +148,9 @@ def _keys(turn: Turn, request: Request) -> Page:
         if request.workflow and (rules is None or control_of(address) not in rules.limits):
             continue
         if request.tenant is not None:
-            first = turn.queue.first(address)
-            if first is None or first[1].tenant != request.tenant:
+            front = turn.queue.scan(address, CHUNK)
+            turn.work += len(front) // 8
+            if not any(covers(request.tenant, ticket.tenant) for _, ticket in front):
                 continue
         items[f"{2**48 - turn.buckets[address].waiting:013x}{address}"] = address, readable
     top = sorted(key for key in items if key > request.cursor)[: request.limit + 1]

@@ -23,7 +23,7 @@ from tidegate.processors.controls import identity
 from tidegate.processors.requests import erase, gather, ops, replies
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Fate, Run
-from tidegate.processors.turn import Turn
+from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import GiveUpOnStart, MessageChecked, Open, Request
 from tidegate.schemas.keys import TAG_MARK, UNTAGGED, covers, scoped, tag
 from tidegate.schemas.limits import MIB
@@ -73,8 +73,8 @@ def _not_found(turn: Turn, request: Request, more: str = "") -> None:
 
 def _ambiguous(turn: Turn, request: Request) -> None:
     reason = (
-        f"{request.subject!r} is ambiguous, since several tenants have it; name the tenant, "
-        "or give an empty one for work that has none"
+        f"{request.subject!r} is ambiguous, since several tenants have it; give tenant= or "
+        "--tenant, with empty text for work that has none"
     )
     if request.caller is None:
         decline(turn, request, "rejected", reason)
@@ -204,9 +204,9 @@ def on_give_up(turn: Turn, command: GiveUpOnStart) -> None:
 def _find_claim(turn: Turn, request: Request) -> None:
     holders = [turn.claims.get(scoped(request.to, request.tenant))]
     if request.tenant is None:
-        tenants = turn.claims.scan(request.to, 2, f"{request.to}{TAG_MARK}~")
+        tenants = turn.claims.scan(request.to, CHUNK, f"{request.to}{TAG_MARK}~")
         holders += [holder for _, holder in tenants]
-    refs = [each.ref for each in holders if each is not None]
+    refs = [each.ref for each in holders if each is not None and each.holds]
     if len(refs) > 1:
         _ambiguous(turn, request)
     elif refs:

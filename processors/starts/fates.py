@@ -65,11 +65,13 @@ def refuse(
     )
     fate = Fate(status, None, start.identity, None, start.id, start.workflow, start.tenant)
     fate.reason, fate.at_ms, fate.instead, fate.ref = reason, turn.now_ms, instead_id, instead_ref
+    if row.claiming and start.route.claim:
+        leaves_trace = status == "superseded" and start.route.debounce is not None
+        fate.claim = start.route.claim if leaves_trace else None
+        turn.send(ReleaseClaim(start.route.claim, start.ref, leaves_trace))
     identity.keep(turn, start.ref, fate, turn.plan.keep_runs_ms)
     if start.watches:
         join.unwatch(turn, start)
-    if row.claiming and start.route.claim:
-        turn.send(ReleaseClaim(start.route.claim, start.ref))
     if row.inbox:
         inbox.refuse_all(turn, start.ref, row.inbox, f"the start was {status}")
     for request in row.waiters or ():

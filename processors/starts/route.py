@@ -11,13 +11,13 @@ Invariants:
 - Any other start waits, or has exactly one receipt.
 - A start is subscribed to its `cancel_on` events, and has met the requests that came before it,
   before any control sees it.
-- A start whose idempotency key is taken pushes no other out of a burst.
+- A start whose idempotency key came before pushes no other out of a burst.
 """
 
 from tidegate.processors.controls import batch, debounce, identity, pause
 from tidegate.processors.events import join
 from tidegate.processors.requests import targets
-from tidegate.processors.rows import Job, Waiting
+from tidegate.processors.rows import Claimant, Job, Waiting
 from tidegate.processors.starts import fates, gate, jobs, stopping
 from tidegate.processors.starts.stages import move_job, move_start
 from tidegate.processors.turn import Turn
@@ -88,7 +88,7 @@ def on_answered(turn: Turn, command: c.Command) -> None:
 
 def on_open_gate(turn: Turn, command: c.OpenGate) -> None:
     if row := gate.next_out(turn, command.to):
-        {"idempotency_key": _join_job, "repeat": _debounce}.get(row.stage, _delay)(turn, row)
+        {"idempotency_key": _join_job, "repeat": _unless_repeat}.get(row.stage, _delay)(turn, row)
 
 
 def _delay(turn: Turn, row: Waiting) -> None:
@@ -116,10 +116,18 @@ def _check_repeat(turn: Turn, row: Waiting) -> None:
     if start.route.debounce is None or start.route.claim is None:
         _debounce(turn, row)
         return
-    row.pending += 1
+    row.pending, row.claiming = row.pending + 1, True
     child = isinstance(start.origin, ChildOf)
     turn.send(c.Claim(start.route.claim, start.ref, start.id, child=child, peek=True))
     gate.passes(turn, row, "repeat")
+
+
+def _unless_repeat(turn: Turn, row: Waiting) -> None:
+    first, row.repeats = row.repeats, None
+    if first is not None and debounce.is_redelivery(turn, row, first):
+        fates.refuse(turn, row, "duplicate", "idempotency_key", (first.start_id, first.ref))
+    else:
+        _debounce(turn, row)
 
 
 def _debounce(turn: Turn, row: Waiting) -> None:
@@ -170,11 +178,10 @@ def on_claimed(turn: Turn, verdict: c.Claimed) -> None:
     row = turn.starts.get(verdict.to)
     if row is None or row.stage not in ("repeat", "idempotency_key"):
         return
-    if (
-        verdict.instead is None
-        or verdict.instead_ref is None
-        or (row.stage == "repeat" and debounce.only_replaces(turn, row, verdict.instead_ref))
-    ):
+    if verdict.instead is None or verdict.instead_ref is None:
+        gate.answered(turn, row)
+    elif row.stage == "repeat":  # it is judged once those ahead of it have joined their bursts
+        row.repeats = Claimant(verdict.instead_ref, verdict.instead, verdict.holds)
         gate.answered(turn, row)
     else:
         row.claiming = False

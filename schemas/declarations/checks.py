@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 from uuid import UUID
 
-from pydantic import AwareDatetime, TypeAdapter, ValidationError
+from pydantic import AnyUrl, AwareDatetime, HttpUrl, TypeAdapter, ValidationError
 
 from tidegate.schemas.declarations.annotations import field_types
 from tidegate.schemas.declarations.controls import Key
@@ -23,7 +23,7 @@ from tidegate.schemas.key_values import key_text, why_no_key
 
 T = TypeVar("T")
 _NAME = re.compile(r"[^\x00-\x1f\ud800-\udfff]{1,200}")
-_SPELT_MANY_WAYS = (datetime, AwareDatetime, time, timedelta, Decimal, float, UUID)
+_SPELT_MANY_WAYS = (datetime, AwareDatetime, time, timedelta, Decimal, float, UUID, AnyUrl, HttpUrl)
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,12 @@ class KeyReader:
 
     def text_of(self, given: object) -> str:
         """A key that a target or a wait names. Text may stand for a typed part, as in JSON."""
-        parts = given if isinstance(given, tuple | list) else [given]
+        return key_text(self.typed(given if isinstance(given, tuple | list) else [given]))
+
+    def typed(self, parts: Sequence[object]) -> Sequence[object]:
         if len(parts) != len(self._adapters):
-            return key_text(given)
-        return key_text([_typed(*each) for each in zip(parts, self._adapters, strict=True)])
+            return parts
+        return [_typed(*each) for each in zip(parts, self._adapters, strict=True)]
 
     @cached_property
     def _adapters(self) -> list[TypeAdapter[Any] | None]:
@@ -124,9 +126,10 @@ class Checker:
         return self._checked(field, KeyReader(read, ",".join(paths), tuple(paths), tuple(kinds)))
 
     def single_key(self, field: str, key: Key | None, payload: ValueType[Any]) -> KeyReader | None:
-        if (reader := self.key(field, key, payload)) and reader.fields > 1:
+        is_one_path = isinstance(key, str) or (isinstance(key, tuple | list) and len(key) == 1)
+        if not (key is None or is_one_path or callable(key)):
             raise self.error(f"{field} must be one field path, or a function")
-        return reader
+        return self.key(field, key, payload)
 
     def _function_key(self, field: str, key: Callable[[Any], object]) -> KeyReader:
         label, returns = f"{getattr(key, '__name__', 'function')}()", Any

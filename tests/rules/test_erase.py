@@ -96,6 +96,14 @@ def test_it_ends_alike_whatever_races_with_it(seed):
         assert {it.status for it in sim.drain().outcomes() if it.tenant == "zen"} == {"succeeded"}
 
 
+def test_an_erase_that_is_sent_again_acts_once_also_after_another():
+    with Rig(declare(), runs=60) as sim:
+        sim.erase("acme", id="first"), sim.erase("acme", id="second")
+        sim.go("a", tenant="acme"), sim.go("z", tenant="zen")
+        sim.erase("acme", id="first"), sim.erase("zen", id="first")
+        assert sim.ended() == [("z", "cancelled", 0)]
+
+
 def test_a_parent_with_no_tenant_hears_that_its_child_was_erased():
     app = declare(tenant="org")
 

@@ -1,5 +1,7 @@
 """What was sent first counts first, whichever is read first."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from tests.rules.rig import Rig, declare
@@ -89,6 +91,22 @@ def test_a_redelivered_start_pushes_no_new_one_out_of_its_burst(old_still_waits,
         sim.drain()
         assert (sim.receipt("again").status, sim.receipt("again").instead) == ("duplicate", "old")
         assert sim.receipt("new").status == "admitted"
+
+
+@pytest.mark.parametrize(
+    ("bursts", "ran"),
+    [("121", "2"), ("12 31", "23"), ("112 1", "21"), ("1221", "2"), ("12 1 31", "213")],
+)
+@pytest.mark.parametrize("together", [False, True])
+def test_nor_does_the_repeat_of_a_superseded_start_which_else_may_run(bursts, ran, together):
+    with Rig(declare(debounce=Debounce(10, "k"), idempotency_key="rev")) as sim:
+        for burst in bursts.split():
+            with sim.unread() if together else nullcontext():
+                last = [sim.start("w", {"k": "a", "rev": rev}) for rev in burst][-1]
+            last.result()
+        assert "".join(it.payload["rev"] for it in sim.drain().admissions()) == ran
+        sim.advance("31d")
+        assert sim.leftovers() == []
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """A tenant is a namespace: its ids, keys, batches and events are its own, and limits are not."""
 
+from uuid import UUID
+
 import pytest
+from pydantic import BaseModel
 
 from tests.rules.rig import Rig, declare
 from tidegate import (
@@ -12,6 +15,7 @@ from tidegate import (
     DeclarationError,
     EventExpired,
     InvalidInput,
+    NotAdmitted,
     RateLimit,
     RunFailed,
     Simulation,
@@ -97,13 +101,62 @@ def test_a_target_with_no_tenant_finds_the_only_one_or_is_ambiguous(target, othe
         assert [it.tenant for it in sim.outcomes()] == [other]
 
 
-def test_a_handle_cannot_be_given_another_tenant_and_an_empty_one_is_only_for_targets():
+def test_a_handle_cannot_be_given_another_tenant_and_an_empty_one_is_only_for_finding():
     with Rig(declare()) as sim:
         with pytest.raises(InvalidInput, match="not one of tenant 'zen'"):
             sim.cancel(sim.go("s", tenant="acme"), tenant="zen")
-        assert {sim.list(tenant="").status, sim.pause("w", tenant="").status} == {"rejected"}
+        assert sim.pause("w", tenant="").status == "rejected"
         with pytest.raises(InvalidInput, match="tenant must be text"):
             sim.go("s", tenant="")
+
+
+def test_a_list_has_one_tenants_work_or_that_of_none_and_the_keys_at_which_it_waits():
+    with Rig(declare(concurrency=Concurrency(1, "k")), runs=60) as sim:
+        for tenant in ("holder", *TENANTS):
+            sim.go("s", tenant=tenant)
+        for tenant in TENANTS:
+            waiting, keys = (sim.list(it, tenant=tenant or "").result for it in ("waiting", "keys"))
+            assert [it["tenant"] for it in waiting["items"]] == [tenant]
+            assert [it["key"] for it in keys["items"]] == ["a"]
+        assert sim.list("keys", tenant="holder").result["items"] == []
+
+
+@pytest.mark.parametrize("name", ["[EU] Acme", '["a"]', " é ", "a,b"])
+def test_a_tenant_from_a_payload_is_its_very_text(name):
+    with Rig(declare(tenant="org"), runs=60) as sim:
+        assert sim.start("w", {"org": name}, tenant=name).tenant == name
+        assert sim.erase(name).result["terminated"] == 1
+
+
+class Job(BaseModel):
+    org: UUID
+    pages: int = 1
+
+
+def test_a_rejected_start_is_its_payloads_tenants_however_a_uuid_is_spelt():
+    org = str(UUID(int=0xABC))
+    with Simulation(declare(Job, tenant="org")) as sim:
+        assert sim.start("w", {"org": org.upper()}, tenant=org.upper()).tenant == org
+        payload = {"org": org.upper(), "pages": "many"}
+        sim.send("starts", {"workflow": "w", "id": "bad", "payload": payload})
+        with pytest.raises(NotAdmitted, match="pages"):
+            sim.handle("w", "bad", tenant=org).result(60)
+
+
+@pytest.mark.parametrize(
+    ("payload", "words"),
+    [({"org": "zen", "k": 1}, "sent for tenant 'acme'"), ({"org": "acme"}, "null")],
+)
+def test_a_run_is_told_if_its_event_could_only_be_a_dead_letter(payload, words):
+    app = App("a")
+    app.event("e", dict, key="k", tenant="org")
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.emit("tell", "e", payload)
+
+    with Simulation(app) as sim, pytest.raises(RunFailed, match=f"InvalidStep.*{words}"):
+        sim.start(flow, tenant="acme").result()
 
 
 def test_request_ids_are_per_tenant():

@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr, field_validator
 
 from tests.runs.support import failure
-from tidegate import App, Batch, InvalidInput, Schedule
+from tidegate import App, Batch, InvalidInput, RunFailed, Schedule, Simulation
 from tidegate.schemas.sealing import new_key
 
 
@@ -269,3 +269,14 @@ def test_the_failure_report_of_an_encrypted_workflow_is_opened_and_sealed_whole(
     sim.advance("1m")
     assert seen == [{"items": ["hunter2"]} if batch else "hunter2"]
     assert list(sim.admissions()[1].payload) == ["$sealed"]
+
+
+def test_a_result_that_looks_sealed_is_refused_when_it_is_written():
+    app = App("a")
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.step("forge", lambda: {"$sealed": "abc"})
+
+    with Simulation(app) as sim, pytest.raises(RunFailed, match=r"forge.*reserved"):
+        sim.start(flow).result()

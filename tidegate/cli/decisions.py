@@ -106,7 +106,7 @@ def _control(value: Json) -> Line:
 
 
 def _receipt(value: Json) -> Line:
-    text = f"start {value['start_id']}"
+    text = f"start {value['start_id']}" + (f" of {value['tenant']}" if value.get("tenant") else "")
     if value["status"] == "admitted":
         return Line("admitted", value["workflow"], f"{text} is in run {value['run_id']}")
     if value["instead"]:

@@ -106,7 +106,9 @@ def print_work(work: Sequence[Json], as_json: bool) -> None:
     if admitted := [_run_row(item, now) for item in work if "run_id" in item]:
         if waiting:
             say("")
-        print_table(["run", "workflow", "state", "key", "admitted", "took", "error"], admitted)
+        print_table(
+            ["run", "workflow", "tenant", "state", "key", "admitted", "took", "error"], admitted
+        )
 
 
 def _waiting_row(start: Json, now: int) -> list[object]:
@@ -120,6 +122,7 @@ def _run_row(run: Json, now: int) -> list[object]:
     return [
         run["run_id"],
         run["workflow"],
+        run["tenant"],
         run["state"] + generation,
         None if run["key"] in (None, run["run_id"]) else shortened(run["key"], 40),
         wording.relative(run["admitted_at"], now),

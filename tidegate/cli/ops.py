@@ -126,6 +126,8 @@ def erase(app: App, tenant: str, yes: bool, settings: Settings, as_json: bool, *
     stopped = [counted(counts["cancelled"], "waiting start"), counted(counts["terminated"], "run")]
     deleted = [counted(counts[f"{noun}s"], noun) for noun in ("run", "event", "pause")]
     done = f"Stopped {' and '.join(stopped)}; deleted {', '.join(deleted)}."
+    if not any(counts.values()):
+        done = "It had no runs, waiting starts, events or pauses; check how its name is spelt."
     report(reply, as_json, f"Erased tenant {tenant}. {done}")
 
 

@@ -28,6 +28,7 @@ from tidegate.schemas.errors import InvalidInput, InvalidStep
 from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.starts import ClosePolicy
 from tidegate.schemas.tasks import Entry, Sleep, StartChild
+from tidegate.topology.intake.routing import event_key, tenant_of
 from tidegate.worker import arguments
 from tidegate.worker.attempts import Attempt, current_attempt
 from tidegate.worker.calls import BodyCalls
@@ -351,6 +352,8 @@ class Context:
         await self._enter(name, effect=True)
         home, declared = self._home, self._read(name, self._home.host.catalog.event, event)
         seal = home.host.catalog.encrypts  # any run may wait for it
+        if not home.has(name):  # a node could only make a dead letter of it
+            self._read(name, partial(_check_event, declared, self.tenant), payload)
         text = self._checked(name, declared.payload, payload, seal, provisional=True)
         entry = Entry(name, "emit", text)
         self._calls.names.claim(name)
@@ -393,3 +396,10 @@ class Context:
         """Inside a step nothing is recorded but the step's result."""
         calls = self._calls
         return calls.value(kind, fresh) if calls.in_body and not calls.over else fresh(None)
+
+
+def _check_event(event: EventType[Any], tenant: str | None, payload: object) -> None:
+    if event.tenant is not None or event.key is not None:
+        value, _ = checked(event.payload, payload)
+        tenant_of(event.tenant, value, tenant)
+        event_key(event, value)

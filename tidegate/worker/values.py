@@ -9,6 +9,7 @@ from tidegate.schemas import limits
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import InvalidInput, SerializationError, SizeLimitExceeded
 from tidegate.schemas.sealing import Sealer, is_secret
+from tidegate.schemas.seals import is_sealed
 from tidegate.worker import declared_errors, return_types
 
 
@@ -66,6 +67,8 @@ class Values:
             limits.check_json(what, text)
         except InvalidInput as error:
             raise SizeLimitExceeded(str(error)) from None
+        if not self.seals and is_sealed(text):
+            raise SerializationError(f'{what} begins with the key "$sealed", which is reserved')
         return self._sealer.seal(text) if self.seals else text
 
 

@@ -89,6 +89,8 @@ class Intake:
             return
         if source.topic == "starts" and (workflow or record_id):
             start_id = record_id or placed_id(place(source.unique), source.unique)
+            if tenant is None and workflow and isinstance(fields.get("payload"), msgspec.Raw):
+                tenant = self._starter.tenant_in(workflow, bytes(fields["payload"]))
             reject(workflow or "", start_id, tenant, reason, at_ms, effects)
         self._dead_letter(source, reason, effects, workflow)
 

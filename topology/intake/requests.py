@@ -38,9 +38,9 @@ def command_for(catalog: Catalog, record: ControlRecord, sent_ms: int, order: in
     request.caller = Caller(record.id, tenant=record.tenant or None)
     if op in _READS:
         return request
-    request.caller.seen_at = seen_at = keys.scoped(
-        request.to[: keys.PLACE] + record.id, record.tenant
-    )
+    # An erase's id is kept apart, where no later erase deletes it.
+    scope = f"\x00{record.tenant}" if op == "erase" else record.tenant
+    request.caller.seen_at = seen_at = keys.scoped(request.to[: keys.PLACE] + record.id, scope)
     return Open(seen_at, request)
 
 
@@ -49,8 +49,8 @@ def _request(catalog: Catalog, record: ControlRecord) -> Request:
     for field in ("id", "workflow", "run_id", "start_id"):
         if (value := getattr(record, field)) is not None:
             limits.check_name(field, value)
-    has_target = op in (*_TARGETED, *_EXTERNAL)
-    if record.tenant is not None and not (record.tenant == keys.NO_TENANT and has_target):
+    may_be_empty = op in (*_TARGETED, *_EXTERNAL, "list")
+    if record.tenant is not None and not (record.tenant == keys.NO_TENANT and may_be_empty):
         limits.check_name("tenant", record.tenant)
     if op in _READS and record.id is None:
         raise InvalidInput("it needs an id, for its reply")

@@ -1,7 +1,7 @@
 """Calls users' key, priority and match functions. Whatever they raise becomes `InvalidInput`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tidegate.schemas.declarations.checks import KeyReader
@@ -9,7 +9,7 @@ from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.limits import Limit
 from tidegate.schemas.declarations.workflows import Canceller, Workflow
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.key_values import key_text
+from tidegate.schemas.key_values import key_text, part_text
 from tidegate.schemas.keys import ControlName, bucket, burst_key, claim_bucket, place, scoped
 from tidegate.schemas.limits import check_name, cut
 from tidegate.schemas.starts import Route, Watch
@@ -17,9 +17,11 @@ from tidegate.schemas.starts import Route, Watch
 _NO_ROUTE = Route()
 
 
-def read_key(what: str, reader: KeyReader, payload: object) -> str:
+def read_key(
+    what: str, reader: KeyReader, payload: object, as_text: Callable[[object], str] = key_text
+) -> str:
     try:
-        return key_text(reader.read(payload))
+        return as_text(reader.read(payload))
     except InvalidInput as error:
         raise InvalidInput(cut(f"{what} {reader.label!r} {error}")) from None
     except (Exception, SystemExit) as error:
@@ -36,8 +38,8 @@ def tenant_of(reader: KeyReader | None, payload: object, named: str | None) -> s
         check_name("tenant", named)
     if reader is None:
         return named
-    own = check_name(f"tenant {reader.label!r}", read_key("tenant", reader, payload))
-    if named not in (None, own):
+    own = check_name(f"tenant {reader.label!r}", read_key("tenant", reader, payload, part_text))
+    if named not in (None, own) and reader.text_of(named) != key_text(own):
         raise InvalidInput(
             cut(f"it is sent for tenant {named!r}, but its payload's {reader.label!r} is {own!r}")
         )

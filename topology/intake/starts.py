@@ -1,5 +1,6 @@
 """Validates a start's payload and works out its route, for input and for starts made inside."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,9 +9,10 @@ from tidegate.schemas import limits
 from tidegate.schemas.commands import Arrive, ClaimId, NoteRejection
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.schedules import or_empty
-from tidegate.schemas.declarations.values import ValueType
+from tidegate.schemas.declarations.values import ANY, ValueType
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.key_values import part_text
 from tidegate.schemas.keys import PLACE, identity, place, placed_id
 from tidegate.schemas.notes import split_notes
 from tidegate.schemas.records import Receipt
@@ -66,6 +68,16 @@ class Starter:
             return kind.load(text)
         except InvalidInput as error:
             raise InvalidInput(f"payload {error}") from None
+
+    def tenant_in(self, name: str, text: bytes) -> str | None:
+        """The tenant of a payload that was refused, if its field at least can be read."""
+        workflow = self._catalog.workflows.get(name)
+        if workflow is None or workflow.tenant is None or not workflow.tenant.paths:
+            return None
+        with suppress(InvalidInput):
+            field = workflow.tenant.read(self.load(ANY, text))
+            return limits.check_name("tenant", part_text(workflow.tenant.typed([field])[0]))
+        return None
 
     def _opened_within(self, kind: ValueType[Any], text: bytes, most: int) -> bytes:
         text = self.open(text)
