@@ -57,7 +57,7 @@ def act(sim, number, tenant, deed):
             sim.emit("gone", {"doc": doc}, id=f"e{event_id}", tenant=tenant)
         case (op, target, which, request_id) if op in _OPS:
             named = f"s{which}" if target == "start_id" else which % 3
-            ask(op, f"{op}-{request_id}", workflow="w", **{target: named})
+            ask(op, f"{op}-{target}-{which}-{request_id}", workflow="w", **{target: named})
         case ("finish", status):
             ended = {(it.run_id, it.generation) for it in sim.outcomes()}
             own = [it for it in sim.admissions() if (it.workflow, it.tenant) == ("w", tenant)]
