@@ -29,8 +29,9 @@ def test_after_the_stated_time_no_marker_is_left_and_the_neighbour_is_untouched(
 
     def is_settled(tenant):
         runs, waiting, _ = work_of(tenant)
-        states = sorted({each["state"] for each in runs})
-        return (len(runs), len(waiting)) == (10, 7) and "ready" not in states
+        bodies = [it["state"] for it in runs if app.catalog.workflows[it["workflow"]].body]
+        at_rest = sorted(bodies) == ["failed", "failed", "sleeping", "succeeded", "succeeded"]
+        return at_rest and (len(runs), len(waiting)) == (10, 7)
 
     def changelog():
         read = deployment.kafka.read(deployment.topic("changelog.1"), "read_uncommitted")

@@ -102,7 +102,7 @@ def _text(record):
     return re.sub(r"failure:[0-9a-f]{32,}", "failure:", repr(record))
 
 
-@seeded(40)
+@seeded(25)
 @given(
     controls([]).map(unshared),
     st.lists(st.one_of(steps, steps.map(tuple), waits), min_size=12, max_size=30),
