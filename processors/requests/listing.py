@@ -53,7 +53,8 @@ def merge(one: Page, other: Page, request: Request) -> Page:
     horizon = (max if newest_first else min)(horizons, default=None)
     items: list[tuple[str, bytes]] = []
     size = 0
-    for key, text in sorted(dict(one.items + other.items).items(), reverse=newest_first):
+    merged = dict(sorted(one.items + other.items))  # of a pause, the same copy whoever answers last
+    for key, text in sorted(merged.items(), reverse=newest_first):
         if horizon is not None and (key < horizon if newest_first else key > horizon):
             break
         size += len(key) + len(text)
