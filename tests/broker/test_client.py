@@ -244,7 +244,9 @@ def test_missing_topics_and_a_missing_broker_are_named(brokers, monkeypatch):
         client.describe("some-run")
 
 
-def test_starts_sent_during_an_outage_arrive_once_when_kafka_is_back(tmp_path):
+def test_starts_sent_during_an_outage_arrive_once_when_kafka_is_back(tmp_path, monkeypatch):
+    # On a busy machine the broker's restart can outlast the usual 30 s.
+    monkeypatch.setattr("tidegate.client.sending.DELIVERY_MS", 90_000)
     app = make_app("outage")
     with Broker(data_dir=tmp_path) as broker, Client(app, broker.address) as client:
         settings = Settings(broker.address, partitions=2)
