@@ -82,6 +82,18 @@ def refuse(
         tell_origin(turn, start, Ending(start.id, status, reason))
 
 
+def is_taken(turn: Turn, start: RoutedStart, fate: Fate | None) -> bool:
+    """Whether another start has the address of one that arrives. `fate` is the row there."""
+    return turn.starts.get(start.ref) is not None or (
+        fate is not None and fate.status not in identity.UNCLAIMED
+    )
+
+
+def ignore(turn: Turn, start: RoutedStart) -> None:
+    """Drop a start whose id is taken. A parent or schedule that sent it is told not to wait."""
+    tell_origin(turn, start, Ending(start.id, "duplicate", "its id was used before"))
+
+
 def turn_away(turn: Turn, start: RoutedStart) -> None:
     """Reject a start whose tenant is being erased, and keep nothing of it."""
     reason = "its tenant is being erased; send it again once that is done"

@@ -23,14 +23,14 @@ from tidegate.processors.starts.stages import move_job, move_start
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.keys import key_of
-from tidegate.schemas.starts import ChildOf, RoutedStart
+from tidegate.schemas.starts import ChildOf
 
 
 def on_arrive(turn: Turn, command: c.Arrive) -> None:
     start = command.start
     fate = turn.fates.get(start.ref)
-    if turn.starts.get(start.ref) or (fate and fate.status not in identity.UNCLAIMED):
-        _ignore(turn, start)
+    if fates.is_taken(turn, start, fate):
+        fates.ignore(turn, start)
         return
     turn.charge(len(start.payload))
     row = Waiting(start, start.sent_ms, turn.now_ms)
@@ -47,11 +47,6 @@ def on_arrive(turn: Turn, command: c.Arrive) -> None:
         _delay(turn, row)
 
 
-def _ignore(turn: Turn, start: RoutedStart) -> None:
-    """Drop a start whose id is taken. A parent or schedule that sent it is told not to wait."""
-    fates.tell_origin(turn, start, c.Ending(start.id, "duplicate", "its id was used before"))
-
-
 def on_id_claimed(turn: Turn, verdict: c.IdClaimed) -> None:
     row = turn.starts.get(verdict.to)
     if row is None and verdict.fresh:  # it was a repeat, or was set aside, so free the id again
@@ -63,7 +58,7 @@ def on_id_claimed(turn: Turn, verdict: c.IdClaimed) -> None:
     start = row.start
     if verdict.owner != start.ref:
         fates.leave(turn, row)
-        _ignore(turn, start)
+        fates.ignore(turn, start)
     elif verdict.fresh:
         move_start(turn, row, "cancel_on")
         _begin(turn, row, verdict.requests or [])

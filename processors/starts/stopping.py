@@ -23,6 +23,7 @@ from tidegate.schemas.records import (
     raw,
     start_letter,
 )
+from tidegate.schemas.starts import RoutedStart
 from tidegate.schemas.tasks import Stopping
 
 
@@ -165,12 +166,14 @@ def _give_up(
 
 def _dead_letter(turn: Turn, row: Waiting, reason: str) -> None:
     """Publish a start as a dead letter that can be sent again. It gets a new id for that."""
-    start = row.start
-    record = StartRecord(
-        start.workflow, msgspec.Raw(start.payload), f"{start.id[:900]}:retry", tenant=start.tenant
-    )
+    publish_letter(turn, row.start, f"{row.start.id[:900]}:retry", "abandoned", reason)
+
+
+def publish_letter(
+    turn: Turn, start: RoutedStart, start_id: str, status: ReceiptStatus, reason: str
+) -> None:
+    """Publish a start as a dead letter, whose retry will have `start_id`."""
+    record = StartRecord(start.workflow, msgspec.Raw(start.payload), start_id, tenant=start.tenant)
     if context := raw(start.context):
         record.context = context
-    turn.publish(
-        start_letter(f"abandoned-{start.ref}-{start.sent_ms}", record, reason, turn.now_ms)
-    )
+    turn.publish(start_letter(f"{status}-{start.ref}-{start.sent_ms}", record, reason, turn.now_ms))

@@ -4,14 +4,11 @@ Each gets the receipt `rejected`, and a dead letter that can be sent again. As a
 its id is free. The rest of its gate or paused group goes on.
 """
 
-from msgspec import Raw
-
 from tidegate.processors.controls import identity, pause
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.starts import fates, jobs, stopping
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
-from tidegate.schemas.records import StartRecord, raw, start_letter
 from tidegate.schemas.starts import RoutedStart
 
 REASON = "a bug in Tidegate: the start was set aside; send it again from dead-letters"
@@ -68,8 +65,8 @@ def on_strand(turn: Turn, command: c.Strand) -> None:
 
 def _reject_arrival(turn: Turn, start: RoutedStart) -> None:
     fate = turn.fates.get(start.ref)
-    if turn.starts.get(start.ref) or (fate and fate.status not in identity.UNCLAIMED):
-        fates.tell_origin(turn, start, c.Ending(start.id, "duplicate", "its id was used before"))
+    if fates.is_taken(turn, start, fate):
+        fates.ignore(turn, start)
         return
     row = Waiting(start, start.sent_ms, turn.now_ms)
     row.waiters = identity.take_requests(turn, start.ref, fate)
@@ -95,7 +92,4 @@ def _free(turn: Turn, start: RoutedStart) -> None:
     """Free a rejected start's id, and publish it as a dead letter."""
     if start.identity is not None:
         identity.free_rejected(turn, start.identity, start.ref)
-    record = StartRecord(start.workflow, Raw(start.payload), start.id, tenant=start.tenant)
-    if context := raw(start.context):
-        record.context = context
-    turn.publish(start_letter(f"rejected-{start.ref}-{start.sent_ms}", record, REASON, turn.now_ms))
+    stopping.publish_letter(turn, start, start.id, "rejected", REASON)
