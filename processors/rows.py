@@ -269,6 +269,7 @@ class Run(Stored):
     lane: str = ""  # stands for its patches, which decide the workers that may take it
     new_patches: tuple[str, ...] = ()  # those that came after its first generation
     journal_bytes: int | None = None  # once they have been counted
+    priority: float = 0.0  # the highest of its tenant's ready runs goes first
 
 
 class Wait(Stored):

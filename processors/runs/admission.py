@@ -34,7 +34,7 @@ def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
     if run.generation > 1:
         old = set(run.patches) - set(run.new_patches)
         run.new_patches = tuple(each for each in rules.patches if each not in old)
-    run.admitted_ms = turn.now_ms
+    run.admitted_ms, run.priority = turn.now_ms, job.route.priority
     run.version, run.patches, run.retired = rules.version, tuple(rules.patches), rules.retired
     run.lane = place(repr((run.patches, run.retired))) if run.patches or run.retired else ""
     run.ticket = job.ticket if job.singleton == "held" else None

@@ -141,6 +141,7 @@ class _Rows:
         return dump(row)
 
     def _run(self, _key: str, run: rows.Run) -> None:
+        run.priority = run.route.priority
         rules = self._plan.workflows.get(run.workflow)
         if run.route.batch or (rules and rules.batch):  # they differ only after a deploy
             given = run.input or self._tables.inputs[run.id]
