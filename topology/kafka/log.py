@@ -73,11 +73,12 @@ class KafkaLog(KafkaReader):
             self._drop_producer()
         # One that has been through a broker's restart may never reach the group's coordinator.
         self._admin = clients.admin(self._settings)
-        self._scanner.close()
+        # A cluster whose brokers are all fenced names none, and librdkafka drops those that it
+        # knew. A consumer that still holds what they sent it then never connects again.
+        super().close()
         self.refresh()
         if self._transactor is None:
             self._transactor = Transactor(self._new_producer)
-        self.stop_reading([META])
         self.read({META: max(0, self.ends([META], stable=False)[META] - 1)})
 
     def poll(self, timeout_ms: int) -> dict[Shard, RecordBatch]:

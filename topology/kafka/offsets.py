@@ -32,8 +32,8 @@ class GroupOffsets:
         self._doubted: dict[Shard, float] = {}  # since when
 
     def close(self) -> None:
-        if "_consumer" in vars(self):
-            self._consumer.close()
+        if (consumer := vars(self).pop("_consumer", None)) is not None:
+            consumer.close()
 
     @cached_property
     def _consumer(self) -> Consumer:

@@ -1,9 +1,10 @@
 """Reads an app's topics from explicit offsets, outside any group, so no rebalance disturbs it."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.records import INPUTS
@@ -25,9 +26,7 @@ class KafkaReader:
         self.names = {short: topic_name(app_name, short, epoch) for short in ALL}
         self._shorts = {name: short for short, name in self.names.items()}
         self._admin, self._group_offsets = admin, GroupOffsets(app_name, settings)
-        # The end-of-partition event is what carries a position past markers and gaps.
-        strict = {"enable.partition.eof": True, "auto.offset.reset": "error"}
-        self._consumer = clients.consumer(settings, reader_group(app_name), strict)
+        self._group, self._settings = reader_group(app_name), settings
         self._reading: set[Shard] = set()
         self._looked_up: set[str] = set()
         self._scanner = Scanner(app_name, settings)
@@ -36,8 +35,18 @@ class KafkaReader:
         self._counts: dict[str, int] = {}
         self.origins: dict[str, str] = {}
 
+    @cached_property
+    def _consumer(self) -> Consumer:
+        # The end-of-partition event is what carries a position past markers and gaps.
+        strict = {"enable.partition.eof": True, "auto.offset.reset": "error"}
+        return clients.consumer(self._settings, self._group, strict)
+
     def close(self) -> None:
-        self._consumer.close()
+        """Read nothing more. Whatever is asked afterwards is asked by new consumers."""
+        if (consumer := vars(self).pop("_consumer", None)) is not None:
+            consumer.close()
+        self._reading.clear()
+        self._looked_up.clear()
         self._group_offsets.close()
         self._scanner.close()
         self._shadow.close()

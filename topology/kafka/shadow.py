@@ -38,8 +38,11 @@ class Shadow:
         return clients.consumer(self._settings, self._group, fixed)
 
     def close(self) -> None:
-        if "_consumer" in vars(self):
-            self._consumer.close()
+        if (consumer := vars(self).pop("_consumer", None)) is not None:
+            consumer.close()
+        self._positions.clear()
+        self._offsets.clear()
+        self._looked_up.clear()
 
     def follow(self, positions: Mapping[Shard, int]) -> None:
         if positions:
