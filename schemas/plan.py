@@ -83,6 +83,18 @@ class Plan(Stored):
     stamp_ms: int = -1  # the plan with the latest stamp governs
     heirs: dict[str, str] = field(default_factory=dict)  # a limit whose key changed: its successor
     fingerprint: str = ""  # of the declarations of the node that sent it
+    renamed: dict[str, str] = field(default_factory=dict)  # declared name: stored name, if other
+
+    def stored_name(self, declared: str) -> str:
+        """The name in a limit's addresses and in `limits`. It outlasts changes of the declared one.
+
+        A name that is not declared comes back as it is, though it may be another's stored name.
+        """
+        return self.renamed.get(declared, declared)
+
+    def declared_name(self, stored: str) -> str:
+        """The name by which users know a limit, which follows from today's declarations alone."""
+        return next((name for name, it in self.renamed.items() if it == stored), stored)
 
     def limit(self, control: str) -> LimitRule | None:
         """The rule of a limit, or of its successor. None if the limit was removed."""
