@@ -17,6 +17,8 @@ DAY_MS = 24 * HOUR_MS
 INTAKE = (*INPUTS, "asks")
 PER_EPOCH = ("commands", "changelog")
 ALL = (*INPUTS, *OUTPUTS, *PER_EPOCH, "asks", "tasks", "members", "meta", "transactions")
+BOOKMARKS = "bookmarks"  # nodes create it, and only sources use it
+CREATED = (*ALL, BOOKMARKS)
 ROLES = ("node", "worker", "sources", "console", "client")
 META_KEY = b"layout"
 REPLICAS = 3
@@ -101,6 +103,7 @@ def topic_specs(app_name: str, settings: Settings, layout: Layout | None = None)
         "members": 1,
         "meta": 1,
         "transactions": 1,
+        BOOKMARKS: 1,
         "tasks": layout.task_partitions,
         "asks": layout.task_partitions,
     }
@@ -111,7 +114,7 @@ def topic_specs(app_name: str, settings: Settings, layout: Layout | None = None)
             counts.get(short, layout.partitions),
             settings,
         )
-        for short in ALL
+        for short in CREATED
     ]
 
 
@@ -119,10 +122,10 @@ def check_topic_config(settings: Settings) -> None:
     """Refuses what would make topics on which a node does not run."""
     for key in settings.topic_config:
         topic, colon, _ = key.rpartition(":")
-        if colon and topic not in ALL:
+        if colon and topic not in CREATED:
             raise ConfigError(
                 f"--topic-config names {topic!r}, which is not a topic; "
-                f"choose from {', '.join(ALL)}"
+                f"choose from {', '.join(CREATED)}"
             )
     for spec in topic_specs("", settings):
         for name, needed in spec.needs.items():
@@ -154,7 +157,7 @@ def _spec(short: str, name: str, partitions: int, settings: Settings) -> TopicSp
 
 def _config(short: str, settings: Settings) -> dict[str, str]:
     config: dict[str, object] = {"max.message.bytes": RECORD_BYTES}
-    if short in ("changelog", "meta"):
+    if short in ("changelog", "meta", BOOKMARKS):
         # Only closed segments are compacted, and a restore reads whatever is not.
         config |= {
             "cleanup.policy": "compact",
@@ -205,6 +208,7 @@ def acls(app_name: str, role: str, source_topics: Iterable[str] = ()) -> list[Ac
         "sources": [
             *(Acl("TOPIC", topic, "LITERAL", ("READ",)) for topic in source_topics),
             *topics("WRITE", "starts", "events", "dead-letters"),
+            Acl("TOPIC", own + BOOKMARKS, "LITERAL", ("READ", "WRITE")),
             groups,
         ],
         "console": [

@@ -30,6 +30,7 @@ class Rig:
         self.kafka = PlainKafka(config)
         self.name = f"s{uuid.uuid4().hex[:8]}"
         self.topic = f"{self.name}-orders"
+        self.group = f"{self.name}.sources.orders.{self.topic}"
         self.folder = folder / "cwd"
         self.folder.mkdir()
         self.log = folder / "sources.log"
@@ -42,7 +43,7 @@ class Rig:
         for process in self.processes:
             process.kill()
             process.wait()
-        print(self.log.read_text())
+        print(self.log.read_text() if self.log.exists() else "")
 
     def create(self, partitions=1, **starts_config):
         self.kafka.create(self.topic, partitions)
@@ -52,6 +53,7 @@ class Rig:
         self.kafka.create(f"{self.name}.starts", **starts_config)
         self.kafka.create(f"{self.name}.events")
         self.kafka.create(f"{self.name}.dead-letters")
+        self.kafka.create(f"{self.name}.bookmarks", cleanup_policy="compact")
 
     def start(self, config=None, **env):
         command = [sys.executable, SCRIPT, json.dumps(config or self.kafka.config)]
@@ -88,7 +90,7 @@ class Rig:
         return [each["payload"]["n"] for each in self.records("starts")]
 
     def committed(self):
-        return self.kafka.committed(f"{self.name}.sources.orders.{self.topic}", self.topic)
+        return self.kafka.committed(self.group, self.topic)
 
     def wait_for(self, numbers):
         wait_until(lambda: set(numbers) <= set(self.numbers()), 60, "the starts")
@@ -126,7 +128,7 @@ def test_a_source_waits_for_its_topics_and_reads_all_that_a_real_topic_holds(rig
     assert not [c for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
     rig.stop(process)
     assert "10 records, 8 starts, 1 events, 1 dead-letters" in rig.log.read_text()
-    assert len(rig.kafka.topics(rig.name)) == 4
+    assert len(rig.kafka.topics(rig.name)) == 5
     assert not list(rig.folder.iterdir())
 
 
@@ -166,8 +168,7 @@ def test_processes_that_join_leave_and_die_lose_nothing_and_repeat_only_ids(rig)
 
     def members(count):
         flow()
-        group = f"{rig.name}.sources.orders.{rig.topic}"
-        found = rig.kafka.admin.describe_consumer_groups([group])[group]
+        found = rig.kafka.admin.describe_consumer_groups([rig.group])[rig.group]
         shares = [] if found.exception() else found.result().members
         return len([each for each in shares if each.assignment.topic_partitions]) == count
 
@@ -210,13 +211,17 @@ def test_the_printed_acls_suffice_and_a_refusal_is_named(tmp_path):
         config = broker.add_user("sources")
         assert rig.start({**config, "sasl.password": "not-this-one"}).wait(30) == 1
         assert "refused the user name or password" in rig.log.read_text()
-        *on_topics, on_groups = acls(rig.name, "sources", [rig.topic])
+        *on_topics, on_bookmarks, on_groups = acls(rig.name, "sources", [rig.topic])
         for acl in on_topics:
             broker.allow("sources", acl.resource, acl.name, *acl.operations, pattern=acl.pattern)
         assert rig.start(config).wait(30) == 1
         assert "an ACL on a consumer group is missing" in rig.log.read_text()
 
         broker.allow("sources", on_groups.resource, on_groups.name, *on_groups.operations)
+        assert rig.start(config).wait(30) == 1
+        assert f"see the topic {rig.name}.bookmarks: an ACL on a topic" in rig.log.read_text()
+
+        broker.allow("sources", on_bookmarks.resource, on_bookmarks.name, *on_bookmarks.operations)
         process = rig.start(config, TEST_LOG="DEBUG")
         wait_until(lambda: rig.committed() == [1])
         assert rig.numbers() == [1]

@@ -7,6 +7,7 @@ from confluent_kafka import Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.support.waiting import wait_until
+from tidegate.topology.kafka import clients
 
 
 class PlainKafka:
@@ -30,6 +31,7 @@ class PlainKafka:
 
     def write(self, topic, values, **config):
         producer = self.producer(**config)
+        clients.hurry(producer, topic)
         for value in values:
             producer.produce(topic, value)
         assert producer.flush(30) == 0
@@ -50,6 +52,7 @@ class PlainKafka:
         left = set(self.topics()[topic].partitions)
         found = []
         with self._consumer("tests", {"isolation.level": isolation}) as consumer:
+            consumer.list_topics(topic, 30)  # or it looks up the leaders half a second later
             consumer.assign([TopicPartition(topic, number, -2) for number in left])
             while left:
                 message = consumer.poll(30)

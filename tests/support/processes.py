@@ -23,7 +23,7 @@ from tidegate.topology.kafka import clients, provision
 from tidegate.topology.kafka.members import live_members
 from tidegate.topology.node import Node
 from tidegate.topology.settings import Settings
-from tidegate.topology.topics import ALL
+from tidegate.topology.topics import CREATED
 
 ROOT = Path(__file__).parents[2]
 APP = "tests.support.fault_app:app"
@@ -228,7 +228,7 @@ class Deployment:
     def _outputs(self):
         if self._reader is None:
             wait_until(
-                lambda: len(self.kafka.topics(f"{self.name}.")) >= len(ALL), 60, "the topics"
+                lambda: len(self.kafka.topics(f"{self.name}.")) >= len(CREATED), 60, "the topics"
             )
             self._reader = self._cleanup.enter_context(closing(clients.consumer(self._base, "t")))
             self._reader.assign(

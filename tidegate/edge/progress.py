@@ -39,11 +39,10 @@ class Progress:
             return found
 
         def on_error(where: TopicPartition, error: Exception) -> None:
-            if isinstance(error, NoOffsetForPartitionError):  # the partition was added later
-                consumer.seek(where, 0)
-            elif isinstance(error, OffsetOutOfRangeError):
+            # With no offset in the group, nothing is fetched until the rebalance ends in a seek.
+            if isinstance(error, OffsetOutOfRangeError):
                 consumer.pause(where)
-            else:
+            elif not isinstance(error, NoOffsetForPartitionError):
                 set_error(where, error)
 
         fetcher._default_reset_strategy = OffsetResetStrategy.NONE

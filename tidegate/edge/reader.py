@@ -8,22 +8,24 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import faust
 import faust.app
-from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import IllegalStateError, KafkaError
 from mode.threads import WorkerThread
 
 from tidegate.edge import batches
 from tidegate.edge.credentials import credentials
 from tidegate.edge.progress import Gap, Progress, Where
+from tidegate.schemas.errors import TidegateError
 from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
 
 _STOP_SECONDS = 3.0
 _COMMIT_SECONDS = 5.0
+_REWIND_SECONDS = 18.0  # Faust gives up after its request timeout, which is at least 20 s
 
 log = logging.getLogger("tidegate.faust")
 
@@ -39,18 +41,29 @@ class Message(NamedTuple):
 
 
 Handler = Callable[[Message], Awaitable[None]]
+TakeUp = Callable[[Mapping[Where, int | None]], Awaitable[Mapping[Where, int]]]
+
+
+async def _from_zero(committed: Mapping[Where, int | None]) -> dict[Where, int]:
+    return {where: offset or 0 for where, offset in committed.items()}
 
 
 class FaustReader:
     """Hands committed records to `handle`, one at a time and in each partition's order.
 
-    With a `group`, it shares the partitions and goes on from the group's offsets, or else from 0;
-    whatever was not committed may come again, and a partition waits at a gap until it is told to
-    `skip`. Without a group, it follows all the ends.
+    With a `group`, it shares the partitions and goes on from the group's offsets. After each
+    rebalance `take_up` is given those, with None where the group has none, and says where to go
+    on. Whatever was not committed may come again, and a partition waits at a gap until it is told
+    to `skip`. Without a group, it follows all the ends.
     """
 
     def __init__(
-        self, settings: Settings, topics: Sequence[str], handle: Handler, group: str | None = None
+        self,
+        settings: Settings,
+        topics: Sequence[str],
+        handle: Handler,
+        group: str | None = None,
+        take_up: TakeUp = _from_zero,
     ) -> None:
         self._settings = settings
         self._properties = clients.users_properties(settings)
@@ -58,6 +71,7 @@ class FaustReader:
         self._topics = topics
         self._handle = handle
         self._group = group
+        self._take_up = take_up
         self._app: Any = None
         self._failure: Exception | None = None
         self._progress = Progress()
@@ -68,7 +82,7 @@ class FaustReader:
                 logging.getLogger(name).setLevel(logging.CRITICAL + 1)
 
     async def run(self) -> None:
-        """Reads until it is cancelled, through outages too. Raises whatever `handle` raises."""
+        """Reads until it is cancelled, through outages too. Raises what its callbacks raise."""
         said = None
         while True:
             cause = await self._session()
@@ -86,20 +100,20 @@ class FaustReader:
         """Whether it is connected, and not in a rebalance."""
         return self._app is not None and bool(self._app.flow_control.is_active())
 
-    async def commit(self, offsets: Mapping[Where, int]) -> bool:
-        """Sets where the group goes on, by topic and partition. False if it should be tried again.
+    async def commit(self, offsets: Mapping[Where, int]) -> dict[Where, int] | None:
+        """Sets where the group goes on in its own partitions, and returns those. None: try again.
 
         Faust's own commit follows acknowledgements, which it also gives when an agent raises; it
         sticks at transaction markers, and ends the app if Kafka is away.
         """
+        kept: dict[Where, int] = {}
 
         async def commit(consumer: Any) -> None:
-            own = consumer.assignment()
-            wanted = {TopicPartition(*where): offset for where, offset in offsets.items()}
-            if kept := {where: offset for where, offset in wanted.items() if where in own}:
+            kept.update({it: offsets[it] for it in consumer.assignment() if it in offsets})
+            if kept:
                 await consumer.commit(kept)
 
-        return await self._with_consumer(commit)
+        return kept if await self._with_consumer(commit) else None
 
     async def standing(self) -> tuple[dict[Where, int], list[Gap]]:
         """The next offsets, and any gaps, of the partitions that have no record left to handle.
@@ -156,11 +170,15 @@ class FaustReader:
         """Runs one Faust app until it crashes, and returns the cause."""
         self._progress = Progress()
         app = self._app = self._new_app()
+        stuck: asyncio.Future[None] = asyncio.Future()
+        app.consumer._thread.seek_to_committed = partial(self._rewind, app.consumer._thread, stuck)
         topic = app.topic(*self._topics, acks=False, key_serializer="raw", value_serializer="raw")
         reading = asyncio.create_task(self._read(app.stream(topic).noack()))
         serving = asyncio.create_task(self._serve(app))
         try:
-            done, _ = await asyncio.wait((reading, serving), return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait(
+                (reading, serving, stuck), return_when=asyncio.FIRST_COMPLETED
+            )
             ended = done.pop()
             cause: BaseException | None = app.crash_reason
             return cause or (None if ended.cancelled() else ended.exception())
@@ -168,6 +186,7 @@ class FaustReader:
             self._app = None
             reading.cancel()
             serving.cancel()
+            stuck.cancel()
             with suppress(Exception):
                 await asyncio.wait_for(app.stop(), 2 * _STOP_SECONDS)
 
@@ -226,6 +245,37 @@ class FaustReader:
         _adapt(app.consumer._thread, self._progress if self._group else None)
         return app
 
+    async def _rewind(self, thread: Any, stuck: asyncio.Future[None]) -> Mapping[Where, int]:
+        """Where the rewind fails or outlasts Faust's patience, Faust would never read again."""
+        try:
+            return await asyncio.wait_for(self._seek(thread), _REWIND_SECONDS)
+        except (IllegalStateError, AssertionError):  # a rebalance has taken the partitions
+            raise
+        except Exception as error:
+            if isinstance(error, TidegateError) and not isinstance(error, clients.NoAnswer):
+                self._failure = error
+            if not stuck.done():
+                stuck.set_exception(error)
+            raise
+
+    async def _seek(self, thread: Any) -> Mapping[Where, int]:
+        """Faust drops what it fetches in a rebalance, and then goes back to the group's offsets.
+
+        aiokafka does not move where that offset is 0 or missing, which would lose those records.
+        """
+        consumer = thread._ensure_consumer()
+        committed = await thread.call_thread(consumer.seek_to_committed)
+        chosen = await self._take_up(committed)
+        offsets = {where: chosen[where] for where in committed}
+
+        async def seek() -> None:
+            for where in consumer.assignment():
+                if where in offsets:
+                    consumer.seek(where, offsets[where])
+
+        await thread.call_thread(seek)
+        return offsets
+
 
 class _App(faust.App):
     logger = logging.getLogger("faust.app")
@@ -273,19 +323,6 @@ def _adapt(thread: Any, progress: Progress | None) -> None:
         consumer.start = start_and_watch
         return consumer
 
-    async def rewind() -> Any:
-        """Faust drops what it fetches in a rebalance, and then goes back to the group's offsets.
-
-        aiokafka does not move where that offset is 0 or missing, which would lose those records.
-        """
-        consumer = thread._ensure_consumer()
-        offsets = await consumer.seek_to_committed()
-        for where, offset in offsets.items():
-            if not offset:
-                consumer.seek(where, 0)
-        return offsets
-
     thread.Worker = _Thread
     thread.on_crash = lambda *_, **__: None  # prints a traceback
     thread._create_consumer = create_consumer
-    thread.seek_to_committed = lambda: thread.call_thread(rewind)

@@ -85,6 +85,7 @@ class Monitor:
 
             names = [source.name for source in catalog.sources]
             self._server.registry.register(SourceMetrics(names, tally))
-            topics = [f"{catalog.name}.starts", *(source.topic for source in catalog.sources)]
+            topics = [f"{catalog.name}.{short}" for short in ("starts", "bookmarks")]
+            topics += [source.topic for source in catalog.sources]
             self.check_topics("sources", settings, topics)
         return tally

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 from confluent_kafka import KafkaError
@@ -61,6 +62,12 @@ class Outbox:
             await self._produce(*self._held[-1])
             self._held.pop()
         self._held_bytes = 0
+        await self._drain()
+
+    async def write(self, topic: str, records: Mapping[str, bytes]) -> None:
+        """Sends these values by their keys, and waits until Kafka has them. Refusals stay held."""
+        for key, value in records.items():
+            await self._produce(topic, key, value)
         await self._drain()
 
     def discard(self) -> None:

@@ -1,15 +1,19 @@
 """Where a source begins. Each has a consumer group of its own, so that each can be new.
 
-The group and the ids of what it yields both come from the source's name. So a new group beside one
-that no source owns any more is taken for a rename, which would do all the work again.
+A source is new if it has neither offsets nor bookmarks. These and the ids of what it yields all
+come from its name. So a new source beside the offsets or bookmarks of one that is no longer
+declared is taken for a rename, which would do all the work again.
 """
 
 import asyncio
 import re
 import shlex
 import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import closing
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -18,10 +22,13 @@ from tidegate.edge.progress import Gap
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.sources import SourceDeclaration
 from tidegate.schemas.errors import ConfigError
+from tidegate.sources.bookmarks import Bookmarks, Shelf
 from tidegate.topology.kafka import clients
 from tidegate.topology.kafka.inquiries import REQUEST_SECONDS, NoAnswer, asking, persist, require
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import topic_name
+
+T = TypeVar("T")
 
 
 def group_of(app_name: str, source: SourceDeclaration) -> str:
@@ -37,45 +44,37 @@ def describe_gap(gap: Gap) -> str:
     return f"{where} was cut back or made anew, so offset {gap.offset} is past its end"
 
 
-async def prepare(
+async def in_thread(work: Callable[[], T]) -> T:
+    """Not in the loop's pool: any number may wait for long, and none may hold up the exit."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)
+
+
+def prepare(
     catalog: Catalog,
     source: SourceDeclaration,
     settings: Settings,
+    bookmarks: Bookmarks,
     stop: threading.Event,
     is_new: bool,
-) -> bool:
-    """Waits for the topics, and names any ACL that is missing. False if `stop` comes first."""
-    ready: asyncio.Future[bool] = asyncio.Future()
-    loop = ready.get_loop()
+) -> dict[int, int] | None:
+    """Waits for the topics, names any ACL that is missing, and gives the group offsets.
 
-    def work() -> None:
-        try:
-            prepared = _prepare(catalog, source, settings, stop, is_new)
-            loop.call_soon_threadsafe(ready.set_result, prepared)
-        except Exception as error:
-            if not stop.is_set():
-                loop.call_soon_threadsafe(ready.set_exception, error)
-
-    # Not the loop's pool: any number may wait here for long, and none may hold up the exit.
-    threading.Thread(target=work, daemon=True).start()
-    while not ready.done() and not stop.is_set():
-        await asyncio.wait([ready], timeout=0.1)
-    return ready.done() and ready.result()
-
-
-def _prepare(
-    catalog: Catalog,
-    source: SourceDeclaration,
-    settings: Settings,
-    stop: threading.Event,
-    is_new: bool,
-) -> bool:
-    app_name, admin = catalog.name, clients.admin(settings)
-    own = {topic_name(app_name, each): ["WRITE"] for each in ("starts", "events", "dead-letters")}
-    group = group_of(app_name, source)
+    Returns those that it gave, by partition, or None if `stop` comes first.
+    """
+    admin, group = bookmarks.admin, group_of(catalog.name, source)
     missing = False
 
-    def position() -> bool | None:
+    def position() -> dict[int, int] | None:
         nonlocal missing
         counts = require(admin, {source.topic: ["READ"]})
         if counts is None:
@@ -85,18 +84,27 @@ def _prepare(
             admin.describe_consumer_groups([group], request_timeout=REQUEST_SECONDS)[group].result()
         shards = [TopicPartition(source.topic, each) for each in range(counts[source.topic])]
         if _has_offsets(settings, group, shards):
-            return True
-        if not is_new:
-            _refuse_rename(catalog, source, settings, admin, shards)
-        # All of a topic that appeared while this waited was written after "now".
-        from_end = source.since == "now" and not missing
-        _begin(settings, group, shards, from_end)
-        return True
+            return {}
+        bookmarks.identify_topic()
+        shelf = bookmarks.read()
+        if source.name in shelf:
+            offsets = bookmarks.offsets(shelf, range(len(shards)))
+        else:
+            if not is_new:
+                _refuse_rename(catalog, source, settings, admin, shards, shelf)
+            # All of a topic that appeared while this waited was written after "now".
+            offsets = _first_offsets(settings, group, shards, source.since == "now" and not missing)
+        _commit(settings, group, source.topic, offsets)  # so that a restart does not move "now"
+        return offsets
 
-    return bool(
-        persist(position, stop, f"the topic {source.topic}")
-        and persist(lambda: require(admin, own), stop, f"a node to create {', '.join(own)}")
-    )
+    given = persist(position, stop, f"the topic {source.topic}")
+    needs = {topic_name(catalog.name, it): ["WRITE"] for it in ("starts", "events", "dead-letters")}
+    for name, operations in (needs | {bookmarks.topic: ["READ", "WRITE"]}).items():
+        if not persist(
+            partial(require, admin, {name: operations}), stop, f"a node to create {name}"
+        ):
+            return None
+    return given
 
 
 def _has_offsets(settings: Settings, group: str, shards: list[TopicPartition]) -> bool:
@@ -113,6 +121,7 @@ def _refuse_rename(
     settings: Settings,
     admin: AdminClient,
     shards: list[TopicPartition],
+    shelf: Shelf,
 ) -> None:
     with asking("list the consumer groups"):
         listed = admin.list_consumer_groups(request_timeout=REQUEST_SECONDS).result()
@@ -121,12 +130,13 @@ def _refuse_rename(
     groups = {each.group_id for each in listed.valid}
     groups -= {group_of(catalog.name, each) for each in catalog.sources}
     pattern = rf"{re.escape(catalog.name)}\.sources\.(.+)\.{re.escape(source.topic)}"
-    former = [
+    readers = shelf.keys() | {
         match[1]
-        for group in sorted(groups)
+        for group in groups
         if (match := re.fullmatch(pattern, group)) and _has_offsets(settings, group, shards)
-    ]
-    if former:
+    }
+    declared = {each.name for each in catalog.sources if each.topic == source.topic}
+    if former := sorted(readers - declared):
         harm = "skip what is unread" if source.since == "now" else "start all the work again"
         raise ConfigError(
             f"source {source.name!r} has never read {source.topic}, but {former[0]!r} has, and is "
@@ -136,11 +146,18 @@ def _refuse_rename(
         )
 
 
-def _begin(settings: Settings, group: str, shards: list[TopicPartition], from_end: bool) -> None:
-    """A new group's offsets are committed at once, so that a restart does not move "now"."""
+def _first_offsets(
+    settings: Settings, group: str, shards: list[TopicPartition], from_end: bool
+) -> dict[int, int]:
+    offsets = {}
     with closing(clients.consumer(settings, group)) as consumer, asking(f"read as group {group}"):
-        offsets = []
         for each in shards:
             low, high = consumer.get_watermark_offsets(each, REQUEST_SECONDS)
-            offsets.append(TopicPartition(each.topic, each.partition, high if from_end else low))
-        consumer.commit(offsets=offsets, asynchronous=False)
+            offsets[each.partition] = high if from_end else low
+    return offsets
+
+
+def _commit(settings: Settings, group: str, topic: str, offsets: dict[int, int]) -> None:
+    with closing(clients.consumer(settings, group)) as consumer, asking(f"read as group {group}"):
+        located = [TopicPartition(topic, *each) for each in offsets.items()]
+        consumer.commit(offsets=located, asynchronous=False)

@@ -8,7 +8,7 @@ import logging
 import signal
 import threading
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from tidegate.edge.progress import Gap, Where
@@ -17,9 +17,10 @@ from tidegate.schemas.codecs import Codec
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.sources import SourceDeclaration
 from tidegate.schemas.errors import ConfigError, TidegateError
+from tidegate.sources.bookmarks import Bookmarks
 from tidegate.sources.converting import Converter
 from tidegate.sources.outbox import Outbox
-from tidegate.sources.positions import describe_gap, group_of, prepare
+from tidegate.sources.positions import describe_gap, group_of, in_thread, prepare
 from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
 
@@ -95,16 +96,19 @@ class _Pipe:
         self._tally = tally
         self._converter = Converter(catalog, source)
         self._outbox = Outbox(catalog.name, settings, codec)
+        self._bookmarks = Bookmarks(catalog.name, source, settings)
         self._reader = FaustReader(
-            settings, [source.topic], self._take, group_of(catalog.name, source)
+            settings, [source.topic], self._take, group_of(catalog.name, source), self._take_up
         )
         self._offsets: dict[Where, int] = {}  # not yet committed
         self._positions: dict[Where, int] = {}  # as the reader last gave them
         self._sending = asyncio.Lock()
 
     async def run(self, stop: threading.Event, new: Collection[str]) -> None:
-        is_new = self._source.name in new
-        if not await prepare(self._catalog, self._source, self._settings, stop, is_new):
+        preparing = asyncio.create_task(self._prepare(stop, self._source.name in new))
+        while not preparing.done() and not stop.is_set():
+            await asyncio.wait([preparing], timeout=0.1)
+        if preparing.cancel() or not preparing.result():
             return
         log.info("source %r reads %s", self._source.name, self._source.topic)
         tasks = [asyncio.create_task(each) for each in (self._reader.run(), self._checkpoints())]
@@ -126,6 +130,29 @@ class _Pipe:
             counts = ", ".join(f"{self._tally[name, each]:,} {each}" for each in _COUNTED)
             log.info("source %r stops after %s", name, counts)
 
+    async def _prepare(self, stop: threading.Event, is_new: bool) -> bool:
+        given = await in_thread(
+            lambda: prepare(
+                self._catalog, self._source, self._settings, self._bookmarks, stop, is_new
+            )
+        )
+        await self._mark({(self._source.topic, each): at for each, at in (given or {}).items()})
+        return given is not None
+
+    async def _take_up(self, committed: Mapping[Where, int | None]) -> dict[Where, int]:
+        """Bookmarks the group's offsets, which an operator may have moved, and gives the rest."""
+        await in_thread(self._bookmarks.identify_topic)
+        offsets = {where: offset for where, offset in committed.items() if offset is not None}
+        if lacking := [partition for _, partition in committed.keys() - offsets.keys()]:
+            marked = self._bookmarks.offsets(await in_thread(self._bookmarks.read), sorted(lacking))
+            offsets |= {(self._source.topic, each): offset for each, offset in marked.items()}
+        await self._mark(offsets)
+        return offsets
+
+    async def _mark(self, offsets: Mapping[Where, int]) -> None:
+        by_partition = {partition: offset for (_, partition), offset in offsets.items()}
+        await self._outbox.write(self._bookmarks.topic, self._bookmarks.records(by_partition))
+
     async def _take(self, message: Message) -> None:
         outgoing = await self._converter.convert(message)
         async with self._sending:
@@ -145,6 +172,7 @@ class _Pipe:
 
     async def _last_checkpoint(self) -> None:
         await self._sending.acquire()  # for good: nothing is sent behind the last commit
+        self._positions.clear()  # so all are bookmarked again, after any former owner's late write
         await self._checkpoint()
 
     async def _checkpoint(self) -> None:
@@ -154,8 +182,9 @@ class _Pipe:
             self._offsets[where] = max(offset, self._offsets.get(where, 0))
         self._positions |= positions
         await self._outbox.flush()
-        if self._offsets and await self._reader.commit(self._offsets):
+        if self._offsets and (committed := await self._reader.commit(self._offsets)) is not None:
             self._offsets.clear()
+            await self._mark(committed)
         await self._meet(gaps)
 
     async def _meet(self, gaps: list[Gap]) -> None:
@@ -166,6 +195,10 @@ class _Pipe:
                 "to go on from the first record that is left"
             )
         for gap in gaps:
+            try:
+                await in_thread(self._bookmarks.identify_topic)
+            except clients.NoAnswer:
+                return  # the next checkpoint meets the gap again
             if await self._reader.skip(gap):
                 self._offsets.pop((gap.topic, gap.partition), None)
                 log.error("source %r goes on, though %s", self._source.name, describe_gap(gap))
