@@ -18,6 +18,7 @@ class LimitRule(Stored):
     limit: int
     period_ms: int = 0
     order: int = 0
+    max_waiting: int | None = None
 
 
 class DebounceRule(Stored):
@@ -33,6 +34,7 @@ class BatchRule(Stored):
     max_size: int
     timeout_ms: int
     quiet_ms: int | None = None
+    max_cost: int | None = None
 
     def due_ms(self, first_ms: int, last_ms: int) -> int:
         latest_ms = first_ms + self.timeout_ms
@@ -69,6 +71,7 @@ class Rules(Stored):
     patches: list[str]
     gone_ms: int | None = None  # since when the app no longer declares it
     retired: tuple[str, ...] = ()  # patches that it has had, and has no more
+    release_on_wait: bool = False
 
 
 class Plan(Stored):

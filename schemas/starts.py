@@ -7,6 +7,17 @@ from tidegate.schemas.stored import Stored, Tagged
 ClosePolicy = Literal["cancel", "terminate", "abandon"]
 
 
+class Charge(Stored):
+    """What a start or step takes of one limit. With no `cost` declared, it takes one unit."""
+
+    cost: int | None = None
+    share: str | None = None  # its key of `fair=`
+    weight: float = 1.0
+
+
+UNIT = Charge()
+
+
 class Route(Stored):
     """The bucket of each control that the start will meet."""
 
@@ -18,6 +29,11 @@ class Route(Stored):
     rates: tuple[str, ...] = ()
     singleton: str | None = None
     priority: float = 0.0
+    charges: dict[str, Charge] | None = None  # by bucket, of limits that have a cost or are fair
+    batch_cost: int = 1
+
+    def charge_at(self, bucket: str) -> Charge:
+        return self.charges.get(bucket, UNIT) if self.charges else UNIT
 
     def queues_like(self, other: "Route") -> bool:
         return (
@@ -26,6 +42,7 @@ class Route(Stored):
             and self.rates == other.rates
             and self.singleton == other.singleton
             and self.priority == other.priority
+            and self.charges == other.charges
         )
 
 

@@ -137,7 +137,7 @@ class Catalog:
     def plan(self, stamp_ms: int) -> Plan:
         declared = [each for flow in self.workflows.values() for each in flow.rates + flow.permits]
         limits = {
-            each.name: LimitRule(each.limit, each.period_ms, order)
+            each.name: LimitRule(each.limit, each.period_ms, order, each.max_waiting)
             for order, each in enumerate(sorted(declared, key=lambda each: each.order))
         }
         return Plan(
@@ -160,8 +160,10 @@ class Catalog:
         others: list[object] = []
         for each in self.workflows.values():
             keys += [each.debounce_key, each.batch_key, each.idempotency_key, each.singleton_key]
-            keys += [each.tenant, each.priority, *(entry.key for entry in each.cancellers)]
-            keys += [limit.key for limit in each.permits]
+            keys += [each.tenant, each.priority, each.batch_cost]
+            keys += [entry.key for entry in each.cancellers]
+            for limit in each.rates + each.permits:
+                keys += [limit.key, limit.cost, limit.share, limit.weight]
             others += [each.triggers, each.on_failure, [entry.event for entry in each.cancellers]]
             others += [(name, kind.shape) for name, kind in (each.signals | each.updates).items()]
         labels = [key and key.label for key in keys]
@@ -170,7 +172,8 @@ class Catalog:
 
 def _terms(limit: Limit) -> str:
     period = f" per {limit.period_ms} ms" if limit.period_ms else ""
-    return f"limit {limit.limit}{period} and {'a' if limit.key else 'no'} key"
+    most = "" if limit.max_waiting is None else f", max_waiting {limit.max_waiting}"
+    return f"limit {limit.limit}{period}{most} and {'a' if limit.key else 'no'} key"
 
 
 def _takes_reports(payload: ValueType[Any]) -> bool:

@@ -72,9 +72,9 @@ class Checker:
             raise self.error(f"{field} must be text of 1 to 200 printable characters: {value!r}")
         return value
 
-    def count(self, field: str, value: object, most: int = 2**62) -> int:
-        if type(value) is not int or value < 1:
-            raise self.error(f"{field} must be a whole number of at least 1, not {value!r}")
+    def count(self, field: str, value: object, most: int = 2**62, *, least: int = 1) -> int:
+        if type(value) is not int or value < least:
+            raise self.error(f"{field} must be a whole number of at least {least}, not {value!r}")
         if value > most:
             raise self.error(f"{field} is {value:,}, over the limit of {most:,}")
         return value

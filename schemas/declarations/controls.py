@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tidegate.schemas.declarations.events import EventType
 
 Key = str | tuple[str, ...] | list[str] | Callable[[Any], object]
+Cost = int | str | Callable[[Any], int]  # a number of units, or where a payload has it
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,18 @@ class Debounce:
 
 @dataclass(frozen=True)
 class Batch:
-    """Run items together: when full, `timeout` after the first or `quiet` after the last."""
+    """Run items together: when full, `timeout` after the first or `quiet` after the last.
+
+    With `cost`, it also closes before an item would take it over `max_cost`.
+    """
 
     max_size: int
     timeout: Duration
     key: Key | None = None
     quiet: Duration | None = None
+    _: KW_ONLY
+    cost: Cost | None = None
+    max_cost: int | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class RateLimit:
     limit: int
     period: Duration
     key: Key | None = None
+    _: KW_ONLY
+    cost: Cost | None = None
 
 
 @dataclass(frozen=True)
@@ -52,12 +61,24 @@ class Singleton:
 
 
 @dataclass(frozen=True)
+class Fair:
+    """Serve a limit's queue in shares, one for each value of `key`, in proportion to `weight`."""
+
+    key: Key
+    weight: float | str | Callable[[Any], float] = 1
+
+
+@dataclass(frozen=True)
 class Concurrency:
     """At most `limit` runs per key at once. A `pool` shares the slots between workflows."""
 
     limit: int
     key: Key | None = None
     pool: str | None = None
+    _: KW_ONLY
+    cost: Cost | None = None
+    fair: Fair | Key | None = None
+    max_waiting: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +89,10 @@ class Throttle:
     period: Duration
     key: Key | None = None
     pool: str | None = None
+    _: KW_ONLY
+    cost: Cost | None = None
+    fair: Fair | Key | None = None
+    max_waiting: int | None = None
 
 
 @dataclass(frozen=True)

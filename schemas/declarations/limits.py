@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tidegate.schemas.declarations.amounts import amount, as_cost, as_weight
 from tidegate.schemas.declarations.checks import Checker, KeyReader
-from tidegate.schemas.declarations.controls import Concurrency, RateLimit, Throttle
+from tidegate.schemas.declarations.controls import Concurrency, Fair, RateLimit, Throttle
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.keys import ControlName
 
@@ -26,12 +27,16 @@ class Limit:
     period_ms: int
     key: KeyReader | None
     pool: str | None
+    cost: KeyReader | None = None
+    share: KeyReader | None = None  # the key of `fair=`
+    weight: KeyReader | None = None
+    max_waiting: int | None = None
 
     @property
     def order(self) -> tuple[Any, ...]:
-        """One order for all workflows, so no two starts can each hold what the other needs.
+        """The one order in which all workflows first ask their limits.
 
-        Narrow keys come first, so that one key's backlog never sits on a wider limit's permits.
+        Narrow keys come first, so that a key's backlog waits there, and need not be moved.
         Of two keys with as many fields, the one with the lower limit is taken to be the narrower.
         """
         if self.pool is not None:
@@ -72,4 +77,19 @@ def _check_limit(
     period_ms = 0
     if not isinstance(control, Concurrency):
         period_ms = check.duration(f"{kind} period", control.period)
-    return Limit(kind, name, check.count(f"{kind} limit", control.limit), period_ms, key, pool)
+    limit = Limit(kind, name, check.count(f"{kind} limit", control.limit), period_ms, key, pool)
+    if control.cost is not None:
+        limit = replace(limit, cost=amount(check, f"{kind} cost", control.cost, payload, as_cost))
+    if isinstance(control, RateLimit):
+        return limit
+    if control.fair is not None:
+        fair = control.fair if isinstance(control.fair, Fair) else Fair(control.fair)
+        limit = replace(
+            limit,
+            share=check.key(f"{kind} fair key", () if fair.key is None else fair.key, payload),
+            weight=amount(check, f"{kind} weight", fair.weight, payload, as_weight),
+        )
+    if control.max_waiting is not None:
+        most = check.count(f"{kind} max_waiting", control.max_waiting, least=0)
+        limit = replace(limit, max_waiting=most)
+    return limit

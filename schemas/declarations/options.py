@@ -46,6 +46,7 @@ class BodyOptions(Options, total=False):
     compatible_with: str | int | Sequence[str | int]
     patches: Sequence[str]
     suspend_on_failure: bool
+    release_on_wait: bool
 
 
 class ExternalOptions(Options, total=False):

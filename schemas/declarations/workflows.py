@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tidegate.schemas import limits
+from tidegate.schemas.declarations.amounts import amount, as_cost
 from tidegate.schemas.declarations.checks import Checker, KeyReader
 from tidegate.schemas.declarations.controls import (
     Batch,
@@ -82,6 +83,7 @@ class Workflow(Generic[P, R]):
     def _declare_collapsing(self, batch: Batch | None, options: Mapping[str, Any]) -> None:
         check = self._check
         self.debounce = self.debounce_key = self.batch = self.batch_key = None
+        self.batch_cost = None
         if debounce := check.one("debounce", options.get("debounce"), Debounce):
             self.debounce_key = self._key("debounce key", debounce.key)
             self.debounce = DebounceRule(
@@ -95,6 +97,11 @@ class Workflow(Generic[P, R]):
                 check.duration("batch timeout", batch.timeout),
                 check.optional_duration("batch quiet", batch.quiet),
             )
+            if (batch.cost is None) != (batch.max_cost is None):
+                raise check.error("a batch's cost and max_cost go together; give both or neither")
+            if batch.cost is not None:
+                self.batch_cost = amount(check, "batch cost", batch.cost, self.payload, as_cost)
+                self.batch.max_cost = check.count("batch max_cost", batch.max_cost)
         self.idempotency_key = self._key("idempotency_key", options.get("idempotency_key"))
 
     def _declare_limits(self, options: Mapping[str, Any]) -> None:
@@ -155,6 +162,7 @@ class Workflow(Generic[P, R]):
         self.versions = [self.version, *older]
         self.patches = [check.name("patches", each) for each in _listed(options.get("patches"))]
         self.suspend_on_failure = bool(options.get("suspend_on_failure"))
+        self.release_on_wait = bool(options.get("release_on_wait"))
         self.encrypt = bool(options.get("encrypt"))
 
     def _message_types(self, field: str, types: object) -> dict[str, ValueType[Any]]:
@@ -171,6 +179,7 @@ class Workflow(Generic[P, R]):
             return
         shared = [path for key in (self.batch_key, self.tenant) if key for path in key.paths]
         keys = [(each.kind, each.key) for each in self.rates + self.permits]
+        keys += [(f"{each.kind} fair", each.share) for each in self.permits]
         for kind, key in [*keys, ("singleton", self.singleton_key)]:
             for path in key.paths if key else ():
                 if not any(f"{path}.".startswith(f"{each}.") for each in shared):
@@ -196,6 +205,7 @@ class Workflow(Generic[P, R]):
             schedule=self.schedule_rule,
             version=self.version,
             patches=self.patches,
+            release_on_wait=self.release_on_wait,
         )
 
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
+from tidegate.schemas.declarations.amounts import as_cost, as_weight
 from tidegate.schemas.declarations.checks import KeyReader
 from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.limits import Limit
@@ -12,16 +13,15 @@ from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.key_values import key_text, part_text
 from tidegate.schemas.keys import ControlName, bucket, burst_key, claim_bucket, place, scoped
 from tidegate.schemas.limits import check_name, cut
-from tidegate.schemas.starts import Route, Watch
+from tidegate.schemas.starts import Charge, Route, Watch
 
+T = TypeVar("T")
 _NO_ROUTE = Route()
 
 
-def read_key(
-    what: str, reader: KeyReader, payload: object, as_text: Callable[[object], str] = key_text
-) -> str:
+def read_as(what: str, reader: KeyReader, payload: object, convert: Callable[[object], T]) -> T:
     try:
-        return as_text(reader.read(payload))
+        return convert(reader.read(payload))
     except InvalidInput as error:
         raise InvalidInput(cut(f"{what} {reader.label!r} {error}")) from None
     except (Exception, SystemExit) as error:
@@ -29,7 +29,7 @@ def read_key(
 
 
 def optional_key(what: str, reader: KeyReader | None, payload: object) -> str | None:
-    return None if reader is None else read_key(what, reader, payload)
+    return None if reader is None else read_as(what, reader, payload, key_text)
 
 
 def tenant_of(reader: KeyReader | None, payload: object, named: str | None) -> str | None:
@@ -38,7 +38,7 @@ def tenant_of(reader: KeyReader | None, payload: object, named: str | None) -> s
         check_name("tenant", named)
     if reader is None:
         return named
-    own = check_name(f"tenant {reader.label!r}", read_key("tenant", reader, payload, part_text))
+    own = check_name(f"tenant {reader.label!r}", read_as("tenant", reader, payload, part_text))
     if named not in (None, own) and reader.text_of(named) != key_text(own):
         raise InvalidInput(
             cut(f"it is sent for tenant {named!r}, but its payload's {reader.label!r} is {own!r}")
@@ -52,6 +52,15 @@ def event_key(event: EventType[Any], payload: object) -> str | None:
 
 def limit_bucket(limit: Limit, payload: object) -> str:
     return bucket(limit.name, optional_key(f"{limit.kind} key", limit.key, payload))
+
+
+def charge_of(limit: Limit, payload: object) -> Charge:
+    charge = Charge(share=optional_key(f"{limit.kind} fair key", limit.share, payload))
+    if limit.cost is not None:
+        charge.cost = read_as(f"{limit.kind} cost", limit.cost, payload, as_cost)
+    if limit.weight is not None:
+        charge.weight = read_as(f"{limit.kind} weight", limit.weight, payload, as_weight)
+    return charge
 
 
 def matches(entry: Canceller, event: object, payload: object) -> bool:
@@ -69,6 +78,7 @@ class Router:
         self._collapses = bool(workflow.debounce or workflow.batch)
         limits = workflow.rates + workflow.permits
         self.ordered = bool(self._collapses or workflow.singleton or limits)
+        self._charged = [(at, it) for at, it in enumerate(limits) if it.cost or it.share]
         self._plain = not (self.ordered or workflow.idempotency_key or workflow.priority)
         self._serial = bool(
             self._collapses or workflow.singleton or any(each.limit == 1 for each in limits)
@@ -92,7 +102,7 @@ class Router:
     def kafka_key(self, payload: object) -> str | None:
         """The Kafka key that keeps related starts in order. None if no control needs an order."""
         if self._home_key:
-            return read_key(f"{self._home_key[0]} key", self._home_key[1], payload)
+            return optional_key(f"{self._home_key[0]} key", self._home_key[1], payload)
         return self.workflow.name if self._serial else self.idempotency_key(payload)
 
     def idempotency_key(self, payload: object) -> str | None:
@@ -114,6 +124,9 @@ class Router:
             keys.append(optional_key("singleton key", workflow.singleton_key, payload))
             route.singleton = scoped(bucket(ControlName("singleton", name).text, keys[-1]), tenant)
         route.permits = _buckets(workflow.permits, payload, keys)
+        if self._charged:
+            buckets = route.rates + route.permits
+            route.charges = {buckets[at]: charge_of(it, payload) for at, it in self._charged}
         if workflow.priority:
             route.priority = read_priority(workflow.priority, payload)
         for key in keys:
@@ -133,6 +146,8 @@ class Router:
         home = place(name if home_key is None else home_key)
         if workflow.batch:
             route.batch = scoped(bucket(ControlName("batch", name).text, batch, home), tenant)
+        if workflow.batch_cost:
+            route.batch_cost = read_as("batch cost", workflow.batch_cost, payload, as_cost)
         if workflow.debounce:
             within = burst_key(batch, burst)
             route.debounce = scoped(

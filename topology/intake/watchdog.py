@@ -32,7 +32,7 @@ SHORT_PATIENCE_S, _SHORT_FOR_S = 0.5, 60
 _CALLERS = {
     each.__code__
     for each in (
-        *(routing.read_key, routing.read_priority, routing.matches),
+        *(routing.read_as, routing.read_priority, routing.matches),
         *(ValueType.load, slot_payload, Answerer.call_on_stalled),
     )
 }
