@@ -127,15 +127,8 @@ def _apply(turn: Turn, name: str, plan: Plan, old: Rules, new: Rules) -> None:
         sweep("starts")
     if old.batch != new.batch or (old.limits != new.limits and len(old.limits) > 1):
         sweep("jobs")
-    if len(old.limits) > 1 and any(_is_lowered(each, plan, turn.plan) for each in old.limits):
-        sweep("lowered")
     if old.singleton and not new.singleton:
         sweep("slots")
-
-
-def _is_lowered(control: str, old: Plan, new: Plan) -> bool:
-    before, now = old.limit(control), new.limit(control)
-    return before is not None and now is not None and now.limit < before.limit
 
 
 def _of_starts(rules: Rules) -> tuple[object, ...]:
@@ -180,14 +173,7 @@ def _visit_restart(turn: Turn, _key: str, job: Job) -> None:
 def _visit_job(turn: Turn, _key: str, job: Job) -> None:
     if job.stage == "batch":
         batch.arm(turn, job)
-    elif job.stage in AT_PERMITS and jobs.in_order(turn, job.route.permits) != job.route.permits:
-        jobs.return_permits(turn, job)
-        jobs.advance(turn, job)
-
-
-def _visit_lowered(turn: Turn, _key: str, job: Job) -> None:
-    """Make a job ask for its permits again: those it holds may exceed a lowered limit."""
-    if job.stage in AT_PERMITS and job.permits:
+    elif job.stage in AT_PERMITS and turn.plan.in_order(job.route.permits) != job.route.permits:
         jobs.return_permits(turn, job)
         jobs.advance(turn, job)
 
@@ -213,7 +199,6 @@ _SWEEPS: dict[
     "gone": (lambda turn: turn.starts, lambda row: row.start.workflow, _visit_gone),
     "jobs": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_job),
     "restarts": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_restart),
-    "lowered": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_lowered),
     "paused": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_paused),
     "deferrals": (lambda turn: turn.deferrals, str, deferrals.send_back),
     "buckets": (lambda turn: turn.crowded, str, _visit_bucket),

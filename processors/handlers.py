@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from tidegate.processors import deferrals, deploys, failures, housekeeping, schedules
-from tidegate.processors.controls import identity, permits, rate_limit, singleton
+from tidegate.processors.controls import identity, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
+from tidegate.processors.permits import buckets
 from tidegate.processors.requests import describe, erase, gather, replies, targets
 from tidegate.processors.runs import (
     dispatch,
     endings,
     repairs,
     reports,
+    slots,
     step_permits,
     waits,
     workers,
@@ -34,11 +36,13 @@ def _on_fire_deadlines(turn: Turn, fire: c.FireDeadlines) -> None:
             turn.guard(turn, command)
 
 
-def _on_permit_granted(turn: Turn, grant: c.PermitGranted) -> None:
-    if (ticket := parse_step_ticket(grant.to)) is not None:
-        step_permits.on_granted(turn, ticket)
+def _on_permit_answer(turn: Turn, answer: c.PermitGranted | c.PermitQueued) -> None:
+    if (job := jobs.by_ticket(turn, answer.to)) is not None:
+        jobs.on_permit_answer(turn, job, answer)
+    elif (ticket := parse_step_ticket(answer.to)) is not None:
+        step_permits.on_answer(turn, ticket, answer)
     else:
-        jobs.on_permit_granted(turn, grant)
+        slots.on_answer(turn, answer)
 
 
 def _on_offer(turn: Turn, offer: c.Offer) -> None:
@@ -82,10 +86,15 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Evict: stopping.on_evict,
     c.ReleaseSingleton: singleton.on_release,
     c.RenameHolder: singleton.on_rename,
-    c.AskPermit: permits.on_ask,
-    c.PermitGranted: _on_permit_granted,
-    c.ReturnPermit: permits.on_return,
-    c.ServeBucket: permits.on_serve,
+    c.AskPermit: buckets.on_ask,
+    c.PermitGranted: _on_permit_answer,
+    c.PermitQueued: _on_permit_answer,
+    c.PermitRefused: jobs.on_permit_refused,
+    c.LendPermit: buckets.on_lend,
+    c.ReturnPermit: buckets.on_return,
+    c.SettlePermit: buckets.on_settle,
+    c.HoldBucket: buckets.on_hold,
+    c.ServeBucket: buckets.on_serve,
     c.DrainHeld: jobs.on_drain_held,
     # Events.
     c.Publish: join.on_publish,
@@ -117,6 +126,8 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Linger: reports.on_linger,
     c.ThreadEnded: step_permits.on_thread_ended,
     c.Begin: reports.on_begin,
+    c.Settle: reports.on_settle,
+    c.Hold: reports.on_hold,
     c.Forgo: reports.on_forgo,
     c.Suspend: reports.on_suspend,
     c.Release: reports.on_release,

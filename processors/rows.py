@@ -119,6 +119,14 @@ class Restart(Stored):
     reason: str = "restart"
 
 
+class Detour(Stored):
+    """Of a bid that has had to wait after some limits served it. Limits are named by position."""
+
+    lent: list[int] = field(default_factory=list)  # those that it must ask again
+    back: int | None = None  # the one that it is asking again
+    setbacks: int = 0  # how often it came back, was first, and had to wait
+
+
 class Job(Stored):
     """One start, a batch or a restart, on its way to becoming the run `id`."""
 
@@ -136,7 +144,7 @@ class Job(Stored):
     counted: int = 0  # what it adds to the tally of its stage
     rank: Rank = UNRANKED
     permit_ticket: str | None = None
-    permits: int = 0  # how many of the route's it has
+    permits: int = 0  # how many of the route's limits have served it
     rates: int = 0  # how many of the route's it has passed
     singleton: Literal["no", "asked", "held"] = "no"
     held: str | None = None  # the group of the pause that holds it
@@ -146,6 +154,8 @@ class Job(Stored):
     last_ms: int = 0
     timer: str | None = None
     restart: Restart | None = None
+    detour: Detour | None = None
+    cost: int = 0  # of its items, towards a batch's `max_cost`
 
 
 class Burst(Stored):
@@ -164,8 +174,9 @@ class RatePage(Stored):
     name: str
     first_ms: int
     last_ms: int
-    count: int
+    count: int  # in units
     touched_ms: int
+    weighted: bool = False  # some arrival costs more than 1, so it has a row of costs too
 
 
 class SingletonKey(Stored):
@@ -183,6 +194,30 @@ class Ticket(Stored):
     tenant: str | None = None
     limit: int | None = None  # as a step asked
     period_ms: int = 0
+    cost: int = 1
+    # The rest is as in `AskPermit`, and kept only while it waits.
+    rank: str = ""
+    share: str | None = None
+    weight: float = 1.0
+    others: tuple[str, ...] = ()
+    has_others: bool = False
+
+
+class Line(Stored):
+    """One fair share's tickets of one priority, or that priority's clock. Times are virtual."""
+
+    start: float = 0.0
+    size: int = 0  # tickets, or of a clock, lines
+    first: str = ""
+    due: float = 0.0  # of the first
+
+
+class Loan(Stored):
+    """Units that a ticket has given back while it waits at another limit."""
+
+    waits_at: str
+    rank: str
+    cost: int
 
 
 class Terms(Stored):
@@ -195,7 +230,7 @@ class Terms(Stored):
 
 
 class Bucket(Stored):
-    """The permits of one key. The counts mirror its holders and its rows in `spent` and `queue`."""
+    """The permits of one key. `held` and `spent` count units, and the other counts tickets."""
 
     held: int = 0
     waiting: int = 0
@@ -206,6 +241,21 @@ class Bucket(Stored):
     period_ms: int = 0
     holders: dict[str, Ticket] = field(default_factory=dict)  # a few; the rest have rows
     asked: list[Terms] | None = None
+    oversize: int = 0  # of those that wait
+    loans: int = 0
+    common: tuple[str, ...] = ()  # lines at other limits that all who wait here need too
+    fair: bool = False  # some ticket that waited here had a share
+    hold_ms: int = 0  # it grants nothing before this
+
+
+class Slots(Stored):
+    """A run's bid for the concurrency permits that it gave up. No `ticket`: it has none yet."""
+
+    ticket: str = ""
+    rank: Rank = UNRANKED
+    buckets: tuple[str, ...] = ()
+    permits: int = 0
+    detour: Detour | None = None
 
 
 class Input(Stored):
@@ -270,6 +320,7 @@ class Run(Stored):
     new_patches: tuple[str, ...] = ()  # those that came after its first generation
     journal_bytes: int | None = None  # once they have been counted
     priority: float = 0.0  # the highest of its tenant's ready runs goes first
+    slots: Slots | None = None  # see `runs.slots`
 
 
 class Wait(Stored):
@@ -288,6 +339,9 @@ class Wait(Stored):
     attempts: int = 1  # of a back-off: the step's so far, and how the last one failed
     error: ErrorInfo | None = None
     traceback: bytes | None = None
+    rank: Rank = UNRANKED  # these three are of a wait for permits
+    detour: Detour | None = None
+    begun_ms: int = 0
 
 
 class Child(Stored):

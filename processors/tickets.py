@@ -4,8 +4,7 @@ Rows and commands hold both as text. That text is made and taken apart only here
 
     job's ticket    <run id>.<serial>
     step's ticket   <run id>.<serial>.<name of its wait>
-    job's rank      16 hex digits of priority, then its age
-    step's rank     its age alone
+    rank            16 hex digits of priority, a mark if it is coming back, then its age
     age             12 hex digits of time, 12 of a serial number
 
 A ticket begins with a run id, so it is also the address to which the control answers. Every
@@ -21,6 +20,7 @@ from msgspec import Struct
 Rank = NewType("Rank", str)  # the lowest is served first
 UNRANKED = Rank("")
 _PRIORITY_DIGITS = 16
+_RETURNING = "!"  # sorts before any digit
 
 
 class StepTicket(Struct, frozen=True, gc=False):
@@ -60,9 +60,18 @@ def job_rank(priority: float, first_ms: int, serial: int) -> Rank:
     return Rank(f"{_priority_text(priority)}{_time_text(first_ms)}{serial.to_bytes(6).hex()}")
 
 
-def step_rank(started_ms: int, serial: int) -> Rank:
-    """Oldest first. Steps have no priority."""
-    return Rank(f"{_time_text(started_ms)}{serial:012x}")
+def priority_of(rank: str) -> str:
+    """The part of a rank that stands for its priority. Higher priorities sort first."""
+    return rank[:_PRIORITY_DIGITS]
+
+
+def returning(rank: str) -> Rank:
+    """The rank with which a ticket comes back to a limit: ahead of its priority's newcomers."""
+    return Rank(f"{rank[:_PRIORITY_DIGITS]}{_RETURNING}{rank[_PRIORITY_DIGITS:]}")
+
+
+def is_returning(rank: str) -> bool:
+    return _RETURNING in rank
 
 
 def age_of(rank: Rank) -> str:

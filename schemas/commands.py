@@ -8,7 +8,7 @@ from msgspec import field
 
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.records import ErrorInfo, OutcomeStatus, ReceiptStatus, ReplyStatus
-from tidegate.schemas.starts import RoutedEvent, RoutedStart
+from tidegate.schemas.starts import Charge, RoutedEvent, RoutedStart
 from tidegate.schemas.stored import Stored, Tagged
 from tidegate.schemas.tasks import Entry, EntryKind, Stopping, WaitFor, WorkerInfo
 
@@ -159,14 +159,17 @@ class ReleaseClaim(Command):
 class CheckRate(Command):
     ticket: str
     at_ms: int
+    cost: int = 1
 
 
 class RateChecked(Command):
     retry_after_ms: int | None
+    oversize: bool = False  # it costs more than the whole limit
 
 
 class RefundRate(Command):
     at_ms: int
+    cost: int = 1
 
 
 class PruneRate(Command):
@@ -215,10 +218,32 @@ class AskPermit(Command):
     tenant: str | None = None
     limit: int | None = None  # steps bring their own numbers; those of runs are in the plan
     period_ms: int = 0
+    charge: Charge | None = None
+    others: tuple[str, ...] = ()  # the lines that it needs at its other limits
+    has_others: bool = False  # some of those have served it, so it must be told if it waits
+    droppable: bool = False  # `max_waiting` applies to it
 
 
 class PermitGranted(Command):
-    pass
+    lent: bool = False  # it has had its turn, holds nothing, and must come back
+
+
+class PermitQueued(Command):
+    first: bool = False  # nobody is ahead of it
+    oversize: bool = False  # it costs more than the whole limit
+
+
+class PermitRefused(Command):
+    """It found `max_waiting` others."""
+
+
+class LendPermit(Command):
+    """Frees a permit while its ticket waits at another limit, with this rank."""
+
+    ticket: str
+    waits_at: str
+    rank: str
+    cost: int
 
 
 class ReturnPermit(Command):
@@ -227,6 +252,17 @@ class ReturnPermit(Command):
     ticket: str
     rank: str
     used_ms: int | None = None
+    charge: Charge | None = None  # as it asked
+
+
+class SettlePermit(Command):
+    ticket: str
+    used_ms: int
+    cost: int
+
+
+class HoldBucket(Command):
+    until_ms: int
 
 
 class ServeBucket(Command):
@@ -452,6 +488,20 @@ class Begin(Report):
     """An attempt that holds permits has started or, with an empty name, a suspect is next."""
 
     name: str
+
+
+class Settle(Report):
+    """What a step's attempt has really cost or, with no `call`, the run. By pool, or "" for all."""
+
+    call: str
+    costs: dict[str, int]
+
+
+class Hold(Report):
+    """Nobody is to get a permit at a step's limits for so long."""
+
+    call: str
+    for_ms: int
 
 
 class Forgo(Report):

@@ -93,20 +93,26 @@ class PermanentError(Exception):
 class Unavailable(Exception):
     """Raise in a step when something it needs is down. Uses up no attempt.
 
-    The next one waits for the back-off, or for `retry_after` if that is longer.
+    The next one waits for the back-off, or for `retry_after` if that is longer. With `hold`,
+    nobody gets a permit at the step's limits until `retry_after`.
     """
 
-    def __init__(self, message: str = "", *, retry_after: RetryHint = None) -> None:
+    def __init__(
+        self, message: str = "", *, retry_after: RetryHint = None, hold: bool = False
+    ) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        self.retry_after, self.hold = retry_after, hold
 
 
 class RetryAfter(Exception):
-    """Raise in a step to use up an attempt and choose the wait before the next."""
+    """Raise in a step to use up an attempt and choose the wait before the next.
 
-    def __init__(self, delay: RetryHint, message: str = "") -> None:
+    With `hold`, nobody gets a permit at the step's limits meanwhile.
+    """
+
+    def __init__(self, delay: RetryHint, message: str = "", *, hold: bool = False) -> None:
         super().__init__(message or f"retry after {delay}")
-        self.delay = delay
+        self.delay, self.hold = delay, hold
 
 
 class StepExhausted(_WithTraceback):

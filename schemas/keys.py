@@ -59,6 +59,10 @@ class ControlName(msgspec.Struct, frozen=True, gc=False):
     def text(self) -> str:
         return f"{self.kind}/{self.scope}"
 
+    @property
+    def pool(self) -> str | None:
+        return self.scope.removeprefix("pool:") if self.scope.startswith("pool:") else None
+
     def is_limit_of(self, workflow: str) -> bool:
         """Whether `of_limit` gives such a name to the limits of this workflow."""
         return self.scope.startswith(f"{workflow}(")
@@ -75,10 +79,10 @@ def partition_of(address: str, partitions: int) -> int:
 
 @lru_cache(maxsize=4096)
 def tag(tenant: str | None) -> str:
-    return _digest(tenant) if tenant else ""
+    return digest(tenant) if tenant else ""
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return blake2b(text.encode(), digest_size=12).hexdigest()
 
 
@@ -128,7 +132,7 @@ def key_of(address: str) -> str | None:
 def masked(address: str) -> str:
     """A limit's address with a hash for its key, for the counts that outlive an erased tenant."""
     lead, mark, key = address.partition(_KEY_MARK)
-    return f"{lead}{mark}{_MASK}{_digest(key)}" if mark and not key.startswith(_MASK) else address
+    return f"{lead}{mark}{_MASK}{digest(key)}" if mark and not key.startswith(_MASK) else address
 
 
 def burst_key(batch: str | None, debounce: str | None) -> str | None:
@@ -172,9 +176,9 @@ def is_placed(start_id: str) -> bool:
 
 def identity(workflow: str, start_id: str, tenant: str | None = None) -> str:
     """The address at which a start id is claimed: its start is there, or a pointer to it."""
-    digest = _digest(f"{workflow}\x00{start_id}")
+    hashed = digest(f"{workflow}\x00{start_id}")
     placed = _PLACED_ID.match(start_id)
-    return f"{placed[1] if placed else digest[:PLACE]}{digest}{tag(tenant) if tenant else ''}"
+    return f"{placed[1] if placed else hashed[:PLACE]}{hashed}{tag(tenant) if tenant else ''}"
 
 
 def new_run_id(home: str, now_ms: int, serial: int, sealed: bool) -> str:

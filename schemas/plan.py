@@ -1,5 +1,6 @@
 """An app's declarations as data: all that the processors know of it. It holds no user code."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import field
@@ -107,3 +108,7 @@ class Plan(Stored):
         """Where a bucket comes in the order in which permits are taken."""
         rule = self.limit(control_of(bucket))
         return rule.order if rule else -1
+
+    def in_order(self, buckets: Iterable[str]) -> tuple[str, ...]:
+        """Sort buckets into today's order of asking them, which a deploy may have changed."""
+        return tuple(sorted(buckets, key=self.order_of))

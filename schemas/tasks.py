@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import field
 
 from tidegate.schemas.records import ErrorInfo, OutcomeStatus
-from tidegate.schemas.starts import ClosePolicy
+from tidegate.schemas.starts import Charge, ClosePolicy
 from tidegate.schemas.stored import Loader, Stored, Tagged
 
 # Separates a call's name from the name of one of its inner parts, such as a back-off.
@@ -101,6 +101,7 @@ class StepLimit(Stored):
 
 class ForPermits(Tagged):
     limits: tuple[StepLimit, ...]
+    charges: dict[str, Charge] | None = None  # as a `Route`'s
 
 
 class StartChild(Tagged):

@@ -1,8 +1,8 @@
 """Batching: collects the starts of one key into one job.
 
 The first start opens a job, and later ones become its items. The batch closes when it is full, has
-timed out, has been quiet for long enough, or has no room for the next payload. Then the job goes on
-to the other controls, and the next start opens a new one. `starts.route` drives this.
+timed out, has been quiet for long enough, or has no room for the next payload or cost. Then the job
+goes on to the other controls, and the next start opens a new one. `starts.route` drives this.
 
 Invariants:
 - A key has at most one open batch, which `batches` names.
@@ -10,10 +10,15 @@ Invariants:
 - All starts of a key have their home at that key, so no command is needed to collect them.
 """
 
+import math
+
+from msgspec.structs import replace
+
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import BatchDue
 from tidegate.schemas.limits import BATCH_BYTES
+from tidegate.schemas.starts import Route
 
 _OPENING, _CLOSING = b'{"items":[', b"]}"
 
@@ -30,9 +35,38 @@ def fits(size: int) -> bool:
     return size + len(_OPENING) + len(_CLOSING) <= BATCH_BYTES
 
 
-def max_size(turn: Turn, job: Job) -> int:
+def can_afford(turn: Turn, job: Job, row: Waiting) -> bool:
+    """Whether one more item would keep a batch within `max_cost`. The first always does."""
     rule = turn.plan.workflows[job.workflow].batch
-    return 1 if rule is None else rule.max_size
+    cost = job.cost + row.start.route.batch_cost
+    return not (rule and rule.max_cost and job.items) or cost <= rule.max_cost
+
+
+def parts(turn: Turn, job: Job, items: list[Waiting]) -> list[list[Waiting]]:
+    """A batch's items, cut to today's size and cost: one part, unless those were lowered."""
+    rule = turn.plan.workflows[job.workflow].batch
+    most, most_cost = (1, None) if rule is None else (rule.max_size, rule.max_cost)
+    found: list[list[Waiting]] = []
+    cost = 0
+    for row in items:
+        cost += row.start.route.batch_cost
+        if not found or len(found[-1]) == most or (most_cost is not None and cost > most_cost):
+            found.append([])
+            cost = row.start.route.batch_cost
+        found[-1].append(row)
+    return found
+
+
+def costed(route: Route, items: list[Waiting]) -> Route:
+    """A job's route, on which it costs the sum of its items at each limit that has a cost."""
+    if not route.charges:
+        return route
+    charges = dict(route.charges)
+    for bucket, charge in route.charges.items():
+        if charge.cost is not None:
+            cost = sum([row.start.route.charge_at(bucket).cost or 1 for row in items])
+            charges[bucket] = replace(charge, cost=cost)
+    return replace(route, charges=charges)
 
 
 def collecting(turn: Turn, address: str) -> Job | None:
@@ -49,7 +83,7 @@ def open_batch(turn: Turn, address: str, job: Job) -> None:
 
 def due_ms(turn: Turn, job: Job) -> int:
     rule = turn.plan.workflows[job.workflow].batch
-    if rule is None or len(job.items) >= rule.max_size:
+    if rule is None or len(job.items) >= rule.max_size or job.cost >= (rule.max_cost or math.inf):
         return turn.now_ms
     return rule.due_ms(job.opened_ms, job.last_ms)
 

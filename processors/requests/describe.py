@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from tidegate.processors.controls import batch, debounce, pause, permits
+from tidegate.processors.controls import batch, debounce, pause
+from tidegate.processors.permits import buckets, counter, terms
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Bucket, Fate, Job, Run, Wait, Waiting, control_at
 from tidegate.processors.runs import endings, journal
@@ -85,8 +86,8 @@ def on_describe_bucket(turn: Turn, command: DescribeBucket) -> None:
         holders = [(key.holder.ticket, key.holder.workflow, key.holder.tenant)] if key else []
         wait: Json = {"control": "singleton", "key": key_of(address), "limit": 1}
     else:
-        bucket = turn.buckets.get(at := permits.stored_at(address)) or Bucket()
-        tickets = permits.holders(turn, at, bucket, _MOST_HOLDERS)
+        bucket = turn.buckets.get(at := buckets.stored_at(address)) or Bucket()
+        tickets = counter.holders(turn, at, bucket, _MOST_HOLDERS)
         holders = [(each.id, each.workflow, each.tenant) for each in tickets]
         wait = bucket_summary(turn, address, bucket)
     wait["holders"] = [
@@ -98,8 +99,8 @@ def on_describe_bucket(turn: Turn, command: DescribeBucket) -> None:
 
 
 def bucket_summary(turn: Turn, address: str, bucket: Bucket) -> Json:
-    limit, period_ms = permits.terms(turn, address, bucket)
-    first = turn.spent.first(permits.stored_at(address)) if bucket.spent else None
+    limit, period_ms = terms.of(turn, buckets.stored_at(address), bucket)
+    first_ms = counter.first_spent_ms(turn, buckets.stored_at(address), bucket)
     return {
         "control": kind_of(address),
         "name": ControlName.parse(control_of(address)).scope,
@@ -108,7 +109,7 @@ def bucket_summary(turn: Turn, address: str, bucket: Bucket) -> Json:
         "period_ms": period_ms or None,
         "in_use": bucket.held + bucket.spent,
         "waiting": bucket.waiting,
-        "until": first and first[1] + period_ms,
+        "until": None if first_ms is None else first_ms + period_ms,
     }
 
 

@@ -6,11 +6,11 @@ All of a run's children are often read together, so a large ending is kept apart
 from msgspec.structs import replace
 
 from tidegate.processors.rows import Child, Run
-from tidegate.processors.runs import step_ids
+from tidegate.processors.runs import slots, step_ids
 from tidegate.processors.turn import INLINE_BYTES, Turn
 from tidegate.schemas.asks import Submit
 from tidegate.schemas.commands import Ending, Request
-from tidegate.schemas.keys import child_id, identity, kind_of
+from tidegate.schemas.keys import child_id, identity
 from tidegate.schemas.starts import ChildOf
 from tidegate.schemas.stored import Loader, dump
 from tidegate.schemas.tasks import StartChild
@@ -38,7 +38,7 @@ def start(turn: Turn, run: Run, name: str, what: StartChild) -> Child | None:
         _drop_bulk(turn, run.id, name, earlier)
     (turn.children.update if earlier else turn.children.add)(run.id, name, child)
     run.children = True
-    held = [each for each in run.route.permits if kind_of(each) == "concurrency"]
+    held = [] if turn.plan.workflows[run.workflow].release_on_wait else slots.of(run)
     origin = ChildOf(run.id, name, tuple(dict.fromkeys([*run.lineage, *held])), inherited)
     turn.charge(len(what.payload))
     turn.ask(

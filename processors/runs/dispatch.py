@@ -21,6 +21,7 @@ Invariants:
 """
 
 from tidegate.processors import tally
+from tidegate.processors.permits.bids import asking
 from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.turn import CHUNK, Turn
@@ -160,7 +161,7 @@ def is_suspect(turn: Turn, run: Run) -> bool:
 
 def is_granted(wait: Wait) -> bool:
     """Whether this is a wait for permits that has all of them."""
-    return isinstance(wait.what, ForPermits) and wait.permits == len(wait.what.limits)
+    return isinstance(wait.what, ForPermits) and asking(wait) == len(wait.what.limits)
 
 
 def _count_sent(turn: Turn, size: int) -> None:

@@ -7,7 +7,7 @@ way, so the home judges each entry again as it is appended.
 from msgspec.structs import replace
 
 from tidegate.processors.rows import Run
-from tidegate.processors.runs import dispatch
+from tidegate.processors.runs import slots
 from tidegate.processors.turn import Turn
 from tidegate.schemas import limits
 from tidegate.schemas.tasks import JOURNAL_FULL, UNDO, AnyNotice, Appended, Entry
@@ -68,7 +68,7 @@ def tell(turn: Turn, run: Run, notice: AnyNotice) -> None:
         run.news += 1
         turn.tell(run.worker, notice)
     elif run.state == "waiting":
-        dispatch.make_ready(turn, run)
+        slots.wake(turn, run)
     turn.runs.save(run.id, run)
 
 

@@ -20,12 +20,11 @@ from tidegate.processors.events import join
 from tidegate.processors.requests import inbox
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Run
-from tidegate.processors.runs import children, dispatch, endings, journal, step_ids, waits
+from tidegate.processors.runs import children, dispatch, endings, journal, slots, step_ids, waits
 from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import Ending, Parent, ReleaseSingleton, ReturnPermit, RunDeadline
-from tidegate.schemas.keys import kind_of
+from tidegate.schemas.commands import Ending, Parent, ReleaseSingleton, RunDeadline
 from tidegate.schemas.notes import without_notes
 from tidegate.schemas.records import Cancellation, ErrorInfo, Outcome, OutcomeStatus, raw
 from tidegate.schemas.starts import ChildOf, RoutedStart
@@ -141,16 +140,9 @@ def end_generation(turn: Turn, run: Run, status: OutcomeStatus, ending: Ending) 
 
 def release(turn: Turn, run: Run) -> None:
     """Return a run's concurrency permits and its singleton."""
-    return_permits(turn, run)
+    slots.give_back(turn, run)
     if run.ticket is not None and run.route.singleton is not None:
         turn.send(ReleaseSingleton(run.route.singleton, run.ticket))
-
-
-def return_permits(turn: Turn, run: Run) -> None:
-    """Return a run's concurrency permits. Its throttles' were spent at admission."""
-    for address in run.route.permits:
-        if kind_of(address) == "concurrency":
-            turn.send(ReturnPermit(address, run.permit_ticket or "", ""))
 
 
 def linked_starts(turn: Turn, run: Run) -> list[RoutedStart]:

@@ -2,7 +2,7 @@
 
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Job, Restart, Run
-from tidegate.processors.runs import children, dispatch, journal, lifecycle
+from tidegate.processors.runs import children, dispatch, journal, lifecycle, slots
 from tidegate.processors.starts import jobs
 from tidegate.processors.tickets import job_ticket
 from tidegate.processors.turn import Turn
@@ -60,7 +60,7 @@ def _replace_executor(turn: Turn, run: Run) -> None:
     if run.ticket is not None:
         job.ticket, job.singleton = run.ticket, "held"
     if any(kind_of(address) == "throttle" for address in run.route.permits):
-        lifecycle.return_permits(turn, run)  # to keep them would break the order of permits
+        slots.give_back(turn, run)  # to keep them would break the order of permits
     else:
         job.permit_ticket, job.permits = run.permit_ticket, len(run.route.permits)
     jobs.advance(turn, job)

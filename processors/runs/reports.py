@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Run
-from tidegate.processors.runs import dispatch, journal, lifecycle, step_permits, waits
+from tidegate.processors.runs import dispatch, journal, lifecycle, slots, step_permits, waits
 from tidegate.processors.runs.states import move
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
@@ -86,6 +86,8 @@ def _attempt_over(run: Run, call: str) -> None:
 
 
 on_linger = _fenced(step_permits.linger)
+on_settle = _fenced(step_permits.settle)
+on_hold = _fenced(step_permits.hold)
 
 
 @_fenced
@@ -115,6 +117,7 @@ def on_suspend(turn: Turn, run: Run, report: c.Suspend) -> None:
     if report.seen != run.news or not run.waits:
         dispatch.make_ready(turn, run)  # something came while the report was on its way
     else:
+        slots.rest(turn, run)
         move(turn, run, "waiting")
     dispatch.serve(turn)
 

@@ -1,79 +1,85 @@
 """Takes and returns the permits for one attempt of a step.
 
-They come from the same buckets as those of jobs. A `Wait` row counts how many the attempt has, and
-they are asked for one at a time. With the last, the worker is told to proceed. A throttle's permit
-is spent when the attempt begins, and the others are returned when the wait is closed.
+They come from the same buckets as those of jobs, and a `Wait` row holds the attempt's bid. When it
+is complete, the worker is told to proceed. A throttle's permit is spent when the attempt begins,
+and the others are returned when the wait is closed.
 """
 
+from tidegate.processors.permits.bids import Bid
 from tidegate.processors.rows import Run, Wait
-from tidegate.processors.runs import journal
-from tidegate.processors.runs.dispatch import is_granted
-from tidegate.processors.tickets import Rank, StepTicket, step_rank
+from tidegate.processors.runs import journal, slots
+from tidegate.processors.tickets import StepTicket, job_rank
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import AskPermit, Linger, ReturnPermit, ThreadEnded
-from tidegate.schemas.tasks import PERMITS, ForPermits, Proceed, StepLimit
+from tidegate.schemas import commands as c
+from tidegate.schemas.commands import Linger, ThreadEnded
+from tidegate.schemas.limits import LATEST_MS
+from tidegate.schemas.tasks import PERMITS, ForPermits, Proceed
 
 _LOOK_FOR_WORKER_MS = 5000
 
 
-def _ticket(run_id: str, name: str, wait: Wait) -> str:
-    return StepTicket(run_id, wait.serial, name).text
-
-
-def _rank(wait: Wait) -> Rank:
-    return step_rank(wait.started_ms, wait.serial)
-
-
-def _limits(wait: Wait) -> tuple[StepLimit, ...]:
-    assert isinstance(wait.what, ForPermits)
-    return wait.what.limits
-
-
-def ask_next(turn: Turn, run: Run, name: str, wait: Wait) -> None:
-    limit = _limits(wait)[wait.permits]
-    turn.send(
-        AskPermit(
-            limit.bucket,
-            _ticket(run.id, name, wait),
-            run.workflow,
-            _rank(wait),
-            run.tenant,
-            limit.limit,
-            limit.period_ms,
-        )
+def _bid(run_id: str, name: str, wait: Wait, run: Run | None = None) -> Bid:
+    """Only one that will ask needs its run."""
+    wanted = wait.what
+    assert isinstance(wanted, ForPermits)
+    who = (run.workflow, run.tenant) if run else ("", None)
+    ticket, buckets = (
+        StepTicket(run_id, wait.serial, name).text,
+        [it.bucket for it in wanted.limits],
     )
+    return Bid(wait, ticket, wait.rank, *who, buckets, wanted.charges, wanted.limits)
 
 
-def on_granted(turn: Turn, ticket: StepTicket) -> None:
-    """Count a granted permit. A grant to a wait that has been closed is ignored."""
+def _throttles(bid: Bid) -> list[str]:
+    return [limit.bucket for limit in bid.numbers if limit.period_ms]
+
+
+def ask(turn: Turn, run: Run, name: str, wait: Wait) -> None:
+    wait.rank = job_rank(run.priority, wait.started_ms, wait.serial)
+    _bid(run.id, name, wait, run).ask(turn)
+
+
+def on_answer(turn: Turn, ticket: StepTicket, answer: c.PermitGranted | c.PermitQueued) -> None:
+    """Go on with an attempt's bid. An answer to a wait that has been closed is ignored."""
     run_id, name = ticket.run_id, ticket.wait
     run, wait = turn.runs.find(run_id), turn.waits.get(run_id, name)
     if run is None or wait is None or wait.serial != ticket.serial:
         return
-    wait.permits += 1
     turn.waits.update(run_id, name, wait)
-    if is_granted(wait):
+    if _bid(run_id, name, wait, run).hear(turn, answer):
         journal.tell(turn, run, Proceed(run.id, run.token, name))
-    else:
-        ask_next(turn, run, name, wait)
 
 
 def begin(turn: Turn, run: Run, name: str, wait: Wait) -> None:
     """Spend an attempt's throttle permits. They count from now, so never from before it began."""
     if wait.begun:
         return
-    wait.begun = True
+    wait.begun, wait.begun_ms = True, turn.now_ms
     turn.waits.update(run.id, name, wait)
-    for limit in _limits(wait):
-        if limit.period_ms:
-            turn.send(ReturnPermit(limit.bucket, _ticket(run.id, name, wait), "", turn.now_ms))
+    bid = _bid(run.id, name, wait)
+    for bucket in _throttles(bid):
+        turn.send(c.ReturnPermit(bucket, bid.ticket, "", turn.now_ms))
 
 
 def give_back(turn: Turn, run_id: str, name: str, wait: Wait) -> None:
     """Return an attempt's unspent permits, and leave the queue of the one that it awaits."""
-    for limit in _limits(wait)[: wait.permits + 1]:
-        if not (wait.begun and limit.period_ms):
-            turn.send(ReturnPermit(limit.bucket, _ticket(run_id, name, wait), _rank(wait)))
+    bid = _bid(run_id, name, wait)
+    bid.withdraw(turn, _throttles(bid) if wait.begun else ())
+
+
+def settle(turn: Turn, run: Run, report: c.Settle) -> None:
+    if not report.call:
+        slots.settle_run(turn, run, report.costs)
+    elif (wait := turn.waits.get(run.id, name := report.call + PERMITS)) and wait.begun:
+        bid = _bid(run.id, name, wait)
+        slots.settle(turn, bid.charges or {}, report.costs, bid.ticket, wait.begun_ms)
+
+
+def hold(turn: Turn, run: Run, report: c.Hold) -> None:
+    """Close the buckets of a step for a while. If it has none, those that admitted its run."""
+    wait = turn.waits.get(run.id, name := report.call + PERMITS)
+    for bucket in run.route.permits if wait is None else _bid(run.id, name, wait).buckets:
+        turn.send(c.HoldBucket(bucket, min(LATEST_MS, turn.now_ms + report.for_ms)))
 
 
 def _thread_row(report: Linger | ThreadEnded) -> tuple[str, str]:

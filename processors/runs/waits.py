@@ -72,7 +72,7 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
             subscriber.tenant = run.tenant
             turn.send(c.Subscribe(event_bucket(what.event, what.key), subscriber, what.after))
         case ForPermits():
-            step_permits.ask_next(turn, run, name, wait)
+            step_permits.ask(turn, run, name, wait)
         case StartChild():
             _start_child(turn, run, name, wait)
         case ForChild():

@@ -10,18 +10,19 @@ Invariants:
 - The home alone decides a job's fate, so a cancel, an expiry and an admission cannot race.
 - A job that gives up withdraws its tickets, which frees them whether or not they were granted. So
   an answer to a ticket that no job has can be ignored.
-- All jobs take permits in one order, so no two can each hold what the other waits for.
+- Once a batch has closed, its route's costs are the sums of its items'.
 - A job's id is that of the run which it becomes.
 """
 
 from msgspec.structs import replace
 
 from tidegate.processors.controls import batch, pause
+from tidegate.processors.permits.bids import Bid, asking
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.runs import admission
 from tidegate.processors.starts import fates
-from tidegate.processors.starts.stages import move_job, move_start
+from tidegate.processors.starts.stages import AT_PERMITS, move_job, move_start
 from tidegate.processors.tickets import (
     age_of,
     first_ticket,
@@ -92,6 +93,7 @@ def enter(turn: Turn, row: Waiting) -> None:
 def add_item(turn: Turn, job: Job, row: Waiting, at: int | None = None) -> None:
     job.items.insert(len(job.items) if at is None else at, row.start.ref)
     job.size += batch.size_of(row)
+    job.cost += row.start.route.batch_cost
     row.job = job.id
     move_start(turn, row, "job")
 
@@ -101,6 +103,7 @@ def take_item(job: Job, row: Waiting) -> int:
     at = job.items.index(row.start.ref)
     del job.items[at]
     job.size -= batch.size_of(row)
+    job.cost -= row.start.route.batch_cost
     row.job = None
     return at
 
@@ -118,6 +121,19 @@ def items_changed(turn: Turn, job: Job) -> None:
     move_job(turn, job, job.stage)
     if job.stage == "validation":
         advance(turn, job)
+    elif job.route.charges and job.stage != "batch":
+        route = batch.costed(job.route, items_of(turn, job))
+        if asks_again := job.stage in AT_PERMITS and route != job.route:
+            return_permits(turn, job)
+        job.route = route
+        if asks_again:
+            advance(turn, job)
+
+
+def close_batch(turn: Turn, job: Job) -> None:
+    """Send a batch on, in parts if a deploy has made it too large."""
+    batch.close(turn, job)
+    _split(turn, job, batch.parts(turn, job, items_of(turn, job)))
 
 
 def items_of(turn: Turn, job: Job) -> list[Waiting]:
@@ -137,7 +153,9 @@ def advance(turn: Turn, job: Job) -> None:
         return
     if job.rates < len(route.rates):
         move_job(turn, job, "rate_limit")
-        turn.send(c.CheckRate(route.rates[job.rates], job.ticket, job.arrived_ms))
+        address = route.rates[job.rates]
+        cost = route.charge_at(address).cost or 1
+        turn.send(c.CheckRate(address, job.ticket, job.arrived_ms, cost))
         return
     group = pause.holding(turn, job.workflow, job.tenant, newcomer=not job.rank)
     if not job.rank:
@@ -158,35 +176,33 @@ def advance(turn: Turn, job: Job) -> None:
         pause.hold(turn, job, group)
         move_job(turn, job, "pause")
         turn.note(job.id, "waiting", job.workflow, control="pause", key=None)
-    elif job.permits < len(route.permits):
+    elif asking(job) < len(route.permits):
         _ask_permit(turn, job)
     else:
         _admit(turn, job)
 
 
-def in_order(turn: Turn, permits: tuple[str, ...]) -> tuple[str, ...]:
-    """Sort permits into today's order of taking them, which a deploy may have changed."""
-    if len(permits) < 2:
-        return permits
-    return tuple(sorted(permits, key=turn.plan.order_of))
+def _bid(job: Job) -> Bid:
+    who, route = (job.permit_ticket or "", job.rank, job.workflow, job.tenant), job.route
+    return Bid(job, *who, route.permits, route.charges, (), job.restart is None)
 
 
 def _ask_permit(turn: Turn, job: Job) -> None:
     if job.permit_ticket is None:
         job.permit_ticket = job_ticket(job.id, turn.serial())
-        if (permits := in_order(turn, job.route.permits)) != job.route.permits:
-            job.route = replace(job.route, permits=permits)
-    address = job.route.permits[job.permits]
-    move_job(turn, job, "throttle" if kind_of(address) == "throttle" else "concurrency")
-    turn.send(c.AskPermit(address, job.permit_ticket, job.workflow, job.rank, job.tenant))
+        if len(job.route.permits) > 1:
+            job.route = replace(job.route, permits=turn.plan.in_order(job.route.permits))
+    is_throttle = kind_of(job.route.permits[asking(job)]) == "throttle"
+    move_job(turn, job, "throttle" if is_throttle else "concurrency")
+    _bid(job).ask(turn)
 
 
 def _admit(turn: Turn, job: Job) -> None:
     """Admit a job that has its permits, unless a deploy calls for a split or a validation."""
     items = items_of(turn, job)
     rules = turn.plan.workflows[job.workflow]
-    if len(items) > 1 and len(items) > batch.max_size(turn, job):
-        split(turn, job)
+    if len(items) > 1 and len(parts := batch.parts(turn, job, items)) > 1:
+        _split(turn, job, parts)
     elif stale := [row for row in items if row.start.shape != rules.shape]:
         move_job(turn, job, "validation")
         for row in stale:
@@ -207,17 +223,21 @@ def recheck(turn: Turn, row: Waiting) -> None:
         turn.ask(Revalidate(start.ref, start.workflow, start.payload, shape))
 
 
-def split(turn: Turn, job: Job) -> None:
-    """Split a batch that a deploy has made too large. The first items keep the job and its rank."""
-    most = batch.max_size(turn, job)
-    rest = items_of(turn, job)[most:]
-    del job.items[most:]
-    job.size -= sum(map(batch.size_of, rest))
+def _split(turn: Turn, job: Job, parts: list[list[Waiting]]) -> None:
+    """Send each part of a batch on as a job. The first keeps the batch's own, with its rank."""
+    first, *rest = parts
+    if rest:
+        job.items = [row.start.ref for row in first]
+        job.size = sum(map(batch.size_of, first))
+    if (route := batch.costed(job.route, first)) != job.route:
+        return_permits(turn, job)
+        job.route = route
     advance(turn, job)
-    for at in range(0, len(rest), most):
-        part = new_job(turn, *rest[at : at + most])
+    for rows in rest:
+        part = new_job(turn, *rows)
+        part.route = batch.costed(part.route, rows)
         turn.jobs.insert(part.id, part)
-        for row in rest[at : at + most]:
+        for row in rows:
             add_item(turn, part, row)
         advance(turn, part)
 
@@ -225,9 +245,8 @@ def split(turn: Turn, job: Job) -> None:
 def return_permits(turn: Turn, job: Job) -> None:
     """Give back a job's permits, and leave the queue of the one that it waits for."""
     if job.permit_ticket is not None:
-        for address in job.route.permits[: job.permits + 1]:
-            turn.send(c.ReturnPermit(address, job.permit_ticket, job.rank))
-        job.permit_ticket, job.permits = None, 0
+        _bid(job).withdraw(turn)
+        job.permit_ticket = None
 
 
 def dissolve(turn: Turn, job: Job, for_heir: int | None = None) -> None:
@@ -282,15 +301,21 @@ def by_ticket(turn: Turn, ticket: str) -> Job | None:
 def on_rate_checked(turn: Turn, verdict: c.RateChecked) -> None:
     if (job := by_ticket(turn, verdict.to)) is None:
         return
-    if verdict.retry_after_ms is None:
+    route = job.route
+    if verdict.retry_after_ms is None and not verdict.oversize:
         job.rates += 1
         advance(turn, job)
         return
-    for address in job.route.rates[: job.rates]:
-        turn.send(c.RefundRate(address, job.arrived_ms))
-    key = key_of(job.route.rates[job.rates])
-    reason = "rate_limit" if key is None else f"rate_limit at key {key!r}"
+    for address in route.rates[: job.rates]:
+        turn.send(c.RefundRate(address, job.arrived_ms, route.charge_at(address).cost or 1))
+    reason = _at_key("rate_limit", address := route.rates[job.rates])
+    if verdict.oversize:
+        reason += f": its cost of {route.charge_at(address).cost or 1:,} is over the whole limit"
     refuse(turn, job, "dropped", reason, retry_after_ms=verdict.retry_after_ms)
+
+
+def _at_key(reason: str, address: str) -> str:
+    return reason if (key := key_of(address)) is None else f"{reason} at key {key!r}"
 
 
 def on_singleton_taken(turn: Turn, taken: c.SingletonTaken) -> None:
@@ -308,10 +333,18 @@ def on_singleton_refused(turn: Turn, refusal: c.SingletonRefused) -> None:
         refuse(turn, job, "skipped", "singleton", (refusal.holder.start_id, refusal.holder.ref))
 
 
-def on_permit_granted(turn: Turn, grant: c.PermitGranted) -> None:
-    if (job := by_ticket(turn, grant.to)) is not None:
-        job.permits += 1
+def on_permit_answer(turn: Turn, job: Job, answer: c.PermitGranted | c.PermitQueued) -> None:
+    if isinstance(answer, c.PermitQueued):
+        _bid(job).on_queued(turn, answer)
+        turn.jobs.save(job.id, job)
+    else:
+        _bid(job).on_granted(answer)
         advance(turn, job)
+
+
+def on_permit_refused(turn: Turn, refusal: c.PermitRefused) -> None:
+    if (job := by_ticket(turn, refusal.to)) is not None:
+        refuse(turn, job, "dropped", _at_key("max_waiting", job.route.permits[asking(job)]))
 
 
 def on_drain_held(turn: Turn, command: c.DrainHeld) -> None:

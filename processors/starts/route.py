@@ -219,14 +219,15 @@ def _replace(turn: Turn, earlier: Waiting, row: Waiting) -> bool:
 
 
 def _has_room(turn: Turn, job: Job, row: Waiting) -> bool:
-    return batch.fits(job.size + batch.size_of(row)) and jobs.may_hold(turn, job, row)
+    fits = batch.fits(job.size + batch.size_of(row)) and batch.can_afford(turn, job, row)
+    return fits and jobs.may_hold(turn, job, row)
 
 
 def _collect(turn: Turn, address: str, row: Waiting) -> None:
     """Add a start to its key's open batch, or to a new one."""
     job = batch.collecting(turn, address)
     if job is not None and not _has_room(turn, job, row):
-        _close(turn, job)
+        jobs.close_batch(turn, job)
         job = None
     if job is None:
         job = jobs.new_job(turn, row)
@@ -236,7 +237,7 @@ def _collect(turn: Turn, address: str, row: Waiting) -> None:
     job.last_ms = turn.now_ms
     move_job(turn, job, "batch")
     if batch.due_ms(turn, job) <= turn.now_ms:
-        _close(turn, job)
+        jobs.close_batch(turn, job)
 
 
 def on_batch_due(turn: Turn, due: c.BatchDue) -> None:
@@ -245,12 +246,4 @@ def on_batch_due(turn: Turn, due: c.BatchDue) -> None:
     if batch.due_ms(turn, job) > turn.now_ms:
         batch.arm(turn, job)
     else:
-        _close(turn, job)
-
-
-def _close(turn: Turn, job: Job) -> None:
-    batch.close(turn, job)
-    if len(job.items) > batch.max_size(turn, job):
-        jobs.split(turn, job)
-    else:
-        jobs.advance(turn, job)
+        jobs.close_batch(turn, job)

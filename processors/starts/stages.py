@@ -14,6 +14,7 @@ Invariants:
   no items, and counts as one.
 """
 
+from tidegate.processors.permits.bids import asking
 from tidegate.processors.rows import Job, JobStage, StartStage, Waiting, control_at
 from tidegate.processors.turn import Turn
 
@@ -84,5 +85,5 @@ def move_job(turn: Turn, job: Job, stage: JobStage) -> None:
 def bucket_of(job: Job) -> str | None:
     """The address of the permit, batch or singleton that a job waits for, if it waits for one."""
     if job.stage in AT_PERMITS:
-        return job.route.permits[job.permits]
+        return job.route.permits[asking(job)]
     return {"batch": job.route.batch, "singleton": job.route.singleton}.get(job.stage)

@@ -93,7 +93,7 @@ def _swap(turn: Turn, job: Job, heir: Job) -> None:
     losers, winners = jobs.items_of(turn, job), jobs.items_of(turn, heir)
     job.collapsed += heir.collapsed + sum(row.collapsed for row in losers)
     jobs.dissolve(turn, heir)
-    job.items, job.size = [], 0
+    job.items, job.size, job.cost = [], 0, 0
     for row in losers:
         fates.supersede(turn, row, winners[0], "singleton")
     for row in winners:

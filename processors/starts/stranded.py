@@ -29,6 +29,8 @@ def remedy_for(skipped: c.Command) -> c.Strand | None:
             return c.Strand(skipped.subscriber.address, "start")
         case c.RateChecked() | c.SingletonTaken() | c.SingletonRefused() | c.PermitGranted():
             return c.Strand(skipped.to, "ticket")
+        case c.PermitRefused():
+            return c.Strand(skipped.to, "ticket")
         case c.CheckRate() | c.AskPermit():
             return c.Strand(skipped.ticket, "ticket")
         case c.TakeSingleton():

@@ -55,4 +55,4 @@ def amount(
         fixed = convert(given)
     except InvalidInput as error:
         raise check.error(f"{field} {error}; a field path or a function will do too") from None
-    return KeyReader(lambda _: fixed, str(given), ())
+    return KeyReader(lambda _: fixed, str(given), (), reads_payload=False)

@@ -34,6 +34,7 @@ class KeyReader:
     label: str
     paths: tuple[str, ...]
     types: tuple[Any, ...] = ()  # of its parts, as far as they are declared
+    reads_payload: bool = True  # or else it stands for a fixed number
 
     @property
     def fields(self) -> int:

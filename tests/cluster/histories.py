@@ -15,9 +15,9 @@ from tests.cluster.faults import LEAST_FAULTS, Faults
 from tests.cluster.traffic import Traffic
 from tests.cluster.world import Broken, World
 from tidegate.processors import housekeeping
-from tidegate.processors.controls import permits
 from tidegate.processors.events import join
 from tidegate.processors.partition import BUDGET, Partition
+from tidegate.processors.permits import counter
 from tidegate.processors.requests import inbox, replies
 from tidegate.processors.runs import children, dispatch, endings, waits, workers
 from tidegate.schemas import limits
@@ -75,7 +75,7 @@ def _rig(world, stack):
         stack.enter_context(patch.multiple(weighing, ENOUGH_BYTES=1500, WEIGH_EVERY_MS=0))
         stack.enter_context(patch.object(turn_log, "TURNS_PER_LOG", 3))
         stack.enter_context(patch.object(assigned, "CACHED_ROWS", 8))
-        stack.enter_context(patch.object(permits, "OWN_HOLDERS", 1))
+        stack.enter_context(patch.object(counter, "OWN_HOLDERS", 1))
         stack.enter_context(patch.object(assigned, "BUFFER_BYTES", 600))
         stack.enter_context(patch.object(dispatch, "DISPATCH_BYTES", 100))
         stack.enter_context(patch.object(limits, "JOURNAL_BYTES", 4 * LARGE_BYTES))

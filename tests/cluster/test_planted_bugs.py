@@ -3,8 +3,8 @@
 import pytest
 
 from tests.cluster import histories
-from tidegate.processors.controls import permits
 from tidegate.processors.handlers import HANDLERS
+from tidegate.processors.permits import buckets, counter
 from tidegate.processors.store import Tables
 from tidegate.schemas.commands import ReturnPermit
 from tidegate.topology.engine.assigned import AssignedPartitions
@@ -74,10 +74,10 @@ def test_a_cache_that_is_kept_after_an_abort_is_caught(monkeypatch):
 def test_a_permit_that_is_returned_twice_is_caught(monkeypatch):
     def twice(turn, command):
         """Holders are a set, so the second return must free another's permit to do harm."""
-        permits.on_return(turn, command)
+        buckets.on_return(turn, command)
         if command.used_ms is None and (bucket := turn.buckets.get(command.to)):
-            for other in permits.holders(turn, command.to, bucket, 1):
-                permits.on_return(turn, ReturnPermit(command.to, other.id, ""))
+            for other in counter.holders(turn, command.to, bucket, 1):
+                buckets.on_return(turn, ReturnPermit(command.to, other.id, ""))
 
     monkeypatch.setitem(HANDLERS, ReturnPermit, twice)
     assert_caught(monkeypatch, ["runs at once"])

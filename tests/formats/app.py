@@ -59,6 +59,7 @@ def make_app(name="sample", *, later=True):
     echo("throttled", throttle=Throttle(limit=1, period=1))
     echo("rated", rate_limit=RateLimit(limit=1, period=CENTURY, key="key"))
     echo("paused")
+    echo("shared", concurrency=Concurrency(5, key="key"), throttle=Throttle(1, 1, fair="key"))
     echo("watched", cancel_on=CancelOn(stop, key="key"), concurrency=Concurrency(5, key="text"))
     echo("scheduled", schedule=Schedule("0 0 29 2 *", "UTC", payload=Item()))
     alone = {"singleton": Singleton("skip", key="key"), "concurrency": Concurrency(5)}

@@ -16,9 +16,9 @@ from tests.formats import story
 from tests.formats.app import make_app
 from tests.formats.sample import ORIGIN, Record, Sample
 from tests.formats.specimens import specimen_of, stored_classes
-from tidegate.processors.controls import permits
 from tidegate.processors.events import join
 from tidegate.processors.partition import Partition
+from tidegate.processors.permits import counter
 from tidegate.processors.requests import inbox
 from tidegate.schemas.asks import Deferred
 from tidegate.schemas.codecs import Codec
@@ -51,8 +51,8 @@ def play():
     engine.start_worker(catalog, 100)
     for each in story.SETTLED:
         # One holder gets a row of its own, as if its bucket had many.
-        own = 0 if each[1].get("id") == "outside" else permits.OWN_HOLDERS
-        with patch.object(permits, "OWN_HOLDERS", own), patch.object(inbox, "INLINE_BYTES", 0):
+        own = 0 if each[1].get("id") == "outside" else counter.OWN_HOLDERS
+        with patch.object(counter, "OWN_HOLDERS", own), patch.object(inbox, "INLINE_BYTES", 0):
             feed(engine, [each])
             engine.settle()
     engine.drain_worker(next(iter(engine.workers)))  # its step hangs, so it keeps that run

@@ -21,6 +21,8 @@ def signal(name, n, **fields):
     return control("signal", **target, name=name, payload={"n": n}, **fields)
 
 
+# Sent again afterwards, since format 1 had no fair shares.
+SHARED = [start("shared", f"share-{n}", n=n) for n in (1, 2)]
 # Each is worked off before the next.
 SETTLED = [
     start("plain", "done", n=1),
@@ -31,6 +33,7 @@ SETTLED = [
     start("batched", "item-2", n=2),
     start("throttled", "passed", n=1),
     start("throttled", "throttled", n=2),
+    *SHARED,
     start("rated", "allowed", n=1),
     control("pause", workflow="paused", id="pause"),
     start("paused", "paused", n=3),
@@ -67,6 +70,7 @@ def afterwards(records):
     return [
         start("plain", "duplicate", n=1),
         start("plain", "done", n=1),
+        *SHARED,
         start("rated", "dropped"),
         control("unpause", workflow="paused", id="unpause"),
         ("events", {"name": "stop", "payload": {"key": "doomed"}}),
@@ -84,6 +88,8 @@ OUTPUTS = {
     "item-2": [1, 2],
     "passed": 1,
     "throttled": 2,
+    "share-1": 1,
+    "share-2": 2,
     "allowed": 1,
     "paused": 3,
     "outside": "reported",

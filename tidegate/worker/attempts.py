@@ -12,6 +12,7 @@ from typing import Any
 from tidegate.interface.tracing import traced_step
 from tidegate.schemas.declarations.reports import StepInfo
 from tidegate.schemas.errors import InvalidStep
+from tidegate.schemas.tasks import ForPermits
 from tidegate.worker.home import HomeLink
 
 
@@ -24,6 +25,8 @@ class Attempt:
     on_thread: Callable[[], None]  # called when a sync function has been given its thread
     had_effect: bool = False
     thread: "asyncio.Future[Any] | None" = None
+    permits: ForPermits | None = None
+    settled: dict[str, int] | None = None  # as in `Settle`
 
     @property
     def info(self) -> StepInfo:

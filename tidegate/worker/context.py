@@ -37,7 +37,13 @@ from tidegate.worker.event_waits import EventWaits
 from tidegate.worker.logs import run_log
 from tidegate.worker.retries import Retry
 from tidegate.worker.runners import StepRunners
-from tidegate.worker.step_limits import Concurrencies, Throttles, permits_for
+from tidegate.worker.step_limits import (
+    Concurrencies,
+    Throttles,
+    costed_pools,
+    permits_for,
+    with_cost,
+)
 from tidegate.worker.steps import DEFAULT_RETRY, Step, Steps
 from tidegate.worker.values import result_type as type_of_result
 from tidegate.worker.waits import Waits
@@ -163,9 +169,9 @@ class Context:
             raise InvalidStep(self._home.about(name, problem))
         if concurrency or throttle:
             subject, catalog = f"run {self.run_id}: step {name!r}", self._home.host.catalog
-            payload = self._payload[0] if self._workflow.batch else self._payload  # type: ignore[index]
+            items: Any = self._payload if self._workflow.batch else [self._payload]
             step.permits = permits_for(
-                catalog, self.workflow, subject, fn, payload, concurrency, throttle
+                catalog, self.workflow, subject, fn, items, concurrency, throttle
             )
         self._calls.names.claim(name)
         return await self._steps.run(step)
@@ -178,6 +184,21 @@ class Context:
     def mark_effect(self) -> None:
         """Inside a step: this attempt has changed something, so even an outage uses it up."""
         self._attempt("mark_effect()").had_effect = True
+
+    def settle(self, cost: int, pool: str | None = None) -> None:
+        """Replace the estimate at the throttles that this step took, or outside a step, the run."""
+        attempt, home = current_attempt.get(), self._home
+        try:
+            if attempt is not None:
+                pools = costed_pools(attempt.permits)
+                attempt.settled = with_cost(attempt.settled, pools, cost, pool)
+            else:
+                limits = self._workflow.permits
+                pools = [it.pool for it in limits if it.cost and it.kind == "throttle"]
+                home.settled = with_cost(home.settled, pools, cost, pool)
+        except InvalidInput as error:
+            whole = f"run {self.run_id} {error}"
+            raise InvalidStep(home.about(attempt.name, str(error)) if attempt else whole) from None
 
     def _attempt(self, what: str) -> Attempt:
         if (attempt := current_attempt.get()) is None:

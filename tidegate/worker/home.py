@@ -24,6 +24,8 @@ class HomeLink:
         self.unconfirmed: dict[str, Entry] = {}
         self.open = {wait.name for wait in task.waits if not wait.granted}
         self.granted = {wait.name for wait in task.waits if wait.granted}
+        self.settled: dict[str, int] | None = None  # the run's costs, as in `Settle`
+        self._reported_costs: dict[str, int] | None = None
         self._last_value = ""  # of `now` or `uuid`, which do not wait to be committed
         self._listeners: dict[str, list[asyncio.Future[None]]] = {}
 
@@ -43,6 +45,9 @@ class HomeLink:
     def report(self, kind: Callable[..., c.Report], *fields: Any, **named: Any) -> None:
         if not self.closed:
             task = self.task
+            if self.settled is not self._reported_costs:
+                self._reported_costs = self.settled  # only now, when a replay has come to the last
+                self.report(c.Settle, "", self.settled)
             self.host.send(kind(task.run_id, self.host.worker_id, task.token, *fields, **named))
 
     def write(self, entry: Entry, emits: str | None = None, answers: str | None = None) -> None:

@@ -102,5 +102,14 @@ def steering_cause(error: BaseException) -> BaseException | None:
     return next((each for each in causes(error) if isinstance(each, kinds)), None)
 
 
+def hold_ms(error: BaseException, otherwise_ms: int, now_ms: int) -> int:
+    """For how long an error asks to close the step's limits. `otherwise_ms` if it names no time."""
+    cause = steering_cause(error)
+    if not isinstance(cause, Unavailable | RetryAfter) or not getattr(cause, "hold", False):
+        return 0
+    hint_ms = hinted_ms(cause.delay if isinstance(cause, RetryAfter) else cause.retry_after, now_ms)
+    return otherwise_ms if hint_ms is None else hint_ms
+
+
 def is_permanent(error: BaseException) -> bool:
     return isinstance(steering_cause(error), PermanentError | InvalidStep)

@@ -1,16 +1,20 @@
-"""The buckets whose permits each attempt of a step needs."""
+"""The buckets whose permits each attempt of a step needs, and what it costs there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
+from tidegate.schemas.declarations.amounts import as_cost
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.checks import Checker
 from tidegate.schemas.declarations.controls import Concurrency, RateLimit, Throttle
-from tidegate.schemas.declarations.limits import check_limits
+from tidegate.schemas.declarations.limits import Limit, check_limits
 from tidegate.schemas.declarations.values import ANY
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.keys import ControlName, control_of, kind_of
+from tidegate.schemas.starts import Charge
 from tidegate.schemas.tasks import ForPermits, StepLimit
-from tidegate.topology.intake.routing import limit_bucket
+from tidegate.topology.intake.routing import charge_of, limit_bucket
 
 Concurrencies = Concurrency | Sequence[Concurrency] | None
 Throttles = Throttle | Sequence[Throttle] | None
@@ -21,11 +25,14 @@ def permits_for(
     workflow: str,
     subject: str,
     fn: Callable[..., Any],
-    payload: object,
+    items: Sequence[object],
     concurrency: Concurrencies,
     throttle: Throttles,
 ) -> ForPermits | None:
-    """Keys read the run's payload. With no pool, the workflow's calls of `fn` share the limit."""
+    """Keys read the run's payload, or a batch's first item. Costs that items give are added up.
+
+    With no pool, the workflow's calls of `fn` share the limit.
+    """
     check = Checker(subject)
     controls: list[Concurrency | Throttle | RateLimit] = [
         *check.several("throttle", throttle, Throttle),
@@ -37,8 +44,47 @@ def permits_for(
     for limit in limits:
         if limit.pool in run_pools:
             raise check.error(f"pool {limit.pool!r} admits runs; a pool serves runs or steps")
-    wanted = [StepLimit(limit_bucket(each, payload), each.limit, each.period_ms) for each in limits]
-    return ForPermits(tuple(wanted)) if wanted else None
+        if limit.max_waiting is not None:
+            raise check.error("max_waiting is for a workflow's limits, since no step is dropped")
+    wanted = [StepLimit(limit_bucket(it, items[0]), it.limit, it.period_ms) for it in limits]
+    charges = {
+        at.bucket: _charge(limit, items)
+        for at, limit in zip(wanted, limits, strict=True)
+        if limit.cost or limit.share
+    }
+    return ForPermits(tuple(wanted), charges or None) if wanted else None
+
+
+def _charge(limit: Limit, items: Sequence[object]) -> Charge:
+    charge = charge_of(limit, items[0])
+    if limit.cost is not None and limit.cost.reads_payload:
+        charge.cost = sum([charge_of(limit, item).cost or 0 for item in items])
+    return charge
+
+
+def with_cost(
+    settled: dict[str, int] | None, pools: Collection[str | None], cost: object, pool: str | None
+) -> dict[str, int]:
+    """What is settled after one more `ctx.settle`, by one who took these throttles with a cost."""
+    if not pools:
+        raise InvalidInput("has nothing to settle, since it took no throttle with a cost=")
+    if pool is not None and pool not in pools:
+        known = ", ".join(sorted(repr(each) for each in pools if each)) or "none"
+        raise InvalidInput(f"took no pool {pool!r} with a cost=; it took {known}")
+    try:
+        units = as_cost(cost, least=0)
+    except InvalidInput as error:
+        raise InvalidInput(f"settles a cost that {error}") from None
+    return {"": units} if pool is None else {**(settled or {}), pool: units}
+
+
+def costed_pools(permits: ForPermits | None) -> list[str | None]:
+    """The pool, or None, of each of a step's throttles that has a cost."""
+    return [
+        ControlName.parse(control_of(bucket)).pool
+        for bucket, charge in ((permits and permits.charges) or {}).items()
+        if charge.cost is not None and kind_of(bucket) == "throttle"
+    ]
 
 
 def _name_of(fn: Callable[..., Any]) -> str:

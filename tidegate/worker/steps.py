@@ -22,7 +22,7 @@ from tidegate.schemas.tasks import AGAIN, INTENT, PART, PERMITS, Entry, EntryKin
 from tidegate.worker import arguments, errors
 from tidegate.worker.attempts import Attempt, current_attempt
 from tidegate.worker.calls import UNREADABLE, BodyCalls
-from tidegate.worker.retries import Attempts, Retry, is_permanent
+from tidegate.worker.retries import Attempts, Retry, hold_ms, is_permanent
 from tidegate.worker.runners import StepRunner, StepRunners
 
 log = logging.getLogger("tidegate.worker")
@@ -133,12 +133,15 @@ class Steps:
             name = step.name.replace(PART, ":")
             step_id = self._step_id(step, name)
             attempt = Attempt(home, name, step_id, attempts.count + 1, runner.end_reservation)
+            attempt.permits = step.permits
             error = await self._attempt(step, runner, attempt, attempts)
             runner.end_reservation()  # a hook may not have called the function
             if error is None or not runner.wanted:
                 return
             now_ms = home.host.now_ms()
             wait_ms = attempts.next_wait_ms(step.retry, error, attempt.had_effect, now_ms)
+            if for_ms := hold_ms(error, wait_ms or step.retry.wait_ms(1), now_ms):
+                home.report(c.Hold, step.name, for_ms)
             next_step = "gives up" if wait_ms is None else f"tries again in {wait_ms / 1000:g} s"
             log.warning(
                 "run %s: step %r failed on attempt %d, and %s",
@@ -200,6 +203,8 @@ class Steps:
             if attempt.thread is not None and not attempt.thread.done():
                 await self._outlasted(step, runner, attempt.thread)
         runner.executing = False
+        if attempt.settled:
+            self._home.report(c.Settle, step.name, attempt.settled)
         if before and arguments.has_changed(before):
             self._tell_of_change(attempt.name)
         if error is not None and (runner.interrupted or not isinstance(error, step.errors)):

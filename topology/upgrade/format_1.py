@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tidegate.processors import rows
+from tidegate.processors.permits.bids import PATIENCE
 from tidegate.processors.runs import step_ids
 from tidegate.processors.store import ONLY, Tables
 from tidegate.processors.tables import Backing
+from tidegate.processors.tickets import Rank
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import AnyAsk, ReportFailure, load_ask, load_asks
@@ -20,7 +22,7 @@ from tidegate.schemas.effects import load_command, load_commands
 from tidegate.schemas.keys import partition_of
 from tidegate.schemas.plan import Plan
 from tidegate.schemas.stored import FORMAT, Loader, dump
-from tidegate.schemas.tasks import Entry, EntryKind, WorkerInfo
+from tidegate.schemas.tasks import Entry, EntryKind, ForPermits, WorkerInfo
 from tidegate.topology.upgrade.format_1_addresses import Readdressed
 
 _OLD, _NEW = b"\x01", bytes([FORMAT])
@@ -62,6 +64,8 @@ class State:
                 command.event.serial = command.cursor
             case c.Forget(table="desks"):
                 command.table = "seen_requests"
+            case c.Sweep(table="lowered"):  # what a waiting job holds, it now asks for again
+                command.table = "jobs"
             case c.WorkerUp():
                 _drain(command.worker)
             case c.ChildEnded():
@@ -92,6 +96,29 @@ def _note(kind: EntryKind, note: bytes | None) -> bytes | None:
     return _relabelled(note)
 
 
+def _job(job: rows.Job) -> None:
+    job.cost = len(job.items)
+    if job.permits < len(job.route.permits):
+        job.detour = _detour(job.permits)
+
+
+def _wait(wait: rows.Wait) -> None:
+    wait.note = _note(wait.kind, wait.note)
+    if isinstance(wait.what, ForPermits):
+        wait.rank = Rank(f"{wait.started_ms:012x}{wait.serial:012x}")  # it had no priority
+        if wait.permits < len(wait.what.limits):
+            wait.detour = _detour(wait.permits)
+
+
+def _detour(held: int) -> rows.Detour | None:
+    """A bid that waited kept its permits, as one that insists does today."""
+    return rows.Detour(list(range(held)), setbacks=PATIENCE) if held else None
+
+
+def _waiter(key: str, ticket: rows.Ticket) -> None:
+    ticket.rank = key.partition("\x00")[2].removesuffix(ticket.id)
+
+
 def _drain(*workers: WorkerInfo) -> None:
     """Their last reports are still heard, and they get no task, which they could not read."""
     for worker in workers:
@@ -110,7 +137,9 @@ class _Rows:
             "W": lambda _, workers: _drain(*workers.values()),
             "G": lambda _, gathering: setattr(gathering, "merged", None),  # it is asked for again
             "e": lambda key, event: setattr(event, "serial", key.rpartition("\x00")[2]),
-            "w": lambda _, wait: setattr(wait, "note", _note(wait.kind, wait.note)),
+            "w": lambda _, wait: _wait(wait),
+            "j": lambda _, job: _job(job),
+            "q": _waiter,
             "n": self._entry,
             "y": lambda _, child: state.add_step_ids(child.ending),
         }
@@ -134,6 +163,8 @@ class _Rows:
         code, value = chr(key[0]), _relabelled(value)
         if code == "K":  # it was only a mark
             return dump(key[1:].decode())
+        if code == "t":  # it held the time, which its key has too, and not the units
+            return dump(1)
         if (fix := self._fixes.get(code)) is None:
             return value
         row = self._loaders[code](value)

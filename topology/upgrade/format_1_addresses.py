@@ -22,7 +22,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tidegate.processors import rows
-from tidegate.processors.controls.permits import stored_at
+from tidegate.processors.permits.buckets import stored_at
 from tidegate.processors.runs.states import input_of
 from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Backing, rows_of
