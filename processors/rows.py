@@ -203,7 +203,7 @@ class Ticket(Stored):
     has_others: bool = False
 
 
-class Line(Stored):
+class FairLine(Stored):
     """One fair share's tickets of one priority, or that priority's clock. Times are virtual."""
 
     start: float = 0.0

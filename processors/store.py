@@ -99,7 +99,7 @@ class Tables:
         self.queue = queues("q", rows.Ticket, keyed("permits.queue"))
         self.holders = queues("h", rows.Ticket, keyed("permits.counter"))
         self.spent = queues("t", int, keyed("permits.counter"))
-        self.lines = table("Q", rows.Line, keyed("permits.shares"))
+        self.lines = table("Q", rows.FairLine, keyed("permits.shares"))
         self.sums = table("S", int, keyed("permits.sums"))
         self.lenders = table("N", rows.Loan, keyed("permits.loans"))
         self.loans = queues("H", bool, keyed("permits.loans"))

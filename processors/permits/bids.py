@@ -26,21 +26,21 @@ from tidegate.schemas.tasks import StepLimit
 PATIENCE = 3
 
 
-class Progress(Protocol):
+class Bidder(Protocol):
     """The fields of the asker's own row, which the asker stores after each call here."""
 
     permits: int  # how many of its limits have served it once
     detour: Detour | None
 
 
-def asking(row: Progress) -> int:
+def asking(row: Bidder) -> int:
     """The position of the limit that it waits for. Past the last if it has every permit."""
     return row.permits if row.detour is None or row.detour.back is None else row.detour.back
 
 
 @dataclass(slots=True)
 class Bid:
-    row: Progress
+    row: Bidder
     ticket: str
     rank: str
     workflow: str

@@ -13,7 +13,7 @@ Invariants:
 import struct
 
 from tidegate.processors.permits import sums
-from tidegate.processors.rows import Line, Ticket
+from tidegate.processors.rows import FairLine, Ticket
 from tidegate.processors.tickets import priority_of
 from tidegate.processors.turn import Turn
 
@@ -45,10 +45,10 @@ def join(turn: Turn, address: str, ticket: Ticket, share: str) -> None:
     sums.add(turn, _share_key(address, share), 1)
     turn.queue.add(key, name, ticket)
     if (line := turn.lines.get(key)) is None:
-        clock = turn.lines.get(clock_key := _clock_key(address, ticket.rank)) or Line()
+        clock = turn.lines.get(clock_key := _clock_key(address, ticket.rank)) or FairLine()
         clock.size += 1
         turn.lines.put(clock_key, clock)
-        line = Line(clock.start)
+        line = FairLine(clock.start)
     line.size += 1
     if not line.first or name < line.first:
         if line.first:
@@ -80,11 +80,11 @@ def leave(
     return ticket
 
 
-def _put_first(turn: Turn, address: str, line: Line, ticket: Ticket) -> None:
+def _put_first(turn: Turn, address: str, line: FairLine, ticket: Ticket) -> None:
     line.first, line.due = ticket.rank + ticket.id, line.start + ticket.cost / ticket.weight
     turn.queue.add(address, _entry(line), ticket)
 
 
-def _entry(line: Line) -> str:
+def _entry(line: FairLine) -> str:
     """The name of a line's first ticket in the bucket's queue. Positive floats sort as bytes."""
     return f"{priority_of(line.first)}{_DUE}{struct.pack('>d', line.due).hex()}{line.first}"
