@@ -1,17 +1,17 @@
 """Decides, from the nodes' heartbeats, whose declarations govern the app.
 
-Theory of operation. A node takes a *stamp* when it starts, above all that it has heard. The live
-node with the highest stamp governs, and so do those with the same declarations. The others are
-*outdated*, and leave intake to them.
+Theory of operation. A node takes a *stamp* when it first starts with some declarations, above all
+that it has heard, and keeps it on its disk. The live node with the highest stamp governs, and so do
+those with the same declarations. The others are *outdated*, and leave intake to them.
 
 Partitions do not know who is live. They keep the plan with the highest stamp that they were sent.
 So a governing node that hears of different declarations with a higher stamp, which happens when
 their last node has gone, sends its own again under a higher one still. That *plan stamp* does not
-change its place among the nodes, so a newer node that was only cut off governs again on its return.
+change its place among the nodes, so a newer node that was away governs again on its return.
 
 Invariants:
-- A process takes its stamp once. One that restarts with unchanged declarations does not overtake a
-  live node with newer ones.
+- A node that restarts with unchanged declarations keeps its stamp. So the order of restarts never
+  changes the order of deploys.
 - A node sends a plan only after it has read that plan's stamp back in its own heartbeat. So no
   partition has a stamp that the other nodes cannot hear of.
 - An outdated node returns to intake only with a plan that will govern.
@@ -54,14 +54,15 @@ class Governance:
         self._read_back_ms = beat.plan_stamp_ms
         if self.stamp_ms:
             return
-        before, newest = self._identity, self._roster.newest_node()
-        unchanged = before.fingerprint == self.fingerprint
-        if unchanged and newest is not None and newest.stamp_ms > before.stamp_ms:
-            self.stamp_ms = before.stamp_ms  # or else restarted old code would undo a deploy
+        before = self._identity
+        highest_ms = max(self._highest_stamp(beat.sent_ms), before.stamp_ms + 1)
+        if before.fingerprint == self.fingerprint:
+            self.stamp_ms = before.stamp_ms
         else:
-            self.stamp_ms = max(self._highest_stamp(beat.sent_ms), before.stamp_ms + 1)
+            self.stamp_ms = highest_ms
             self._remember(Identity(before.id, self.fingerprint, self.stamp_ms))
-        self.next_plan_stamp_ms = self.stamp_ms
+        # The partitions may have a plan whose nodes left too long ago to be heard of.
+        self.next_plan_stamp_ms = self.stamp_ms if self._newer_is_live() else highest_ms
 
     def review(self) -> None:
         """Act on what the roster has heard."""
@@ -80,12 +81,11 @@ class Governance:
 
         That is any live node, and a newer one that has gone. None if there is no such node.
         """
-        before, live = self._identity, {each.fingerprint for each in self._roster.nodes.values()}
-        since_ms = before.stamp_ms if before.fingerprint == self.fingerprint else self.stamp_ms
+        live = {each.fingerprint for each in self._roster.nodes.values()}
         heard = [
             each.heard_ms
             for each in self._others()
-            if (each.fingerprint in live or each.stamp_ms > since_ms)
+            if (each.fingerprint in live or each.stamp_ms > self.stamp_ms)
             and name in (each.events if is_event else each.workflows)
         ]
         return max(heard, default=None)
