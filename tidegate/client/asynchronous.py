@@ -34,12 +34,7 @@ class AsyncClient(BaseClient, AsyncCalls):
         timeout_s = seconds(timeout)
 
         async def open_feed() -> ThreadedFeed:
-            try:
-                async with asyncio.timeout(patience_s := time_to_connect(timeout_s)):
-                    await awaited(self._session.reach())
-            except TimeoutError:
-                raise self._not_reached(patience_s) from None
-            opening = self._session.feed(group, since, timeout_s)
+            opening = self._session.feed(group, since, timeout_s, time_to_connect(timeout_s))
             try:
                 return ThreadedFeed(await awaited(opening))
             except asyncio.CancelledError:
@@ -67,7 +62,12 @@ class AsyncClient(BaseClient, AsyncCalls):
         return ThreadPoolExecutor(1, "tidegate-writer")
 
     async def _request(self, key: str, record: ControlRecord, timeout_s: float | None) -> Reply:
-        reply = self._session.request(key, record)
+        return await self._reply(key, record, timeout_s, timed=timeout_s is not None)
+
+    async def _reply(
+        self, key: str, record: ControlRecord, timeout_s: float | None, timed: bool
+    ) -> Reply:
+        reply = self._session.request(key, record, timed)
         try:
             async with asyncio.timeout(timeout_s):
                 return opened_reply(self._catalog.sealer, await asyncio.wrap_future(reply))
@@ -78,7 +78,7 @@ class AsyncClient(BaseClient, AsyncCalls):
         wait = ResultWait(self._composer, start, timeout_s)
         for record, patience_s in wait:
             try:
-                reply = await self._request(start.start_id, record, patience_s)
+                reply = await self._reply(start.start_id, record, patience_s, timeout_s is not None)
             except (TimeoutError, NotAcknowledged) as error:
                 await asyncio.sleep(wait.pause_after(error))
                 continue

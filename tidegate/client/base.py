@@ -21,8 +21,10 @@ _LONGEST_PAUSE_S = 5.0
 _LEAST_TO_CONNECT_S = 3.0
 
 
-class NotSent(TimeoutError):
+class NotSent(TimeoutError, BrokerUnavailable):
     """A request's time was up before the client had connected."""
+
+    why = ""  # with the address and the way out
 
 
 class BaseClient:
@@ -52,22 +54,17 @@ class BaseClient:
         self, request: PendingReply, record: ControlRecord, timeout_s: float | None
     ) -> TimeoutError:
         request.cancel()
+        cluster = self._session.cluster
         if not request.sent:
-            return NotSent(
-                f"{record.op} was not sent: within {timeout_s:g} s, the client could not reach "
-                f"the app's topics on Kafka at {self._session.cluster.settings.bootstrap}"
-            )
+            why = cluster.not_reached(request.trouble)
+            error = NotSent(f"{record.op} was not sent within {timeout_s:g} s: {why}")
+            error.why = why
+            return error
         acts = record.op not in ("describe", "list")
         return TimeoutError(
             f"no reply to {record.op} within {timeout_s:g} s; check with `tidegate status APP` "
-            "that Kafka and a node run"
+            f"that Kafka at {cluster.settings.bootstrap} and a node run"
             + (f". The request, with id {record.id}, may still act" if acts else "")
-        )
-
-    def _not_reached(self, seconds: float | None) -> BrokerUnavailable:
-        return BrokerUnavailable(
-            f"cannot reach Kafka at {self._session.cluster.settings.bootstrap} within "
-            f"{seconds:g} s; check that it is up, or give the outcomes a longer timeout"
         )
 
 
@@ -85,7 +82,7 @@ class ResultWait:
         self._deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         self._pause_s = 0.025
         self._last_word = ""
-        self._unsent = False
+        self._unsent: NotSent | None = None
 
     def __iter__(self) -> Iterator[tuple[ControlRecord, float]]:
         while (left_s := self._deadline - time.monotonic()) > 0:
@@ -94,17 +91,20 @@ class ResultWait:
 
     def pause_after(self, answer: Reply | Exception) -> float:
         """The start may be in a transaction that is still open, or Kafka may be away."""
-        self._unsent = isinstance(answer, NotSent)
+        self._unsent = answer if isinstance(answer, NotSent) else None
         if not isinstance(answer, TimeoutError):
             self._last_word = f" ({answer.reason if isinstance(answer, Reply) else answer})"
         self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
         return max(0, min(self._pause_s, self._deadline - time.monotonic()))
 
     def timed_out(self, brokers: str) -> TimeoutError:
-        way_out = "`tidegate why` says what it waits for"
-        if self._unsent:
-            way_out = f"the client could not reach the app's topics on Kafka at {brokers}"
-        return TimeoutError(
+        what = (
             f"start {self._start.start_id!r} of {self._start.workflow!r} has no result after "
-            f"{self._timeout_s:g} s{self._last_word}; {way_out}"
+            f"{self._timeout_s:g} s{self._last_word}"
+        )
+        if self._unsent is not None:
+            return NotSent(f"{what}: {self._unsent.why}")
+        return TimeoutError(
+            f"{what}; `tidegate why` says what it waits for, and `tidegate status` whether Kafka "
+            f"at {brokers} and a node run"
         )

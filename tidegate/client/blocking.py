@@ -4,7 +4,6 @@ import builtins
 import time
 from typing import Any
 
-from tidegate.client.attempts import result_of
 from tidegate.client.base import BaseClient, ResultWait, time_to_connect
 from tidegate.client.sending import NotAcknowledged
 from tidegate.interface.base import Keyed
@@ -35,17 +34,19 @@ class Client(BaseClient, BlockingCalls):
         "beginning", "now" or a time; for a group it counts only the first time.
         """
         timeout_s = seconds(timeout)
-        try:
-            result_of(self._session.reach(), patience_s := time_to_connect(timeout_s))
-        except TimeoutError:
-            raise self._not_reached(patience_s) from None
-        return Outcomes(self._session.feed(group, since, timeout_s).result())
+        opening = self._session.feed(group, since, timeout_s, time_to_connect(timeout_s))
+        return Outcomes(opening.result())
 
     def _publish(self, topic: str, records: builtins.list[Keyed]) -> None:
         self._session.publish(topic, records).result()
 
     def _request(self, key: str, record: ControlRecord, timeout_s: float | None) -> Reply:
-        reply = self._session.request(key, record)
+        return self._reply(key, record, timeout_s, timed=timeout_s is not None)
+
+    def _reply(
+        self, key: str, record: ControlRecord, timeout_s: float | None, timed: bool
+    ) -> Reply:
+        reply = self._session.request(key, record, timed)
         try:
             return opened_reply(self._catalog.sealer, reply.result(timeout_s))
         except TimeoutError:
@@ -57,7 +58,7 @@ class Client(BaseClient, BlockingCalls):
         wait = ResultWait(self._composer, start, timeout_s)
         for record, patience_s in wait:
             try:
-                reply = self._request(start.start_id, record, patience_s)
+                reply = self._reply(start.start_id, record, patience_s, timeout_s is not None)
             except (TimeoutError, NotAcknowledged) as error:
                 time.sleep(wait.pause_after(error))
                 continue

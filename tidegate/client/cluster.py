@@ -38,6 +38,7 @@ KafkaConfig = Mapping[str, Any] | FilePath | None
 TOPICS_PATIENCE_S = 10.0  # for a node that was started at the same moment
 REGISTRY_PATIENCE_S = 30.0
 _QUICK_ANSWER_S = 1.0
+WAY_OUT = "check that Kafka is up at that address, and try again"
 POLL_S = 0.03  # how soon a reader notices that it is closed; records wake it at once
 
 
@@ -98,6 +99,19 @@ class Cluster:
     def reach(self) -> Future[AdminClient]:
         """Done once Kafka has answered anew, or has not for `CONNECT_SECONDS`."""
         return self.attempts.join("reach", self._reach)
+
+    def is_worth_waiting(self, error: BaseException, timed: bool) -> bool:
+        """Whether a call should try again after this error. A `timed` call has a timeout.
+
+        Without one, it would wait for ever at a wrong address, so Kafka must have answered once.
+        """
+        away = isinstance(error, clients.NoAnswer | clients.Unreachable)
+        return away and (timed or self._admin is not None)
+
+    def not_reached(self, trouble: BaseException | None) -> str:
+        """Why a call's time ran out before it could begin. `trouble` is its last failure."""
+        where = f"the app's topics on Kafka at {self.settings.bootstrap}"
+        return str(trouble or f"the client could not reach {where}; {WAY_OUT}")
 
     @cached_property
     def codec(self) -> Codec:
@@ -170,9 +184,11 @@ class Cluster:
         while True:
             try:
                 return ask()
-            except inquiries.NoAnswer:  # a new topic, or a broker that has just been lost
+            except inquiries.NoAnswer as error:  # a new topic, or a broker that has just been lost
                 if time.monotonic() > deadline:
-                    raise
+                    raise inquiries.NoAnswer(
+                        f"Kafka at {self.settings.bootstrap} gave no answer ({error}); {WAY_OUT}"
+                    ) from None
                 self._pause()
 
 

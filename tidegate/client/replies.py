@@ -18,6 +18,7 @@ class PendingReply(Future[Reply]):
     """A request's reply to come. Cancel it to stop waiting: if it is not `sent`, it never is."""
 
     sent = False
+    trouble: BaseException | None = None  # what last kept it from being sent
     tenant: str | None = None  # another tenant's request may have the same id
 
 

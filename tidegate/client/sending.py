@@ -30,10 +30,15 @@ class NotAcknowledged(BrokerUnavailable):
     """Kafka may or may not have the record."""
 
 
+class DeliveryTimedOut(NotAcknowledged):
+    """Kafka did not refuse the record. It gave no answer for `DELIVERY_MS`."""
+
+
 class _Delivery:
     """Done once Kafka has answered for every record."""
 
-    def __init__(self, topic: str, size: int) -> None:
+    def __init__(self, topic: str, size: int, brokers: str) -> None:
+        self._brokers = brokers
         self.future: Future[None] = promise()
         self.error: KafkaError | None = None
         self._topic, self._size, self._answers = topic, size, count(1)
@@ -50,9 +55,11 @@ class _Delivery:
 
     def _failure(self, error: KafkaError) -> TidegateError:
         what = "the record" if self._size == 1 else f"all {self._size:,} records"
-        return clients.refusal(error, f"write to {self._topic}") or NotAcknowledged(
-            f"Kafka did not acknowledge {what} for {self._topic} ({error.str()}); check that it "
-            "is up, and send again: what has an id is taken only once"
+        kind = DeliveryTimedOut if error.code() == KafkaError._MSG_TIMED_OUT else NotAcknowledged
+        return clients.refusal(error, f"write to {self._topic}") or kind(
+            f"Kafka at {self._brokers} did not acknowledge {what} for {self._topic} "
+            f"({error.str()}); check that it is up, and send again: what has an id is taken only "
+            "once"
         )
 
 
@@ -74,7 +81,7 @@ class Sender:
     def send(self, topic: str, records: Sequence[Keyed]) -> Future[None]:
         """One that `may_block` does so while its producer's queue is full."""
         name, produce = self._cluster.name(topic), self._producer.produce
-        delivery = _Delivery(name, len(records))
+        delivery = _Delivery(name, len(records), self._cluster.settings.bootstrap)
         note = delivery.note
         for key, value in records:
             while delivery.error is None:

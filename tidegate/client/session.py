@@ -3,7 +3,10 @@
 import atexit
 import os
 import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -14,12 +17,12 @@ from tidegate.client.attempts import fulfilled, result_of
 from tidegate.client.cluster import Cluster, closed
 from tidegate.client.outcomes import Feed
 from tidegate.client.replies import Listener, PendingReply, fail
-from tidegate.client.sending import BorrowedProducer, Sender
+from tidegate.client.sending import BorrowedProducer, DeliveryTimedOut, Sender
 from tidegate.interface.base import Keyed
 from tidegate.interface.outcomes import Since
 from tidegate.schemas import json_records, limits
 from tidegate.schemas.declarations.catalog import Catalog
-from tidegate.schemas.errors import TidegateError
+from tidegate.schemas.errors import BrokerUnavailable, TidegateError
 from tidegate.schemas.records import ControlRecord
 from tidegate.topology.settings import Settings
 
@@ -67,8 +70,11 @@ class Session:
         sent: Future[None] = result_of(ready).send(topic, records)
         return sent
 
-    def request(self, key: str, record: ControlRecord) -> PendingReply:
-        """Never in the caller's transaction, where no node could see it before the commit."""
+    def request(self, key: str, record: ControlRecord, timed: bool = False) -> PendingReply:
+        """It is tried through outages until it is cancelled, which a `timed` caller will do.
+
+        It is never in the caller's transaction, where no node could see it before the commit.
+        """
         self.check_open()
         request_id = limits.check_name("id", record.id)
         value = json_records.write(record)
@@ -76,35 +82,46 @@ class Session:
         request = PendingReply()
         request.tenant = limits.check_name("tenant", record.tenant) if record.tenant else None
 
-        def send(ready: Future[tuple[Sender, Listener]]) -> None:
+        def prepare() -> None:
+            self._attempts.join("request", self._prepare_requests).add_done_callback(begin)
+
+        def begin(ready: Future[tuple[Sender, Listener]]) -> None:
             try:
                 sender, listener = result_of(ready)
                 listener.expect(request_id, request)
                 request.sent = True  # before the check, or a caller could be told wrongly
-                if not request.cancelled():
-                    sender.send("controls", [(key, value)]).add_done_callback(pass_on)
+                send(sender)
             except Exception as error:
-                fail(request, error)
+                if request.done() or not self.cluster.is_worth_waiting(error, timed):
+                    return fail(request, error)
+                request.trouble = error
+                prepare()
 
-        def pass_on(sent: Future[None]) -> None:
-            if (error := sent.exception()) is not None:
+        def send(sender: Sender) -> None:
+            if not request.done():
+                sent = sender.send("controls", [(key, value)])
+                sent.add_done_callback(partial(pass_on, sender))
+
+        def pass_on(sender: Sender, sent: Future[None]) -> None:
+            if isinstance(error := sent.exception(), DeliveryTimedOut):
+                send(sender)  # it has an id, so it acts once
+            elif error is not None:
                 fail(request, error)
 
         sender, listener = self._usable_sender("controls", False), self._listener
         if sender is not None and listener is not None and listener.listening:
-            send(fulfilled((sender, listener)))
+            begin(fulfilled((sender, listener)))
         else:
-            self._attempts.join("request", self._prepare_requests).add_done_callback(send)
+            prepare()
         return request
 
-    def reach(self) -> Future[Any]:
-        self.check_open()
-        return self.cluster.reach()
-
-    def feed(self, group: str | None, since: Since, timeout_s: float | None) -> Future[Feed]:
+    def feed(
+        self, group: str | None, since: Since, timeout_s: float | None, patience_s: float | None
+    ) -> Future[Feed]:
+        """It waits `patience_s` for Kafka. The feed then ends after `timeout_s` of silence."""
         self.check_open()
         make = partial(Feed, self.cluster, self.catalog.sealer, group, since, timeout_s)
-        return self._attempts.join(make, lambda: self._keep(make()))
+        return self._attempts.join(make, partial(self._open_feed, make, patience_s))
 
     def close(self) -> None:
         """It does not wait for attempts. Each closes what it makes afterwards."""
@@ -123,6 +140,24 @@ class Session:
         self._pid = self._pid or os.getpid()
         if self._pid != os.getpid():
             raise TidegateError("the client was used before this process forked; make a new one")
+
+    def _open_feed(self, make: Callable[[], Feed], patience_s: float | None) -> Feed:
+        began, trouble = time.monotonic(), None
+        while True:
+            left_s = None if patience_s is None else began + patience_s - time.monotonic()
+            if left_s is not None and left_s <= 0:
+                raise BrokerUnavailable(
+                    f"outcomes could not be read within {patience_s:g} s: "
+                    + self.cluster.not_reached(trouble)
+                )
+            try:
+                with suppress(TimeoutError):
+                    result_of(self.cluster.reach(), left_s)
+                    return self._keep(make())
+            except BrokerUnavailable as error:
+                if not self.cluster.is_worth_waiting(error, patience_s is not None):
+                    raise
+                trouble = error
 
     def _usable_sender(self, topic: str, bulk: bool) -> Sender | None:
         sender = self._senders.get(bulk)

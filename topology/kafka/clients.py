@@ -90,6 +90,10 @@ class NoAnswer(BrokerUnavailable, Interrupted):
     """Kafka failed a request that may succeed later."""
 
 
+class Unreachable(BrokerUnavailable):
+    """No broker answered. Kafka is away, or the address is wrong."""
+
+
 def producer(
     settings: Settings, fixed: Properties | None = None, *, tuning: Properties | None = None
 ) -> Producer:
@@ -294,7 +298,7 @@ def _unreachable(settings: Settings, error: KafkaError | None) -> BrokerUnavaila
             f"TLS with {where} failed ({cause}); "
             "check security.protocol and ssl.ca.location in --kafka-config"
         )
-    return BrokerUnavailable(
+    return Unreachable(
         f"cannot reach {where} ({cause}); check --brokers and, for a secured cluster, "
         "--kafka-config, or start a local one with `tidegate broker`"
     )
