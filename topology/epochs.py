@@ -40,7 +40,7 @@ def create(app: Offline, app_name: str, settings: Settings, new: Layout) -> None
         )
     specs = [spec for spec in topic_specs(app_name, settings, new) if spec.short in PER_EPOCH]
     provision.create(app.admin, specs, settings)
-    provision.check_topics(app.admin, specs)
+    provision.check_topics(app.admin, specs, settings)
 
 
 def unused(admin: AdminClient, app_name: str, epoch: int) -> list[str]:

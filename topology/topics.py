@@ -1,6 +1,6 @@
 """An app's topics: their names, their settings, and who may touch them. No I/O."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 from zlib import crc32
@@ -24,6 +24,16 @@ META_KEY = b"layout"
 REPLICAS = 3
 
 _DEFAULT_RETENTION_MS = {"members": HOUR_MS, "tasks": DAY_MS}
+_UNREAD = "so Kafka deletes work unread whenever the nodes are down or behind for that long"
+# By topic: the setting that says how long it keeps what is still needed, and what too little costs.
+_KEEPING = {
+    **dict.fromkeys((*INTAKE, "commands"), ("retention.ms", _UNREAD)),
+    "tasks": ("retention.ms", "so a worker that falls behind can miss its runs"),
+    "members": ("retention.ms", "so a node can miss the others' heartbeats"),
+    "transactions": ("retention.ms", "so a torn transaction can go unrepaired"),
+    "changelog": ("delete.retention.ms", "so a restore that takes longer never ends"),
+}
+_LEAST_KEPT_MS = HOUR_MS
 # Those that a cluster may refuse, from the one that matters most to the one that matters least.
 _OPTIONAL = (
     "min.insync.replicas",
@@ -73,6 +83,12 @@ class TopicSpec:
             durable["min.insync.replicas"] = "2"
         added = {name: value for name, value in durable.items() if name not in self.chosen}
         return replace(self, config={**self.config, **added})
+
+
+class BriefKeeping(NamedTuple):
+    name: str  # of the setting
+    problem: str
+    usual: str  # the value that mends it
 
 
 class Acl(NamedTuple):
@@ -134,6 +150,20 @@ def check_topic_config(settings: Settings) -> None:
                     f"--topic-config gives the topic {spec.short} {name}={spec.config[name]}, and "
                     f"Tidegate needs {needed} there; leave it out, or name another topic before it"
                 )
+    for_all = {name: value for name, value in settings.topic_config.items() if value is not None}
+    for short in CREATED:
+        for brief in kept_too_briefly(short, for_all):
+            raise ConfigError(
+                f"--topic-config gives every topic, and so also {short}, {brief.problem}; give at "
+                f"least {_LEAST_KEPT_MS}, or name the topic that you mean before it"
+            )
+
+
+def kept_too_briefly(short: str, config: Mapping[str, str]) -> Iterator[BriefKeeping]:
+    name, cost = _KEEPING.get(short, ("", ""))
+    if (value := config.get(name) or "").isdecimal() and int(value) < _LEAST_KEPT_MS:
+        usual = _config(short, Settings()).get(name, str(DAY_MS))
+        yield BriefKeeping(name, f"{name}={value}, {cost}", usual)
 
 
 def contradicts(name: str, value: str, needed: str) -> bool:

@@ -91,3 +91,26 @@ def test_a_cluster_that_is_away_is_a_finding(name, monkeypatch):
         ((problem, remedy),) = findings(f"127.0.0.1:{closed.getsockname()[1]}").items()
     assert "cannot reach Kafka" in problem
     assert "--brokers" in remedy
+
+
+def test_flags_that_come_too_late_and_a_brief_retention_are_named(brokers, name):
+    PlainKafka(brokers).create(f"{name}-orders")
+    settings = Settings(brokers, partitions=1, topic_config={"commands:retention.ms": "1000"})
+    provision.ensure_topics(clients.connect(settings), name, settings)
+    words = ["doctor", "tests.support.client_app:app", "--brokers", brokers]
+    late = ["--partitions", "6", "--topic-config", "starts:compression.type=zstd"]
+    said = CliRunner().invoke(tidegate, words + late).output
+    assert f"topic {name}.commands.1 has retention.ms=1000" in said
+    assert f"--bootstrap-server {brokers} --alter --topic {name}.commands.1 " in said
+    assert "--partitions 6 has no effect" in said
+    assert "--topic-config compression.type=zstd has no effect" in said
+    assert "no effect" not in CliRunner().invoke(tidegate, words).output
+
+
+def test_a_login_at_a_port_without_sasl_is_blamed_on_the_protocol(brokers, name, tmp_path):
+    config = tmp_path / "config"
+    login = "sasl.mechanism=PLAIN\nsasl.username=u\nsasl.password=change-me"
+    config.write_text(f"security.protocol=SASL_PLAINTEXT\n{login}")
+    ((problem, remedy),) = findings(brokers, "--kafka-config", config).items()
+    assert "takes no SASL login" in problem
+    assert "security.protocol" in remedy

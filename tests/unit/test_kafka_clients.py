@@ -110,3 +110,24 @@ def test_an_unreachable_broker_is_one_message():
 def test_wrong_settings_are_named(wrong):
     with pytest.raises(ConfigError, match=next(iter(wrong))):
         Settings(**wrong)
+
+
+@pytest.mark.parametrize("name", ["ssl.ca.location", "ssl.certificate.location"])
+def test_a_certificate_file_that_is_missing_or_wrong_is_named(tmp_path, name):
+    path = tmp_path / "ca.pem"
+    settings = Settings(kafka_config={"security.protocol": "SSL", name: str(path)})
+    with pytest.raises(ConfigError, match=f"{name} is '{path}', which does not exist"):
+        clients.admin(settings)
+    path.write_text("no certificate")
+    with pytest.raises(ConfigError, match=f"{name} is '{path}', which cannot be loaded"):
+        clients.admin(settings)
+
+
+def test_the_fatal_error_of_one_client_is_not_logged_as_critical(monkeypatch, caplog):
+    monkeypatch.setattr(clients, "Producer", dict)
+    logger = clients.producer(Settings())["logger"]
+    for code in (KafkaError.FENCED_INSTANCE_ID, KafkaError.PRODUCER_FENCED):
+        logger.log(logging.CRITICAL, "%s [%s] %s", "FATAL", "c", KafkaError(code).str())
+    (record,) = [it for it in caplog.records if it.levelno > logging.DEBUG]
+    assert record.levelname == "WARNING"
+    assert "group.instance.id" not in record.message

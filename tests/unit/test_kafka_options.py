@@ -23,14 +23,14 @@ def configs(*flags, **environment):
 def test_a_topics_own_setting_wins_and_no_value_leaves_it_to_the_broker():
     chosen = [
         "ledger:segment.ms=5",
-        "segment.ms=,retention.ms=9",
+        "segment.ms=,retention.ms=9000000",
         "segment.bytes",
         "outcomes:cleanup.policy=compact,delete",
     ]
     found = configs(*(f"--topic-config={each}" for each in chosen), "--retention=starts=1s")
     assert [name for name, config in found.items() if "segment.ms" in config] == ["ledger"]
     assert not any("segment.bytes" in config for config in found.values())
-    assert (found["events"]["retention.ms"], found["starts"]["retention.ms"]) == ("9", "1000")
+    assert (found["events"]["retention.ms"], found["starts"]["retention.ms"]) == ("9000000", "1000")
     assert found["outcomes"]["cleanup.policy"] == "compact,delete"
 
 

@@ -1,6 +1,7 @@
 """`doctor`: whether a cluster is fit for an app."""
 
 import click
+from click.core import ParameterSource
 
 from tidegate.app import App
 from tidegate.cli.options import app_argument, common_options
@@ -26,6 +27,18 @@ def doctor(app: App, settings: Settings, as_json: bool) -> None:
             say(f"Problem: {each.text}")
             say(f"Remedy:  {each.remedy}")
             say("")
+    asked = (
+        click.get_current_context().get_parameter_source("partitions") != ParameterSource.DEFAULT
+    )
+    if asked and report.partitions not in (None, settings.partitions):
+        say(
+            f"Note: --partitions {settings.partitions} has no effect, since the app's topics exist "
+            f"with {report.partitions}. To change that, stop the nodes and run "
+            f"`tidegate repartition APP --partitions {settings.partitions}`.",
+            err=as_json,
+        )
+    for note in report.unapplied:
+        say(f"Note: {note}.", err=as_json)
     if report.checked:
         say(f"Checked {', '.join(report.checked)}.", err=as_json)
     for reason in report.unchecked:

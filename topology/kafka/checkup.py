@@ -1,5 +1,6 @@
 """Checks a cluster against what Tidegate assumes. It creates no topic and writes no record."""
 
+import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -23,7 +24,7 @@ from tidegate.schemas.errors import (
 from tidegate.schemas.records import OUTPUTS
 from tidegate.schemas.stored import FORMAT
 from tidegate.topology.kafka import clients, creation, group, hanging, layouts, provision
-from tidegate.topology.kafka.findings import Finding, judge_topics
+from tidegate.topology.kafka.findings import Finding, judge_planned, judge_topics, unapplied
 from tidegate.topology.kafka.inquiries import (
     REQUEST_SECONDS,
     NoAnswer,
@@ -50,6 +51,8 @@ class Diagnosis:
     checked: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)  # each with the reason
     findings: list[Finding] = field(default_factory=list)
+    unapplied: list[str] = field(default_factory=list)  # the flags that come too late to count
+    partitions: int | None = None  # if the app's topics exist
 
 
 class _CannotTell(Exception):
@@ -71,6 +74,7 @@ def check_up(app_name: str, settings: Settings, source_topics: Iterable[str] = (
         else:
             report.checked.append(subject)
             report.findings += [each for each in found if each not in report.findings]
+    report.unapplied, report.partitions = doctor.unapplied, doctor.partitions
     return report
 
 
@@ -104,6 +108,8 @@ class _Doctor:
         self._sources, self._schemas = sources, clients.registry(settings)
         self._layout: Layout | None = None
         self._refused: set[str] = set()  # settings that the missing topics would be made without
+        self.unapplied: list[str] = []
+        self.partitions: int | None = None
 
     def checks(self) -> Iterator[tuple[str, Callable[[], Iterable[Finding]]]]:
         yield "the app's topics", self._topics
@@ -119,13 +125,16 @@ class _Doctor:
     def _topics(self) -> Iterator[Finding]:
         admin, settings = self._admin, self._settings
         self._layout = layouts.read_layout(admin, self._app_name, settings)
-        specs = topic_specs(self._app_name, settings, self._layout or self._first_layout())
+        layout = self._layout or self._first_layout()
+        self.partitions = None if layout is None else layout.partitions
+        specs = topic_specs(self._app_name, settings, layout)
         found = describe(admin, [spec.name for spec in specs])
         present = [spec for spec in specs if spec.name in found]
         if present:
             configs = provision.read_configs(admin, found)
+            self.unapplied = unapplied(present, configs, settings)
             yield from judge_topics(
-                present, found, configs, provision.replicas_due(admin, settings)
+                present, found, configs, settings.bootstrap, provision.replicas_due(admin, settings)
             )
             yield from _failing_replicas(found)
         for spec in present:
@@ -135,6 +144,7 @@ class _Doctor:
         if missing := [spec for spec in specs if spec.name not in found]:
             if self._layout is not None:
                 provision.refuse_lost_state(self._app_name, missing)
+            yield from judge_planned(missing)
             self._refused = creation.create_topics(admin, missing, settings, only_ask=True)
         elif self._layout is not None and self._layout.format < FORMAT:
             # The migration that is due will create the next epoch's topics.
@@ -251,7 +261,11 @@ class _Doctor:
         if self._layout is None:
             raise _CannotTell("the app's layout was not found, as before a node's first start")
         hangs = hanging.find_hanging(self._admin, self._app_name, self._settings, self._layout)
-        return [Finding(each.problem, each.remedy) for each in hangs]
+        address = f"--bootstrap-server {shlex.quote(self._settings.bootstrap)}"
+        return [
+            Finding(each.problem, each.remedy.replace("--bootstrap-server BROKER", address))
+            for each in hangs
+        ]
 
 
 def _failing_replicas(descriptions: dict[str, Any]) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ only with the prefix `tidegate.`.
 """
 
 import logging
+import os
 import re
 import threading
 import time
@@ -83,6 +84,7 @@ _NEEDS_ACL = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "a transactional id",
     KafkaError.CLUSTER_AUTHORIZATION_FAILED: "the cluster",
 }
+FENCED_MEMBER = "Static consumer fenced"  # librdkafka gives it no code of its own, once it is fatal
 ACL_HINT = "`tidegate topics APP` prints the ACLs that each role needs"
 
 
@@ -234,6 +236,8 @@ class _KafkaLog(logging.LoggerAdapter[logging.Logger]):
             level = min(level, logging.WARNING)
         elif text.startswith(("FAIL", "CONFWARN", "GETPID")) or level < logging.WARNING:
             level = logging.DEBUG
+        elif text.startswith("FATAL"):  # to one client, which its owner replaces or reports
+            level = logging.DEBUG if FENCED_MEMBER in text else logging.WARNING
         log.log(level, "%s", text)
 
 
@@ -258,7 +262,7 @@ def _make(
                 "oauth_cb gave no token in time; check its issuer, and that it returns the token "
                 "and its expiry in epoch seconds"
             ) from None
-        raise _unusable(redacted(cause, settings)) from None
+        raise _unusable(redacted(cause, settings), properties) from None
 
 
 def _get_token(callback: Callable[[str | None], object], config: str | None) -> object:
@@ -269,7 +273,14 @@ def _get_token(callback: Callable[[str | None], object], config: str | None) -> 
         raise
 
 
-def _unusable(cause: str) -> ConfigError:
+def _unusable(cause: str, properties: Properties) -> ConfigError:
+    if (named := re.search(r"(ssl\.\w+\.location) failed", cause)) and named[1] in properties:
+        path = str(properties[named[1]])
+        return ConfigError(
+            f"the Kafka properties cannot be used: {named[1]} is {path!r}, which "
+            f"{f'cannot be loaded ({cause})' if os.path.exists(path) else 'does not exist'}; "
+            "correct it in --kafka-config or App(kafka_config=)"
+        )
     if "No provider for SASL mechanism GSSAPI" in cause:
         return ConfigError(
             "this build of confluent-kafka has no GSSAPI, which is also the default of "
@@ -288,6 +299,11 @@ def _unreachable(settings: Settings, error: KafkaError | None) -> BrokerUnavaila
     cause = redacted(error.str(), settings) if error else "no answer"
     cause = re.sub(r"^\S+/(bootstrap|-?\d+): | \(after \d+ms in state .*", "", cause)
     code = error.code() if error else None
+    if code == KafkaError._AUTHENTICATION and "not valid in current SASL state" in cause:
+        return BrokerUnavailable(
+            f"{where} takes no SASL login on that port; set security.protocol in --kafka-config "
+            "to PLAINTEXT or SSL, or give the address of a listener that has SASL"
+        )
     if code == KafkaError._AUTHENTICATION:
         return BrokerUnavailable(
             f"{where} refused the user name or password ({cause}); "

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from shlex import quote
 from typing import Any, Literal
 
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.records import INPUTS, OUTPUTS
-from tidegate.topology.topics import INTAKE, PER_EPOCH, TopicSpec, contradicts
+from tidegate.topology.settings import Settings
+from tidegate.topology.topics import INTAKE, PER_EPOCH, TopicSpec, contradicts, kept_too_briefly
 
 _LEAST_BACKLOG_BYTES = 1024 * MIB
 _NAMED_TOPICS = 3
@@ -25,6 +27,7 @@ class Finding:
     remedy: str
     weight: Literal["fault", "risk", "weakness"] = "fault"
     topics: tuple[str, ...] = ()
+    changes: str = ""  # the topic settings that mend it, from which `judge_topics` words the remedy
 
     @property
     def text(self) -> str:
@@ -43,6 +46,7 @@ def judge_topics(
     specs: list[TopicSpec],
     descriptions: Mapping[str, Any],
     configs: Mapping[str, Mapping[str, str]],
+    brokers: str,
     replicas: int = 1,
 ) -> list[Finding]:
     """`replicas` is how many each should have. Topics with the same problem share a finding."""
@@ -56,7 +60,40 @@ def judge_topics(
             *_retention(spec, config),
         ):
             topics[finding].append(spec.name)
-    return [replace(finding, topics=tuple(names)) for finding, names in topics.items()]
+    return [
+        replace(it, remedy=it.remedy or _alter(brokers, names, it.changes), topics=tuple(names))
+        for it, names in topics.items()
+    ]
+
+
+def judge_planned(specs: list[TopicSpec]) -> list[Finding]:
+    """The risks that the flags would bring to topics that do not exist yet."""
+    return [
+        Finding(
+            f"topic {spec.name} would be created with {each.problem}",
+            f"ask for {each.changes} or leave the setting out of --topic-config and --retention",
+            each.weight,
+        )
+        for spec in specs
+        for each in _retention(spec, spec.config)
+    ]
+
+
+def unapplied(
+    specs: list[TopicSpec], configs: Mapping[str, Mapping[str, str]], settings: Settings
+) -> list[str]:
+    """A sentence for each value of `--topic-config` that these existing topics do not have."""
+    topics: defaultdict[str, list[str]] = defaultdict(list)
+    for spec in specs:
+        applied = {"retention.ms"} if spec.short in settings.retention else set()
+        for name in sorted(spec.chosen - applied):
+            if name in spec.config and spec.config[name] != configs[spec.name].get(name):
+                topics[_assignment(name, spec.config[name])].append(spec.name)
+    return [
+        f"--topic-config {change} has no effect on topics that exist. To apply it, "
+        + _alter(settings.bootstrap, names, change)
+        for change, names in topics.items()
+    ]
 
 
 def _faults(spec: TopicSpec, count: int, config: Mapping[str, str]) -> Iterator[Finding]:
@@ -74,7 +111,8 @@ def _faults(spec: TopicSpec, count: int, config: Mapping[str, str]) -> Iterator[
         yield Finding(
             f"{', '.join(f'{name}={config[name]}' for name in wrong)}, with which work could be "
             "lost, misjudged or stuck",
-            _alter(",".join(f"{name}={needs[name]}" for name in wrong), spec.name),
+            "",
+            changes=",".join(_assignment(name, needs[name]) for name in wrong),
         )
 
 
@@ -96,10 +134,9 @@ def _durability(
         yield Finding(
             f"min.insync.replicas={in_sync} and {replicas} replicas, so work stops while any one "
             "broker is down",
-            "add replicas with `kafka-reassign-partitions.sh`"
-            if replicas < 3
-            else _alter("min.insync.replicas=2"),
+            "add replicas with `kafka-reassign-partitions.sh`" if replicas < 3 else "",
             "weakness",
+            changes="min.insync.replicas=2",
         )
     if replicas > 1 and config.get("unclean.leader.election.enable") == "true":
         problem = "unclean.leader.election.enable=true, so a failover can lose committed work"
@@ -111,14 +148,24 @@ def _retention(spec: TopicSpec, config: Mapping[str, str]) -> Iterator[Finding]:
     if spec.short in (*INTAKE, "commands") and 0 <= kept < _LEAST_BACKLOG_BYTES:
         problem = f"retention.bytes={kept}, so Kafka deletes a larger backlog unread"
         yield _risk(spec, problem, "retention.bytes", str(_LEAST_BACKLOG_BYTES))
+    for brief in kept_too_briefly(spec.short, config):
+        yield _risk(spec, brief.problem, brief.name, brief.usual)
 
 
 def _risk(spec: TopicSpec, problem: str, name: str, value: str) -> Finding:
     """What the operator has chosen is only warned of."""
     return Finding(
-        problem, _alter(f"{name}={value}"), "weakness" if name in spec.chosen else "risk"
+        problem, "", "weakness" if name in spec.chosen else "risk", changes=f"{name}={value}"
     )
 
 
-def _alter(changes: str, topic: str = "TOPIC") -> str:
-    return f"run `kafka-configs.sh --alter --topic {topic} --add-config {changes}`"
+def _assignment(name: str, value: str) -> str:
+    return f"{name}=[{value}]" if "," in value else f"{name}={value}"
+
+
+def _alter(brokers: str, topics: list[str], changes: str) -> str:
+    """A remedy that can be pasted into a shell. Kafka's tool takes one topic at a time."""
+    tool = f"kafka-configs.sh --bootstrap-server {quote(brokers)} --alter --topic"
+    if len(topics) == 1:
+        return f"run `{tool} {topics[0]} --add-config {quote(changes)}`"
+    return f"run `for t in {' '.join(topics)}; do {tool} $t --add-config {quote(changes)}; done`"

@@ -96,5 +96,8 @@ class KafkaGroup:
                 f"this node was put out of its group again and again ({error.str()}); if its state "
                 "directory is a copy of a running node's, delete node.json in the copy"
             )
-        log.warning("joining the group again: %s", error.str())
+        cause = error.str()
+        if clients.FENCED_MEMBER in cause:
+            cause = "Kafka has ended this node's membership, as it can after an outage"
+        log.warning("joining the group again: %s", cause)
         self.join(list(self._shorts.values()))

@@ -199,7 +199,7 @@ class KafkaLog(KafkaReader):
 
     def refresh(self) -> None:
         self._check_at = time.monotonic() + _CHECK_SECONDS
-        found = provision.check_topics(self._admin, self._specs)
+        found = provision.check_topics(self._admin, self._specs, self._settings)
         self.learn(found)
         changelog = self.names["changelog"]
         config = provision.read_configs(self._admin, [changelog])[changelog]

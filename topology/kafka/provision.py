@@ -48,7 +48,7 @@ def ensure_topics(admin: AdminClient, app_name: str, settings: Settings) -> Layo
     create(admin, missing, settings)
     _apply_retention(admin, [spec for spec in specs if spec.short in settings.retention])
     if is_new:
-        check_topics(admin, specs)
+        check_topics(admin, specs, settings)
     _weigh_risks(admin, specs, settings, is_new)
     if is_new:
         write_layout(app_name, settings, layout)
@@ -61,12 +61,11 @@ def _weigh_risks(
     """An app that has run is only warned, since stopping it would mend nothing."""
     found = _describe_all(admin, [spec.name for spec in specs])
     for each in judge_topics(
-        specs, found, read_configs(admin, found), replicas_due(admin, settings)
+        specs, found, read_configs(admin, found), settings.bootstrap, replicas_due(admin, settings)
     ):
         if each.weight == "risk" and is_new:
             raise ConfigError(
-                f"{each} for each. To accept the risk, pass that setting to --topic-config with "
-                "no value"
+                f"{each}. To accept the risk, pass that setting to --topic-config with no value"
             )
         if each.weight != "fault":
             log.warning("%s", each)
@@ -101,13 +100,13 @@ def create(admin: AdminClient, specs: list[TopicSpec], settings: Settings) -> No
         log.info("Kafka refuses our %s, so some topics have its own", ", ".join(sorted(refused)))
 
 
-def check_topics(admin: AdminClient, specs: list[TopicSpec]) -> dict[str, Any]:
+def check_topics(admin: AdminClient, specs: list[TopicSpec], settings: Settings) -> dict[str, Any]:
     """Refuse topics on which a node could not keep its promises. Returns their descriptions."""
     found = _describe_all(admin, [spec.name for spec in specs])
     configs = read_configs(admin, found)
     for spec in specs:
         check_allowed(found[spec.name], ["WRITE"] if spec.short in OUTPUTS else ["READ", "WRITE"])
-    for each in judge_topics(specs, found, configs):
+    for each in judge_topics(specs, found, configs, settings.bootstrap):
         if each.weight == "fault":
             raise ConfigError(str(each))
     return {spec.short: found[spec.name] for spec in specs}
