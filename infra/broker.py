@@ -134,8 +134,19 @@ class Broker:
         """Block while Kafka runs. Raises if it ends other than by `stop` or `kill`."""
         jvm = self._started()
         status = jvm.process.wait()
-        if self._jvm is jvm:
+        if self._jvm is not jvm:
+            return
+        # The JVM catches these three, and then exits with 128 and their number.
+        caught = status - 128 in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+        if status >= 0 and not caught:
             raise self._failure(f"ended with status {status}")
+        number = status - 128 if caught else -status
+        memory = ", which the system also sends when memory runs out"
+        raise BrokerUnavailable(
+            f"the local Kafka at {self.address} ended with status {status}, on signal {number}"
+            f"{memory if number == signal.SIGKILL else ''}. Start it again. "
+            f"Its log is {self.log_path}"
+        )
 
     def _usual_version(self) -> str:
         if not os.path.exists(self._storage / "meta.properties"):

@@ -64,7 +64,8 @@ def _job_wait(turn: Turn, job: Job) -> Json:
         gone = turn.plan.workflows[job.workflow].gone_ms is not None
         reason = held.reason if held else "the workflow is not declared" if gone else None
         tenant = pause.parts(job.held)[1]
-        return {"control": "pause", "key": tenant, "by": held and held.by, "reason": reason}
+        wait = {"control": "pause", "key": tenant, "by": held and held.by, "reason": reason}
+        return wait | {"declared": False} if gone else wait
     address = bucket_of(job)
     return {"control": job.stage, "key": address and key_of(address)}
 

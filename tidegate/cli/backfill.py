@@ -17,6 +17,7 @@ from tidegate.schemas.durations import instant_ms, to_datetime
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.records import StartRecord
 from tidegate.schemas.zones import end_of_gap, occurrences, zone
+from tidegate.topology.intake.watchdog import watchdog
 from tidegate.topology.settings import Settings
 
 MOST_SLOTS = 100_000
@@ -51,12 +52,13 @@ def backfill(
         raise InvalidInput(f"that is over the limit of {MOST_SLOTS:,} slots; take a shorter range")
     composer = Composer(app.catalog)
     starts: list[tuple[str, StartRecord]] = []
-    for slot_ms in slots:
-        try:
-            payload = msgspec.json.decode(slot_payload(schedule, declared.payload, slot_ms))
-            starts.append(composer.start(declared, payload, id=slot_id(slot_ms)))
-        except InvalidInput as error:
-            raise InvalidInput(f"{slot_id(slot_ms)}: {error}; nothing was published") from None
+    with watchdog.installed(), watchdog:
+        for slot_ms in slots:
+            try:
+                payload = msgspec.json.decode(slot_payload(schedule, declared.payload, slot_ms))
+                starts.append(composer.start(declared, payload, id=slot_id(slot_ms)))
+            except InvalidInput as error:
+                raise InvalidInput(f"{slot_id(slot_ms)}: {error}; nothing was published") from None
     if not dry_run:
         publish(app, settings, starts)
     for slot_ms in slots:

@@ -18,6 +18,7 @@ from tidegate.schemas import json_records
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import NO_TENANT
 from tidegate.schemas.records import TOPIC_OF, Input
+from tidegate.topology.intake.watchdog import watchdog
 from tidegate.topology.settings import Settings
 
 Record = TypeVar("Record", bound=Input)
@@ -117,17 +118,18 @@ def _compose(
     id: str | None,
     compose: Callable[[Any, str | None], tuple[str, Record]],
 ) -> list[tuple[str, Record]]:
-    if file is None:
-        return [compose(parse_json("the payload", payload), id)]
-    if payload is not None:
+    if file is not None and payload is not None:
         raise click.UsageError("Give a payload or --file, not both.")
-    records = []
-    for count, (line, value) in enumerate(read_json_lines(file), 1):
-        try:
-            records.append(compose(value, id and f"{id}:{count}"))
-        except InvalidInput as error:
-            raise UnreadableFile(file, line, f"{error}; nothing was published") from None
-    return records
+    with watchdog.installed(), watchdog:
+        if file is None:
+            return [compose(parse_json("the payload", payload), id)]
+        records = []
+        for count, (line, value) in enumerate(read_json_lines(file), 1):
+            try:
+                records.append(compose(value, id and f"{id}:{count}"))
+            except InvalidInput as error:
+                raise UnreadableFile(file, line, f"{error}; nothing was published") from None
+        return records
 
 
 def publish(app: App, settings: Settings, records: Iterable[tuple[str, Input]]) -> None:

@@ -86,8 +86,9 @@ def _print_members(members: Members) -> None:
         rows.append((worker.id, worker.host, room if worker.info.capacity else "draining"))
     print_table(["member", "host", "state"], rows)
     if outdated:
+        say("")
         say(
-            f"\nThe nodes' declarations differ. Those of {_newest(members).id} govern, until the "
+            f"The nodes' declarations differ. Those of {_newest(members).id} govern, until the "
             "last node that has them is gone."
         )
 

@@ -86,6 +86,11 @@ def _waiting(wait: Json, now_ms: int) -> list[str]:
 
 
 def _paused(wait: Json) -> list[str]:
+    if not wait.get("declared", True):
+        return [
+            "the nodes no longer declare the workflow.",
+            "It goes on if they declare it again, and is abandoned after the app's abandon_after.",
+        ]
     whose = "" if wait["key"] is None else f" for tenant {wait['key']!r}"
     by = f" by {wait['by']}" if wait["by"] else ""
     reason = f" ({wait['reason']})" if wait["reason"] else ""

@@ -21,8 +21,10 @@ const REASONS = {
   debounce: (wait) => ["It is debounced", ofKey(wait), `, and is due ${relative(wait.until)} unless a later start replaces it.`],
   batch: (wait) => ["Its batch", ofKey(wait), ` has ${counted(wait.items, "item")}, and closes ${relative(wait.until)} or when full.`],
   delay: (wait) => [`It was sent with a delay, and arrives ${relative(wait.until)}.`],
-  pause: (wait) => ["The workflow is paused", wait.key && [" for tenant ", code(wait.key)], wait.by && ` by ${wait.by}`,
-    wait.reason ? `: ${wait.reason}` : "."],
+  pause: (wait) => (wait.declared === false
+    ? ["The nodes no longer declare the workflow. It goes on if they declare it again."]
+    : ["The workflow is paused", wait.key && [" for tenant ", code(wait.key)], wait.by && ` by ${wait.by}`,
+      wait.reason ? `: ${wait.reason}` : "."]),
 };
 
 /** A holder may be a start that has this permit and waits for another. */
@@ -35,7 +37,7 @@ export async function why(item) {
   const wait = item.waiting_for;
   const holders = await Promise.all((wait.holders ?? []).map(described));
   const reason = REASONS[wait.control]?.(wait) ?? `It is passing the ${controlName(wait.control)}, which takes a moment.`;
-  const aside = wait.control === "pause"
+  const aside = wait.control === "pause" && wait.declared !== false
     ? unpause(item.workflow, wait.key)
     : link("waiting", { workflow: item.workflow, status: wait.control }, "Others that wait here");
   return card("Why it waits", aside, h("p.reason", reason), table([

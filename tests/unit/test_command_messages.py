@@ -1,0 +1,90 @@
+"""What commands do and say when something is amiss, with mocks in place of Kafka."""
+
+import signal
+import threading
+from types import SimpleNamespace
+
+import pytest
+from click.testing import CliRunner
+
+from tidegate import App, Concurrency, Schedule
+from tidegate.cli import publishing, status, tidegate, wording
+from tidegate.infra.broker import Broker
+from tidegate.schemas.errors import BrokerUnavailable
+from tidegate.testing import Simulation
+from tidegate.topology.intake import watchdog
+from tidegate.topology.kafka.members import Members
+from tidegate.topology.roster import NodeBeat
+
+
+def hang(_):
+    threading.Event().wait()
+
+
+app = App("amiss")
+app.external("keyed", int, concurrency=Concurrency(1, key=hang))
+app.external("tenanted", int, tenant=hang)
+app.external("scheduled", int, schedule=Schedule("0 0 * * *", "UTC", hang))
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Gives the command's result, and the records that it published."""
+    monkeypatch.setattr(watchdog, "TICK_S", 0.01)
+    monkeypatch.setattr(watchdog, "PATIENCE_S", 0.1)
+    monkeypatch.setattr(watchdog, "SHORT_PATIENCE_S", 0.1)
+    published = []
+    monkeypatch.setattr(publishing, "publish", lambda _app, _settings, it: published.extend(it))
+
+    def run(command, *words):
+        return CliRunner().invoke(tidegate, [command, f"{__name__}:app", *words]), published
+
+    return run
+
+
+def test_start_leaves_a_key_that_never_comes_to_the_nodes_judgement(run):
+    done, published = run("start", "keyed", "1")
+    assert (done.exit_code, len(published)) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["start", "tenanted", "1"],
+        ["backfill", "scheduled", "--from", "2020-01-01T00:00Z", "--to", "2020-01-02T00:00Z"],
+    ],
+)
+def test_a_function_that_a_command_needs_and_that_never_returns_is_named(run, words):
+    done, published = run(*words)
+    assert (done.exit_code, published) == (1, [])
+    assert "had not returned after 0.1 s" in done.output
+
+
+def test_status_sets_differing_declarations_off_by_an_empty_line(capsys):
+    nodes = [NodeBeat(f"n{n}", "host", 0, f"code{n}", n, [], [], {}) for n in (1, 2)]
+    status._print_members(Members(nodes, []))
+    assert "\n\nThe nodes' declarations differ. Those of n2" in capsys.readouterr().out
+
+
+def test_why_does_not_call_a_workflow_that_is_no_longer_declared_paused():
+    before = App("shrinking")
+    before.external("dropped", int, concurrency=Concurrency(1))
+    with Simulation(before) as sim:
+        _, waiting = sim.start("dropped", 1), sim.start("dropped", 2)
+        sim.deploy(App("shrinking"))
+        said = " ".join(wording.story(sim.describe(waiting).result, 0))
+    assert "no longer declare the workflow" in said
+    assert "paused" not in said
+
+
+@pytest.mark.parametrize(
+    ("status", "by_signal"), [(-signal.SIGKILL, True), (128 + signal.SIGTERM, True), (1, False)]
+)
+def test_a_broker_that_a_signal_ended_quotes_no_earlier_complaint(tmp_path, status, by_signal):
+    broker = Broker(data_dir=tmp_path)
+    broker.log_path.write_text("InvalidReceiveException: a client's mistake\n")
+    broker._jvm = SimpleNamespace(process=SimpleNamespace(wait=lambda: status))
+    with pytest.raises(BrokerUnavailable, match=f"status {status}") as raised:
+        broker.wait()
+    assert ("on signal" in str(raised.value)) == by_signal
+    assert ("InvalidReceiveException" in str(raised.value)) != by_signal
