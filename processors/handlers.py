@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tidegate.processors import deferrals, deploys, failures, housekeeping, schedules
+from tidegate.processors import deferrals, deploys, failures, housekeeping, limit_names, schedules
 from tidegate.processors.controls import identity, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
 from tidegate.processors.permits import buckets
@@ -115,6 +115,8 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Gather: gather.on_gather,
     c.Gathered: gather.on_gathered,
     c.Regather: gather.on_regather,
+    c.OverrideOver: gather.on_override_over,
+    c.NoteStepLimit: limit_names.on_note,
     c.EraseRound: erase.on_round,
     c.Erase: erase.on_erase,
     c.Erased: erase.on_erased,

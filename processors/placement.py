@@ -62,6 +62,10 @@ def count_permits(meta: Meta, address: str, bucket: Bucket) -> None:
     tally.add(meta.counts, tally.name("permits", control_of(address)), bucket.held + bucket.spent)
 
 
+def count_override(meta: Meta, address: str, _override: object) -> None:
+    tally.add(meta.counts, tally.name("overrides", control_of(address)), 1)
+
+
 def count_held(meta: Meta, key: str, _job_id: str) -> None:
     tally.add(meta.held, group_of_key(key), 1)
 

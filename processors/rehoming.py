@@ -129,6 +129,7 @@ class _Mover:
                 self._spilled.append(c.WorkerGone(EVERYWHERE, name, crashed=False))
         own = {first.plans.code: plan, first.pause_sets.code: first.pauses}
         own[first.rosters.code] = workers
+        own[first.live_limit_sets.code] = first.live_limit_sets.get(ONLY)
         commands = [*self._spilled, *(each for log in unread for each in log)]
         declares = {dump(each): None for each in commands if isinstance(each, c.Declare)}
         for number, meta in enumerate(self._metas):

@@ -59,6 +59,39 @@ class Pause(Stored):
     reason: str | None
 
 
+class Override(Stored):
+    """A number in place of a limit's declared one, for one key or, with none, for all."""
+
+    limit: int
+    key: str | None
+    at_ms: int
+    until_ms: int | None = None
+    by: str | None = None
+    reason: str | None = None
+    tenant: str | None = None  # whom a part of its key names
+    timer: str | None = None
+
+    def is_of(self, tenant: str) -> bool:
+        return tenant in (self.key, self.tenant)
+
+
+class SeenLimit(Stored):
+    """A limit of steps, as it was last asked for."""
+
+    limit: int
+    period_ms: int
+    keyed: bool
+    workflows: list[str]
+    at_ms: int
+
+
+class LiveLimits(Stored):
+    """What every partition knows of limits beyond the plan, by their stored names."""
+
+    for_all: dict[str, Override] = field(default_factory=dict)
+    of_steps: dict[str, SeenLimit] = field(default_factory=dict)  # the longest unused first
+
+
 class Claimant(Stored):
     """The start that holds an idempotency key, or has left its trace there."""
 

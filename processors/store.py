@@ -65,6 +65,7 @@ class Tables:
         self.metas = table("M", rows.Meta, own("turn"), cached=False)
         self.plans = table("P", Plan, own("deploys"), cached=False)
         self.pause_sets = table("Z", dict[str, rows.Pause], own("controls.pause"), cached=False)
+        self.live_limit_sets = table("Y", rows.LiveLimits, own("limit_overrides"), cached=False)
         self.rosters = table("W", dict[str, WorkerInfo], own("runs.workers"), cached=False)
         self.timers: Queues[Command] = queues("T", ANY_COMMAND, TableSpec("turn", Placement.TIMER))
         self.deadlines: Queues[Command] = queues(
@@ -103,6 +104,7 @@ class Tables:
         self.sums = table("S", int, keyed("permits.sums"))
         self.lenders = table("N", rows.Loan, keyed("permits.loans"))
         self.loans = queues("H", bool, keyed("permits.loans"))
+        self.overrides = table("O", rows.Override, keyed("limit_overrides", placement.count_override))
         self.calendars = table("C", rows.Calendar, keyed("schedules"))
 
         # Events.

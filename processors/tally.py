@@ -3,6 +3,7 @@
 waiting, workflow, control    starts that wait at that control
 runs, workflow, state         live runs
 permits, control, ""          permits in use
+overrides, control, ""        its overrides
 """
 
 from functools import lru_cache

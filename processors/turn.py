@@ -20,7 +20,7 @@ from typing import Any
 
 from tidegate.processors import tally
 from tidegate.processors.agenda import Agenda
-from tidegate.processors.rows import Meta
+from tidegate.processors.rows import LiveLimits, Meta
 from tidegate.processors.store import ONLY, Tables
 from tidegate.processors.tables import Backing
 from tidegate.schemas.asks import AnyAsk
@@ -49,6 +49,7 @@ class Turn(Tables):
         self.meta = self.metas.get(ONLY) or Meta()
         self.plan = self.plans.get(ONLY) or Plan()
         self.pauses = self.pause_sets.get(ONLY) or {}
+        self.live_limits = self.live_limit_sets.get(ONLY) or LiveLimits()
         self.workers = self.rosters.get(ONLY) or {}
         self.now_ms = self.meta.clock_ms
         self.effects = Effects(partitions)

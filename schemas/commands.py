@@ -350,7 +350,7 @@ class Request(Command):
     by: str | None = None
     generation: int | None = None
     workflow: str | None = None
-    name: str | None = None  # of the signal, executor, step or budget, or the kind of a list
+    name: str | None = None  # of the signal, executor, step, budget or limit, or a list's kind
     value: bytes | None = None
     status: str | None = None
     error: ErrorInfo | None = None
@@ -363,6 +363,10 @@ class Request(Command):
     accept_divergence: bool = False
     sent_ms: int | None = None  # of a cancel or terminate from outside
     order: int = 0  # as a start's
+    key: str | None = None  # of an override, which is for all keys if it has none
+    duration_ms: int | None = None
+    until_ms: int | None = None  # when that duration ends, once it has begun
+    cost: int | None = None  # what a finished run has used
 
 
 class Open(Command):
@@ -406,6 +410,20 @@ class Gathered(Command):
 
 class Regather(Command):
     """Ask again, because the partitions have changed."""
+
+
+class OverrideOver(Command):
+    pass
+
+
+class NoteStepLimit(Command):
+    """A step of this workflow has asked for this limit."""
+
+    name: str
+    workflow: str
+    limit: int
+    period_ms: int
+    keyed: bool
 
 
 EraseStep = Literal["close", "clear", "open"]

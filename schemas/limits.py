@@ -22,6 +22,7 @@ JOURNAL_BYTES = 32 * MIB
 MESSAGE_CHARACTERS = 1024
 TRACEBACK_BYTES = 8 * KIB
 INBOX_MESSAGES = 10_000
+UNITS = 2**62  # of a limit
 INPUT_BYTES = 2 * MIB  # a whole input record; also the most that a dead letter keeps
 RECORD_BYTES = 8 * MIB  # max.message.bytes of Tidegate's topics
 LATEST_MS = 253_402_300_799_999  # the end of the year 9999; also fits a timer's 12 hex digits
@@ -47,6 +48,14 @@ def check_json(what: str, text: bytes, most: int = PAYLOAD_BYTES) -> None:
         brackets = _STRING.sub(b"", text).translate(None, _NOT_BRACKETS)
         if max(accumulate(1 if each in b"[{" else -1 for each in brackets), default=0) > DEPTH:
             raise InvalidInput(f"{what} is nested deeper than the limit of {DEPTH}")
+
+
+def check_whole(what: str, number: object, most: int) -> int:
+    if type(number) is not int or not 0 <= number <= most:
+        is_huge = isinstance(number, int) and abs(number) > 2**64  # Python may refuse to write it
+        given = "that number" if is_huge else f"{number!r:.100}"
+        raise InvalidInput(f"{what} must be a whole number from 0 to {most:,}, not {given}")
+    return number
 
 
 def check_name(what: str, text: object) -> str:

@@ -75,6 +75,9 @@ class ControlRecord(Struct, omit_defaults=True, gc=False):
     limit: int | None = None
     cursor: str | None = None
     accept_divergence: bool | None = None
+    key: Raw = NULL  # as `idempotency_key`
+    duration: int | float | str | None = None  # as a start's `delay`
+    cost: int | None = None
 
 
 class Receipt(Struct, kw_only=True, gc=False):

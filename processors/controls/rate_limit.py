@@ -16,6 +16,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 
+from tidegate.processors.limit_overrides import limit_at
 from tidegate.processors.rows import RatePage
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import CheckRate, PruneRate, RateChecked, RefundRate
@@ -114,7 +115,7 @@ def on_check(turn: Turn, check: CheckRate) -> None:
         turn.send(RateChecked(check.ticket, None))
         return
     address = masked(check.to)
-    if (room := rule.limit - check.cost) < 0:
+    if (room := int(limit_at(turn, address, rule.limit)) - check.cost) < 0:
         turn.send(RateChecked(check.ticket, None, oversize=True))
         return
     arrivals = Arrivals(turn, address)

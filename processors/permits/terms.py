@@ -1,14 +1,21 @@
-"""Where a bucket's limit and period come from: the plan, or the steps that ask there."""
+"""Where a bucket's limit and period come from: the plan or the steps there, and any override."""
 
 import math
 
+from tidegate.processors.limit_overrides import limit_at
 from tidegate.processors.rows import Bucket, Terms, Ticket
 from tidegate.processors.turn import Turn
 from tidegate.schemas.keys import control_of
 
 
 def of(turn: Turn, address: str, bucket: Bucket) -> tuple[float, int]:
-    """The limit and period that apply to a bucket now. A removed control has no limit.
+    """The limit and period that apply to a bucket now."""
+    limit, period_ms = declared(turn, address, bucket)
+    return limit_at(turn, address, limit), period_ms
+
+
+def declared(turn: Turn, address: str, bucket: Bucket) -> tuple[float, int]:
+    """The limit and period that the code gives a bucket. A removed control has no limit.
 
     Steps bring their own numbers. Where those differ, the strictest apply to all.
     """

@@ -1,4 +1,5 @@
-"""Serves the requests that need every partition: list, pause, unpause and release_budget.
+"""Serves the requests that need every partition: list, pause, unpause, release_budget, and the
+changes of a limit for all its keys.
 
 The partition at the request's address sends `Gather` to all, merges their answers in a `Gathering`
 row, and replies when the last has come. A workflow's pauses and unpauses all begin at one address,
@@ -8,12 +9,12 @@ so every partition applies them in the same order.
 from msgspec.structs import replace
 
 from tidegate.processors.controls import pause
-from tidegate.processors.requests import listing
+from tidegate.processors.requests import limits, listing
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Gathering
 from tidegate.processors.runs import waits
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import Gather, Gathered, Regather, Request
+from tidegate.schemas.commands import Gather, Gathered, OverrideOver, Regather, Request
 from tidegate.schemas.keys import EVERYWHERE, PLACE
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.stored import dump
@@ -32,6 +33,20 @@ def begin(turn: Turn, request: Request) -> None:
             return
         detail = {"by": request.by, "reason": request.reason, "tenant": request.tenant}
         turn.note(request.workflow, f"{request.op}d", request.workflow, **detail)
+    _open(turn, request)
+
+
+def change_limit(turn: Turn, request: Request) -> None:
+    if (for_all := limits.begin(turn, request)) is not None:
+        _open(turn, for_all)
+
+
+def on_override_over(turn: Turn, command: OverrideOver) -> None:
+    if (for_all := limits.end(turn, command)) is not None:
+        _open(turn, for_all)
+
+
+def _open(turn: Turn, request: Request) -> None:
     _ask_all(turn, f"{request.to[:PLACE]}{turn.serial():012x}", request)
 
 
@@ -55,6 +70,8 @@ def on_gather(turn: Turn, command: Gather) -> None:
             turn.later(replace(command, cursor=cursor, count=command.count + released))
             return
         page.counts = {"released": command.count + released}
+    elif request.op in limits.OPS:
+        limits.apply_to_all_keys(turn, request)
     else:
         pause.apply(turn, request)
     turn.send(Gathered(command.gathering, dump(page)))
@@ -72,5 +89,10 @@ def on_gathered(turn: Turn, command: Gathered) -> None:
         turn.gatherings.put(command.to, gathering)
         return
     turn.gatherings.delete(command.to)
-    result = listing.result(page, request) if request.op == "list" else page.counts or None
-    answer(turn, request.caller, "confirmed", result)
+    answer(turn, request.caller, "confirmed", _result(turn, request, page))
+
+
+def _result(turn: Turn, request: Request, page: listing.Page) -> object:
+    if request.op == "list":
+        return listing.result(turn, page, request)
+    return limits.result(turn, request) if request.op in limits.OPS else page.counts or None

@@ -5,6 +5,7 @@ A page can be short, or empty, and still have a cursor. The list ends when the c
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,7 +13,7 @@ from msgspec import field
 
 from tidegate.processors import tally
 from tidegate.processors.controls import pause
-from tidegate.processors.requests import describe
+from tidegate.processors.requests import describe, limit_listing
 from tidegate.processors.requests.describe import Json
 from tidegate.processors.rows import Run, Waiting
 from tidegate.processors.tables import Table, group_of_key
@@ -65,15 +66,15 @@ def merge(one: Page, other: Page, request: Request) -> Page:
     return Page(items, horizon, dict(Counter(one.counts) + Counter(other.counts)))
 
 
-def result(page: Page, request: Request) -> Json:
+def result(turn: Turn, page: Page, request: Request) -> Json:
     if request.name != "counts":
         return {"items": [msgspec.Raw(text) for _, text in page.items], "cursor": page.horizon}
     items = []
     for name, count in sorted(page.counts.items()):
         kind, owner, detail = tally.parts(name)
         state = {"external": "running", "waiting": "sleeping"}.get(detail, detail)
-        if kind == "permits":
-            items.append({"kind": kind, "control": owner, "count": count})
+        if kind in ("permits", "overrides"):
+            items.append({"kind": kind, "control": turn.plan.declared_name(owner), "count": count})
         elif request.workflow in (None, owner):
             field = "state" if kind == "runs" else "control"
             items.append({"kind": kind, "workflow": owner, field: state, "count": count})
@@ -178,6 +179,11 @@ def _pauses(turn: Turn, request: Request) -> Page:
     return _sorted_page(request, items)
 
 
+def _limits(turn: Turn, request: Request) -> Page:
+    keyed = _walk(turn, turn.overrides, request, partial(limit_listing.for_one_key, turn, request))
+    return merge(_sorted_page(request, limit_listing.for_all_keys(turn, request)), keyed, request)
+
+
 def _budgets(turn: Turn, request: Request) -> Page:
     def show(key: str, run_id: str) -> Json | None:
         run = turn.runs.find(run_id)
@@ -214,6 +220,7 @@ _KINDS: dict[str, Callable[[Turn, Request], Page]] = {
     "runs": _runs,
     "keys": _keys,
     "pauses": _pauses,
+    "limits": _limits,
     "budgets": _budgets,
     "schedules": _schedules,
     "counts": _counts,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tidegate.processors.requests import describe, inbox
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Fate, Run, Waiting
-from tidegate.processors.runs import endings, lifecycle, repairs, waits
+from tidegate.processors.runs import endings, lifecycle, repairs, slots, waits
 from tidegate.processors.starts import jobs, stopping
 from tidegate.processors.turn import Turn
 from tidegate.schemas.asks import CheckMessage
@@ -129,6 +129,8 @@ def _finish(turn: Turn, run: Run, request: Request) -> None:
         error = request.error or (ErrorInfo() if status == "failed" else None)
         if status == "cancelled" and run.stopping is None:
             run.stopping = Stopping(status, request.reason or "its executor stopped")
+        if request.cost is not None:
+            slots.settle_run(turn, run, {"": request.cost})
         lifecycle.finish(turn, run, status, request.value, error)
         answer(turn, request.caller, "confirmed")
 

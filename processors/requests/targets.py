@@ -52,6 +52,8 @@ def on_request(turn: Turn, request: Request) -> None:
             _find_claim(turn, request)
         case "tenant":
             erase.begin(turn, request)
+        case "limit" | "override":
+            gather.change_limit(turn, request)
         case _:
             gather.begin(turn, request)
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from tidegate.processors import deferrals, tally
 from tidegate.processors.controls import pause
-from tidegate.processors.rows import Deferral, Fate, Job, Run, SeenRequest, Waiting
+from tidegate.processors.requests import limits
+from tidegate.processors.rows import Deferral, Fate, Job, Override, Run, SeenRequest, Waiting
 from tidegate.processors.runs import lifecycle
 from tidegate.processors.starts import fates, jobs, stopping
 from tidegate.processors.store import ONLY
@@ -59,6 +60,7 @@ def _walks(turn: Turn) -> list[tuple[Table[Any], Visit]]:
         (turn.fates, _fate),
         (turn.events.table, _event),
         (turn.event_ids, _event_id),
+        (turn.overrides, _override),
         (turn.seen_requests, _reply),
         (turn.timers.table, _timer),
     ]
@@ -123,6 +125,13 @@ def _event_id(turn: Turn, tenant: str, key: str, _seen: bool) -> str | None:
     if key.split(TAG_MARK)[2:] != [tag(tenant)]:
         return None
     turn.event_ids.delete(key)
+    return _OTHER
+
+
+def _override(turn: Turn, tenant: str, address: str, override: Override) -> str | None:
+    if not override.is_of(tenant):
+        return None
+    limits.erase(turn, address, override)
     return _OTHER
 
 

@@ -5,6 +5,7 @@ is complete, the worker is told to proceed. A throttle's permit is spent when th
 and the others are returned when the wait is closed.
 """
 
+from tidegate.processors.limit_names import saw_step_limit
 from tidegate.processors.permits.bids import Bid
 from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs import journal, slots
@@ -36,7 +37,10 @@ def _throttles(bid: Bid) -> list[str]:
 
 def ask(turn: Turn, run: Run, name: str, wait: Wait) -> None:
     wait.rank = job_rank(run.priority, wait.started_ms, wait.serial)
-    _bid(run.id, name, wait, run).ask(turn)
+    bid = _bid(run.id, name, wait, run)
+    for limit in bid.numbers:
+        saw_step_limit(turn, run.workflow, limit)
+    bid.ask(turn)
 
 
 def on_answer(turn: Turn, ticket: StepTicket, answer: c.PermitGranted | c.PermitQueued) -> None:

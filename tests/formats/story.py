@@ -36,6 +36,7 @@ SETTLED = [
     *SHARED,
     start("rated", "allowed", n=1),
     control("pause", workflow="paused", id="pause"),
+    control("set_limit", name="throttle/throttled()", limit=1),
     start("paused", "paused", n=3),
     start("watched", "watched", delay="36500d", key="doomed"),
     start("outside", "outside"),

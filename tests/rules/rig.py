@@ -13,7 +13,7 @@ from tidegate.schemas.effects import Effects, load_command
 from tidegate.schemas.stored import dump
 from tidegate.topology.memory import MemoryBacking
 
-PERMANENT_TABLES = {"M", "P", "C"}  # the partition's meta row, declarations and schedules
+PERMANENT_TABLES = {"M", "P", "C", "Y"}  # the meta row, declarations, schedules and steps' limits
 
 
 def declare(payload=dict, *, settings=None, **controls):

@@ -31,6 +31,7 @@ FINGERPRINTS = [
     ("events", "498c8164bbbb8b88"),
     ("controls", "ab2f545af6cd3557"),
     ("controls", "0f3534c140da72ff"),
+    ("controls", "988271f8853b6a1d"),
     ("receipts", "d6aa048e3aec3207"),
     ("admissions", "000508fd7d639133"),
     ("outcomes", "5c497e4a04f9af1d"),

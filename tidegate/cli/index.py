@@ -30,7 +30,9 @@ SECTIONS: dict[str, dict[str, Listed]] = {
         "why": Listed("inspecting", "Say what a start waits for, or what became of it."),
         "describe": Listed("inspecting", "Show all that is known of a start or run."),
         "result": Listed("inspecting", "Wait for a run, and print its output."),
-        "list": Listed("listing", "List the busiest keys, pauses, budget holds or schedules."),
+        "list": Listed(
+            "listing", "List the busiest keys, overrides, pauses, budget holds or schedules."
+        ),
     },
     "Act": {
         "cancel": Listed("bulk", "Stop waiting starts and runs."),
@@ -39,6 +41,7 @@ SECTIONS: dict[str, dict[str, Listed]] = {
         "resume": Listed("ops", "Continue a parked run."),
         "pause": Listed("ops", "Admit none of a workflow's starts."),
         "unpause": Listed("ops", "Admit a workflow's starts again."),
+        "limit": Listed("limits", "List limits, and change them without a deploy."),
         "signal": Listed("ops", "Send a run a message."),
         "update": Listed("ops", "Send a run a message, and print its answer."),
         "release-budget": Listed("ops", "Have held runs check a budget again."),

@@ -153,6 +153,7 @@ def release_budget(app: App, budget: str, settings: Settings, as_json: bool, **h
 @click.option("--output", metavar="JSON", help="The run's output.")
 @click.option("--error", metavar="MESSAGE", help="What went wrong.")
 @click.option("--error-type", default="Error", show_default=True, help="The kind of --error.")
+@click.option("--cost", type=click.IntRange(0), help="The units used, in place of the estimate.")
 @generation_option
 @request_options
 def finish(

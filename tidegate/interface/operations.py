@@ -11,10 +11,10 @@ from tidegate.interface.publishing import Composer, json_of
 from tidegate.interface.sealed_inputs import seal_input
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.workflows import Workflow, workflow_name
-from tidegate.schemas.durations import Duration, duration_ms
+from tidegate.schemas.durations import Duration, delay_ms, duration_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.key_values import key_parts
-from tidegate.schemas.limits import check_name, cut
+from tidegate.schemas.limits import COST, UNITS, check_name, check_whole, cut
 from tidegate.schemas.records import ControlRecord, ErrorInfo, OutcomeStatus
 
 T = TypeVar("T")
@@ -165,11 +165,13 @@ class Operations(ABC, Generic[T]):
         generation: int = 1,
         output: object = None,
         error: ErrorInfo | BaseException | Mapping[str, str] | str | None = None,
+        cost: int | None = None,
         **how: Unpack[Common],
     ) -> T:
-        """Report the end of an external run."""
+        """Report the end of an external run. `cost` replaces its estimate at its throttles."""
         record = ControlRecord("finish", run_id=run_id, generation=generation, status=status)
         record.output, record.error = json_of("output", output), _error_info(error)
+        record.cost = None if cost is None else check_whole("finish: cost", cost, COST)
         return self._send(record, how)
 
     def heartbeat(
@@ -185,6 +187,31 @@ class Operations(ABC, Generic[T]):
 
     def unpause(self, workflow: AnyWorkflow, **how: Unpack[Common]) -> T:
         return self._send(ControlRecord("unpause", workflow=workflow_name(workflow)), how)
+
+    def set_limit(
+        self,
+        name: str,
+        limit: int,
+        *,
+        key: object = None,
+        duration: Duration | None = None,
+        **how: Unpack[Asking],
+    ) -> T:
+        """Override a limit for one key, or for all, until `reset_limit` or for `duration`.
+
+        `name` is as `list("limits", status="all")` gives it. At 0 nothing passes. No run stops.
+        """
+        record = _about_limit("set_limit", name, key)
+        record.limit = check_whole("set_limit: limit", limit, UNITS)
+        try:
+            record.duration = None if duration is None else f"{delay_ms(duration)}ms"
+        except InvalidInput as error:
+            raise InvalidInput(f"set_limit: duration {error}") from None
+        return self._send(record, cast(Common, how), Asking)
+
+    def reset_limit(self, name: str, *, key: object = None, **how: Unpack[Asking]) -> T:
+        """Lift one key's override or, with no key, only the one for all keys."""
+        return self._send(_about_limit("reset_limit", name, key), cast(Common, how), Asking)
 
     def release_budget(self, budget: str, **how: Unpack[Common]) -> T:
         """Have the runs that this budget holds check it again now."""
@@ -205,9 +232,10 @@ class Operations(ABC, Generic[T]):
         cursor: str | None = None,
         **how: Unpack[Common],
     ) -> T:
-        """One page of `runs`, `waiting`, `keys`, `pauses`, `budgets`, `schedules` or `counts`.
+        """One page of `runs`, `waiting`, `keys`, `limits`, `pauses`, `budgets` or `schedules`.
 
         The result has `items` and a `cursor` for the next page, which is None after the last.
+        The kind `counts` has one page. `limits` are overrides; with `status="all"`, every limit.
         """
         record = ControlRecord("list", kind=kind, status=status, limit=limit, cursor=cursor)
         record.workflow = None if workflow is None else workflow_name(workflow)
@@ -275,7 +303,20 @@ class Operations(ABC, Generic[T]):
         timeout = how.get("timeout", DEFAULT_TIMEOUT)
         # Requests for one target share a Kafka key, and so keep their order.
         key = record.run_id or record.start_id or record.workflow or record.id
+        if record.op in ("set_limit", "reset_limit"):
+            key = f"{record.name} {bytes(record.key).decode()}"
         return self._request(key, record, None if timeout is None else duration_ms(timeout) / 1000)
+
+
+def _about_limit(op: str, name: str, key: object) -> ControlRecord:
+    record = ControlRecord(op, name=check_name(f"{op}: name", name))
+    if key is not None:
+        try:
+            parts = key_parts(key)
+            record.key = json_of("key", parts[0] if len(parts) == 1 else parts)
+        except InvalidInput as error:
+            raise InvalidInput(f"{op}: key {error}") from None
+    return record
 
 
 def _error_info(error: object) -> ErrorInfo | None:

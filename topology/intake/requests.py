@@ -3,6 +3,7 @@
 import msgspec
 
 from tidegate.processors.requests import listing
+from tidegate.processors.requests.limits import OPS as _OF_LIMITS
 from tidegate.processors.requests.ops import STOPS
 from tidegate.schemas import keys, limits
 from tidegate.schemas.commands import Caller, Command, Open, Request
@@ -13,11 +14,12 @@ from tidegate.schemas.key_values import key_text
 from tidegate.schemas.records import NULL, ControlRecord, ErrorInfo
 from tidegate.schemas.sealing import MissingKey, Sealer, is_secret
 from tidegate.schemas.seals import MESSAGE, is_sealed
+from tidegate.topology.intake import limit_requests
 from tidegate.topology.intake.starts import one_line
 
 _TARGETED = ("cancel", "terminate", "describe", "result", "signal", "update", "resume", "restart")
 _EXTERNAL = ("finish", "heartbeat")
-OPS = (*_EXTERNAL, *_TARGETED, "pause", "unpause", "list", "release_budget", "erase")
+OPS = (*_EXTERNAL, *_TARGETED, "pause", "unpause", "list", "release_budget", "erase", *_OF_LIMITS)
 _READS = ("describe", "result", "list")  # safe to repeat, so their ids are not remembered
 _MOST_LISTED = 1000
 
@@ -68,6 +70,8 @@ def _request(catalog: Catalog, record: ControlRecord) -> Request:
         request.to = keys.place(request.name)
     elif op == "erase":
         _erasure(record, request)
+    elif op in _OF_LIMITS:
+        limit_requests.fill(catalog, record, request)
     elif op == "list":
         _filters(record, request)
     else:
@@ -116,6 +120,8 @@ def _own_fields(catalog: Catalog, record: ControlRecord, request: Request) -> No
         if record.status not in ("succeeded", "failed", "cancelled"):
             raise InvalidInput("status must be succeeded, failed or cancelled")
         request.status = record.status
+        if record.cost is not None:
+            request.cost = limits.check_whole("cost", record.cost, limits.COST)
         if (error := record.error) is not None:
             request.error = ErrorInfo(limits.cut(error.type), _message(sealer, error, secret))
         if record.output != NULL:
@@ -167,6 +173,8 @@ def _filters(record: ControlRecord, request: Request) -> None:
         raise InvalidInput(f"kind must be one of {', '.join(listing.KINDS)}")
     if request.name == "runs" and record.status not in (None, *listing.RUN_STATES):
         raise InvalidInput(f"status must be one of {', '.join(listing.RUN_STATES)}")
+    if request.name == "limits" and record.status not in (None, "all"):
+        raise InvalidInput("status must be all, to list the declared limits too, or be left out")
     if request.name == "counts" and record.tenant is not None:
         raise InvalidInput("counts are not kept by tenant; list its waiting starts or runs")
     request.limit = 100 if record.limit is None else record.limit

@@ -1,0 +1,99 @@
+"""The limits that exist, by the names that users give them.
+
+Those of runs are in the plan. Those of steps are declared only as a body runs. So the home that
+first meets one tells every partition, and each remembers up to `MOST_OF_STEPS` of them.
+"""
+
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from tidegate.processors.limit_overrides import save_own_row
+from tidegate.processors.rows import SeenLimit
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import NoteStepLimit
+from tidegate.schemas.keys import EVERYWHERE, control_of, key_of
+from tidegate.schemas.tasks import StepLimit
+
+MOST_OF_STEPS = 500
+_CHANGE_MS = 60_000  # how often a change of a limit's numbers is told
+_RENEW_MS = 3_600_000  # how often it is told that a limit is still in use
+_STALE_MS = 24 * _RENEW_MS  # after so long unused, a name makes room for another
+
+
+class Known(NamedTuple):
+    """A limit as it was declared. Intake refuses a key for a run's limit that takes none."""
+
+    stored: str
+    limit: int
+    period_ms: int
+    takes_key: bool = True
+
+
+def find(turn: Turn, name: str) -> Known | None:
+    stored = turn.plan.stored_name(name)
+    if turn.plan.declared_name(stored) == name:
+        return find_stored(turn, stored)
+    return None
+
+
+def find_stored(turn: Turn, stored: str) -> Known | None:
+    if (rule := turn.plan.limits.get(stored)) is not None:
+        return Known(stored, rule.limit, rule.period_ms)
+    if (seen := turn.live_limits.of_steps.get(stored)) is not None:
+        return Known(stored, seen.limit, seen.period_ms, seen.keyed)
+    return None
+
+
+def names(turn: Turn) -> list[str]:
+    return sorted({*map(turn.plan.declared_name, turn.plan.limits), *turn.live_limits.of_steps})
+
+
+def unknown(name: str, known: list[str]) -> str:
+    """Why a name is refused. The likeliest come first, since a long message is cut."""
+    likeliest = get_close_matches(name[:200], known, n=3)
+    listed = ", ".join(dict.fromkeys([*likeliest, *known])) or "none"
+    return (
+        f"unknown limit {name[:200]!r} (a step's is known once a step has asked for it); "
+        f"the limits are: {listed}"
+    )
+
+
+def is_of(turn: Turn, stored: str, workflow: str) -> bool:
+    """Whether a workflow declares this limit, or a step of it has asked for it."""
+    rules, seen = turn.plan.workflows.get(workflow), turn.live_limits.of_steps.get(stored)
+    return bool((rules and stored in rules.limits) or (seen and workflow in seen.workflows))
+
+
+def saw_step_limit(turn: Turn, workflow: str, limit: StepLimit) -> None:
+    """Tell every partition of a step's limit, unless they have been told as much lately."""
+    name, keyed = control_of(limit.bucket), key_of(limit.bucket) is not None
+    seen = turn.live_limits.of_steps.get(name)
+    if seen is not None and workflow in seen.workflows and (seen.keyed or not keyed):
+        same = (seen.limit, seen.period_ms) == (limit.limit, limit.period_ms)
+        if turn.now_ms - seen.at_ms < (_RENEW_MS if same else _CHANGE_MS):
+            return
+    note = NoteStepLimit(EVERYWHERE, name, workflow, limit.limit, limit.period_ms, keyed)
+    if _remember(turn, note):
+        turn.effects.broadcast(note)
+
+
+def on_note(turn: Turn, note: NoteStepLimit) -> None:
+    _remember(turn, note)
+
+
+def _remember(turn: Turn, note: NoteStepLimit) -> bool:
+    """False if there is no room for another name."""
+    of_steps = turn.live_limits.of_steps
+    if (before := of_steps.get(note.name)) is None and len(of_steps) >= MOST_OF_STEPS:
+        oldest = next(iter(of_steps))
+        if turn.now_ms - of_steps[oldest].at_ms < _STALE_MS:
+            return False
+        del of_steps[oldest]
+    seen = SeenLimit(note.limit, note.period_ms, note.keyed, [note.workflow], turn.now_ms)
+    if before is not None:
+        seen.keyed |= before.keyed
+        seen.workflows = sorted({*before.workflows, note.workflow})
+        del of_steps[note.name]  # so that they stay in order of time
+    of_steps[note.name] = seen
+    save_own_row(turn)
+    return True

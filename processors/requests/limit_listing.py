@@ -1,0 +1,57 @@
+"""The items of `list` of kind `limits`. Those for all keys come first, in order of name."""
+
+from tidegate.processors import limit_names
+from tidegate.processors.limit_overrides import is_in_force
+from tidegate.processors.requests.describe import Json
+from tidegate.processors.rows import Override
+from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import Request
+from tidegate.schemas.keys import control_of
+
+_FIRST = "!"  # sorts before every address
+
+
+def for_all_keys(turn: Turn, request: Request) -> dict[str, Json]:
+    """By sort key. With the status `all`, also the limits that have no such override."""
+    if request.tenant is not None:
+        return {}
+    overrides: dict[str, Override | None] = {}
+    if request.status == "all":
+        overrides = dict.fromkeys([*turn.plan.limits, *turn.live_limits.of_steps])
+    overrides |= {
+        stored: each for stored, each in turn.live_limits.for_all.items() if is_in_force(turn, each)
+    }
+    return {
+        _FIRST + turn.plan.declared_name(stored): _item(turn, stored, override)
+        for stored, override in overrides.items()
+        if _is_wanted(turn, request, stored)
+    }
+
+
+def for_one_key(turn: Turn, request: Request, address: str, override: Override) -> Json | None:
+    if override.key is None or not is_in_force(turn, override):
+        return None
+    if request.tenant is not None and not override.is_of(request.tenant):
+        return None
+    stored = control_of(address)
+    return _item(turn, stored, override) if _is_wanted(turn, request, stored) else None
+
+
+def _is_wanted(turn: Turn, request: Request, stored: str) -> bool:
+    return request.workflow is None or limit_names.is_of(turn, stored, request.workflow)
+
+
+def _item(turn: Turn, stored: str, override: Override | None) -> Json:
+    known = limit_names.find_stored(turn, stored)
+    declared = known and known.limit
+    return {
+        "name": turn.plan.declared_name(stored),
+        "key": override and override.key,
+        "limit": override.limit if override else declared,
+        "declared": declared,
+        "period_ms": (known and known.period_ms) or None,
+        "until": override and override.until_ms,
+        "by": override and override.by,
+        "reason": override and override.reason,
+        "at": override and override.at_ms,
+    }
