@@ -146,7 +146,8 @@ class _Mover:
         commands = [each for each in commands if not isinstance(each, (c.Declare, *_OBSOLETE))]
         # A claim's answer must not overtake its start, which may now share its partition.
         commands.sort(key=lambda each: (each.to != EVERYWHERE, isinstance(each, c.ClaimId)))
-        commands += sorted(self._after_move, key=lambda each: each.to[PLACE:])
+        # What was under way goes first, so that it cannot undo a later request, such as an unpause.
+        commands[:0] = sorted(self._after_move, key=lambda each: each.to[PLACE:])
         commands += [c.Dispatch(EVERYWHERE), c.FindStalls(EVERYWHERE)]
         yield from self._commands(commands)
 

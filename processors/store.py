@@ -104,7 +104,9 @@ class Tables:
         self.sums = table("S", int, keyed("permits.sums"))
         self.lenders = table("N", rows.Loan, keyed("permits.loans"))
         self.loans = queues("H", bool, keyed("permits.loans"))
-        self.overrides = table("O", rows.Override, keyed("limit_overrides", placement.count_override))
+        self.overrides = table(
+            "O", rows.Override, keyed("limit_overrides", placement.count_override)
+        )
         self.calendars = table("C", rows.Calendar, keyed("schedules"))
 
         # Events.

@@ -105,6 +105,7 @@ def bucket_summary(turn: Turn, address: str, bucket: Bucket) -> Json:
     return {
         "control": kind_of(address),
         "name": ControlName.parse(control_of(address)).scope,
+        "limit_name": turn.plan.declared_name(control_of(address)),
         "key": key_of(address),
         "limit": None if limit == math.inf else limit,
         "period_ms": period_ms or None,

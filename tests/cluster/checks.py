@@ -20,6 +20,7 @@ _load_entry = Loader(Entry)
 _SCHEMA = Tables(MemoryBacking(), 0)
 _JOURNAL = _SCHEMA.journal.table.code
 _LASTING = [_SCHEMA.metas, _SCHEMA.plans, _SCHEMA.rosters, _SCHEMA.calendars]
+_LASTING.append(_SCHEMA.live_limit_sets)  # the names of steps' limits
 
 
 class CommitOrderAuditor(Auditor):
