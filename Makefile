@@ -14,11 +14,11 @@ demo: .venv-demo/installed
 	@$(call java,.venv-demo)
 	@.venv-demo/bin/python examples/demo.py $(ARGS)
 
-# Most of the time goes to waiting for Kafka, so there are more processes than cores.
+# One process computes in virtual time. The others mostly wait for Kafka, so they outnumber the cores.
 test: .venv-test/installed
 	@$(call java,.venv-test)
 	-@.venv-test/bin/python -m tests.support.browser
-	.venv-test/bin/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
+	.venv-test/bin/python -m pytest --numprocesses 5 $(ARGS)
 
 chaos: .venv-test/installed
 	@$(call java,.venv-test)

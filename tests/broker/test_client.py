@@ -1,7 +1,6 @@
 """`Client` and `AsyncClient` against a node and a worker."""
 
 import asyncio
-import json
 import os
 import subprocess
 import sys
@@ -13,7 +12,6 @@ import pytest
 from confluent_kafka import murmur2
 
 from tests.support.client_app import Job, make_app
-from tests.support.plain_kafka import PlainKafka
 from tests.support.processes import ROOT
 from tests.support.served_app import ServedApp
 from tidegate import (
@@ -28,10 +26,7 @@ from tidegate import (
     Start,
     TidegateError,
 )
-from tidegate.infra.broker import Broker
 from tidegate.infra.ports import free_port
-from tidegate.topology.kafka import clients, provision
-from tidegate.topology.settings import Settings
 
 
 @pytest.fixture(scope="module")
@@ -242,23 +237,3 @@ def test_missing_topics_and_a_missing_broker_are_named(brokers, monkeypatch):
     nowhere = f"127.0.0.1:{free_port()}"
     with Client(app, nowhere) as client, pytest.raises(BrokerUnavailable, match=nowhere):
         client.describe("some-run")
-
-
-def test_starts_sent_during_an_outage_arrive_once_when_kafka_is_back(tmp_path, monkeypatch):
-    # On a busy machine the broker's restart can outlast the usual 30 s.
-    monkeypatch.setattr("tidegate.client.sending.DELIVERY_MS", 90_000)
-    app = make_app("outage")
-    with Broker(data_dir=tmp_path) as broker, Client(app, broker.address) as client:
-        settings = Settings(broker.address, partitions=2)
-        provision.ensure_topics(clients.connect(settings), app.name, settings)
-        handles = [client.start("double", Job())]
-        broker.kill()
-        with ThreadPoolExecutor() as pool:
-            # The single start has a producer already, and the many get a new one.
-            one = pool.submit(client.start, "double", Job())
-            many = pool.submit(client.start_many, "double", [Job()] * 200)
-            broker.start()
-            handles += [one.result(60), *many.result(60)]
-        records = PlainKafka(broker.address).read("outage.starts")
-    sent = [json.loads(each.value())["id"] for each in records]
-    assert sorted(sent) == sorted(handle.start_id for handle in handles)

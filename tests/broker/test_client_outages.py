@@ -1,6 +1,7 @@
 """Both clients while Kafka is away: before they have connected, and after."""
 
 import asyncio
+import json
 import socket
 import threading
 import time
@@ -11,6 +12,7 @@ from confluent_kafka import Producer
 
 from tests.support.client_app import Job, make_app
 from tests.support.plain_kafka import PlainKafka
+from tests.support.waiting import wait_until
 from tidegate import AsyncClient, BrokerUnavailable, Client, TidegateError
 from tidegate.infra.broker import Broker
 from tidegate.topology.kafka import clients, provision
@@ -107,30 +109,72 @@ def test_tasks_share_the_wait_for_a_borrowed_producer(nowhere, monkeypatch):
     assert all("the given producer" in str(error) for error in asyncio.run(use()))
 
 
-def test_a_connected_client_keeps_to_its_timeouts_and_sends_nothing_that_it_gave_up(tmp_path):
-    with Broker(data_dir=tmp_path) as broker:
-        settings = Settings(broker.address, partitions=1)
-        provision.ensure_topics(clients.connect(settings), app.name, settings)
-        with Client(app, broker.address) as writer, Client(app, broker.address) as asker:
-            writer.start("double", Job())
-            with pytest.raises(TimeoutError, match="no reply to describe"):
-                asker.describe("some-run", timeout=2)
-            broker.freeze()
-            began = time.monotonic()
-            with pytest.raises(TimeoutError, match="not sent"):
-                writer.cancel("some-run", id="given-up", timeout=0.2)
-            with pytest.raises(TimeoutError, match="may still act"):
-                asker.cancel("some-run", id="on-its-way", timeout=0.2)
-            for client in (writer, asker):
-                with pytest.raises(TimeoutError, match="no result"):
-                    client.handle("double", "some").result(0.2)
-                with pytest.raises(BrokerUnavailable):  # and not an empty iteration
-                    client.outcomes(timeout=0.1)
-            assert time.monotonic() - began < SOONER_THAN_CONNECTING_S
-            broker.thaw()
-            for client in (writer, asker):
-                with pytest.raises(TimeoutError, match="no reply to describe"):
-                    client.describe("some-run", timeout=2)
-        sent = b"".join(each.value() for each in PlainKafka(broker.address).read("away.controls"))
+@pytest.fixture(scope="module")
+def own_broker(tmp_path_factory):
+    made = Broker(data_dir=tmp_path_factory.mktemp("kafka"))
+    yield made
+    made.kill()
+
+
+@pytest.fixture
+def broker(own_broker):
+    own_broker.start()
+    own_broker.thaw()
+    return own_broker
+
+
+def until_one_is_sent(client):
+    """A request that Kafka takes, and that no node answers."""
+
+    def sent():
+        with pytest.raises(TimeoutError) as error:
+            client.describe("some-run", timeout=1)
+        return "no reply to describe" in str(error.value)
+
+    wait_until(sent)
+
+
+def test_a_connected_client_keeps_to_its_timeouts_and_sends_nothing_that_it_gave_up(broker):
+    settings = Settings(broker.address, partitions=1)
+    provision.ensure_topics(clients.connect(settings), app.name, settings)
+    with Client(app, broker.address) as writer, Client(app, broker.address) as asker:
+        writer.start("double", Job())
+        until_one_is_sent(asker)
+        broker.freeze()
+        began = time.monotonic()
+        with pytest.raises(TimeoutError, match="not sent"):
+            writer.cancel("some-run", id="given-up", timeout=0.2)
+        with pytest.raises(TimeoutError, match="may still act"):
+            asker.cancel("some-run", id="on-its-way", timeout=0.2)
+        for client in (writer, asker):
+            with pytest.raises(TimeoutError, match="no result"):
+                client.handle("double", "some").result(0.2)
+            with pytest.raises(BrokerUnavailable):  # and not an empty iteration
+                client.outcomes(timeout=0.1)
+        assert time.monotonic() - began < SOONER_THAN_CONNECTING_S
+        broker.thaw()
+        for client in (writer, asker):
+            until_one_is_sent(client)
+    sent = b"".join(each.value() for each in PlainKafka(broker.address).read("away.controls"))
     assert b"on-its-way" in sent
     assert b"given-up" not in sent
+
+
+def test_starts_sent_during_an_outage_arrive_once_when_kafka_is_back(broker, monkeypatch):
+    # On a busy machine the broker's restart can outlast the usual 30 s.
+    monkeypatch.setattr("tidegate.client.sending.DELIVERY_MS", 90_000)
+    app = make_app("outage")
+    with Client(app, broker.address) as client:
+        settings = Settings(broker.address, partitions=2)
+        provision.ensure_topics(clients.connect(settings), app.name, settings)
+        handles = [client.start("double", Job())]
+        broker.kill()
+        with ThreadPoolExecutor() as pool:
+            # The single start has a producer already, and the many get a new one.
+            one = pool.submit(client.start, "double", Job())
+            many = pool.submit(client.start_many, "double", [Job()] * 200)
+            broker.start()
+            handles += [one.result(60), *many.result(60)]
+        records = PlainKafka(broker.address).read("outage.starts")
+    sent = [json.loads(each.value())["id"] for each in records]
+    assert sorted(sent) == sorted(handle.start_id for handle in handles)

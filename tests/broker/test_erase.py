@@ -7,12 +7,10 @@ import signal
 
 from tests.broker.test_encryption import stored_rows
 from tests.support import tenant_app
-from tests.support.brokers import QUICK_JVM
 from tests.support.processes import Deployment
 from tests.support.served_app import thread_worker
 from tests.support.waiting import wait_until
 from tidegate import Client
-from tidegate.infra.broker import Broker
 
 DOOMED, SPARED = "d00med-marker", "spared-marker"
 SOON = [
@@ -22,7 +20,7 @@ SOON = [
 ]
 
 
-def test_after_the_stated_time_no_marker_is_left_and_the_neighbour_is_untouched(tmp_path):
+def test_after_the_stated_time_no_marker_is_left_and_the_neighbour_is_untouched(secured, tmp_path):
     def work_of(tenant):
         kinds = ("runs", "waiting", "pauses")
         return [client.list(kind, tenant=tenant, timeout=90).result["items"] for kind in kinds]
@@ -37,11 +35,10 @@ def test_after_the_stated_time_no_marker_is_left_and_the_neighbour_is_untouched(
         read = deployment.kafka.read(deployment.topic("changelog.1"), "read_uncommitted")
         return b"".join(each.key() + (each.value() or b"") for each in read)
 
-    eager = {"log.cleaner.backoff.ms": 50}
+    brokers = secured.unguarded
     with (
-        Broker(data_dir=tmp_path / "broker", properties=eager, jvm_flags=QUICK_JVM) as broker,
-        Deployment(broker.address, tmp_path, app_path="tests.support.dying_app:app") as deployment,
-        Client(app := tenant_app.make_app(deployment.name), broker.address) as client,
+        Deployment(brokers, tmp_path, app_path="tests.support.dying_app:app") as deployment,
+        Client(app := tenant_app.make_app(deployment.name), brokers) as client,
     ):
         dying = deployment.node("a", *SOON)
         deployment.wait_for("receipts", 0)

@@ -11,7 +11,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, Topi
 from confluent_kafka.admin import AdminClient, NewTopic
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 
-from tests.support.brokers import Cluster, SecuredBroker
+from tests.support.brokers import Cluster
 from tests.support.registry import Registry
 from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker
@@ -154,18 +154,17 @@ def test_a_cluster_keeps_its_records_when_their_leader_is_killed(tmp_path):
         assert read(config, topic, 1) == [b"replicated"]
 
 
-def test_a_secured_broker_allows_only_what_acls_name(tmp_path):
-    with SecuredBroker(tmp_path) as broker:
-        topic = create_topic(broker.admin_config)
-        user = {**broker.add_user("ada"), "log_level": 0}
-        with pytest.raises(KafkaException) as refused:
-            commit(user, topic, b"refused")
-        assert refused.value.args[0].code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+def test_a_secured_broker_allows_only_what_acls_name(secured):
+    topic = create_topic(secured.admin_config)
+    user = {**secured.add_user("ada"), "log_level": 0}
+    with pytest.raises(KafkaException) as refused:
+        commit(user, topic, b"refused")
+    assert refused.value.args[0].code() == KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
 
-        broker.allow("ada", "TOPIC", topic, "WRITE")
-        broker.allow("ada", "TRANSACTIONAL_ID", topic, "WRITE")
-        commit(user, topic, b"allowed")
-        assert read(broker.admin_config, topic, 1) == [b"allowed"]
+    secured.allow("ada", "TOPIC", topic, "WRITE")
+    secured.allow("ada", "TRANSACTIONAL_ID", topic, "WRITE")
+    commit(user, topic, b"allowed")
+    assert read(secured.admin_config, topic, 1) == [b"allowed"]
 
 
 def test_the_registry_serves_confluents_client(tmp_path):

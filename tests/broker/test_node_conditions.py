@@ -60,8 +60,8 @@ def assert_queue_goes_on(app):
     assert len(app.all_of("admissions")) == 3
 
 
-def test_a_restore_ends_with_the_committed_rows_whatever_the_changelog_ends_in(brokers, tmp_path):
-    with Deployment(brokers, tmp_path, partitions=6) as app:
+def test_a_restore_ends_with_the_committed_rows_whatever_the_changelog_ends_in(secured, tmp_path):
+    with Deployment(secured.unguarded, tmp_path, partitions=6) as app:
         app.create_topics()
         changelog = app.topic("changelog.1")
         alter(app, "changelog.1", segment_ms="100", min_cleanable_dirty_ratio="0.0")

@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 
+from tests.support.fault_app import TIMER_S
 from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker
@@ -70,13 +71,14 @@ def test_every_kind_of_timer_fires_once_on_a_node_with_an_empty_disk(app, tmp_pa
     app.worker()
     app.wait_for_nodes(1)
     wait_until(lambda: app.members().workers, 60, "the worker")
-    app.start("outside", "delay", delay=4)
+    app.seen("receipts")  # its reader connects before the timers run
+    app.start("outside", "delay", delay=TIMER_S)
     for workflow in ("debounced", "batched", "timed"):
         app.start(workflow, workflow)
     for start_id in ("first", "second"):
         app.start("throttled", f"throttled-{start_id}")
         app.start("impatient", f"impatient-{start_id}")
-    app.start("sleepy", "sleep", seconds=4, marks=str(marks))
+    app.start("sleepy", "sleep", seconds=TIMER_S, marks=str(marks))
     app.wait_for("ledger", type="step")
     app.wait_for("receipts", 4)
     owner.kill()
@@ -115,7 +117,7 @@ def test_a_node_frozen_past_its_session_commits_nothing_when_it_wakes(app):
     sleeper = app.node("a")
     app.wait_for_nodes(1)
     for n in range(8):
-        app.start("outside", f"s{n}", delay=3)
+        app.start("outside", f"s{n}", delay=TIMER_S)
     app.start("outside", "now")
     app.wait_for("receipts")
     sleeper.freeze()
@@ -130,7 +132,7 @@ def test_a_node_frozen_past_its_session_commits_nothing_when_it_wakes(app):
 def test_a_turn_of_timers_alone_is_fenced(app, monkeypatch):
     """The node is never told that it lost its share, so only the broker can stop it."""
     zombie = app.thread_node("a").ready()
-    app.start("outside", "later", delay=3)
+    app.start("outside", "later", delay=TIMER_S)
     app.start("outside", "now")
     app.wait_for("receipts")
     real, stale = KafkaGroup.assignment, {}
@@ -151,7 +153,7 @@ def test_a_turn_of_timers_alone_is_fenced(app, monkeypatch):
 
 
 def due_ms(app):
-    return app.seen("receipts")[0]["at"] + 4000
+    return app.seen("receipts")[0]["at"] + 1000 * (TIMER_S + 1)
 
 
 @pytest.mark.parametrize("commits", [True, False])
@@ -194,7 +196,9 @@ def test_a_success_reported_while_all_nodes_are_down_beats_its_deadline(app):
     backlog = [{"op": "describe", "run_id": admission["run_id"]}] * 20_000
     finish = {"op": "finish", "run_id": admission["run_id"], "status": "succeeded"}
     app.send("controls", *backlog, finish, key="one")
-    wait_until(lambda: time.time() * 1000 > admission["at"] + 4500, 30, "the deadline")
+    wait_until(
+        lambda: time.time() * 1000 > admission["at"] + 1000 * TIMER_S + 500, 30, "the deadline"
+    )
     app.thread_node()
     outcomes = {each["start_id"]: each["status"] for each in app.wait_for("outcomes", 2)}
     assert outcomes == {"in-time": "succeeded", "silent": "failed"}

@@ -9,7 +9,6 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support import client_app
-from tests.support.brokers import SecuredBroker
 from tests.support.plain_kafka import PlainKafka
 from tests.support.processes import Process
 from tests.support.waiting import wait_until
@@ -21,7 +20,7 @@ PASSWORD = "correct-horse"
 ENVIRONMENT = {"TIDEGATE_TEST_APP": "guarded", "TIDEGATE_TEST_KEY": client_app.KEY}
 
 
-def test_the_printed_acls_suffice_and_what_is_wrong_is_named(tmp_path):
+def test_the_printed_acls_suffice_and_what_is_wrong_is_named(secured, tmp_path):
     app, port, processes = client_app.make_app("guarded"), free_port(), {}
 
     def launch(command, *flags):
@@ -32,10 +31,10 @@ def test_the_printed_acls_suffice_and_what_is_wrong_is_named(tmp_path):
 
     def properties(user, acls):
         for acl in acls:
-            broker.allow(
+            secured.allow(
                 user, acl["resource"], acl["name"], *acl["operations"], pattern=acl["pattern"]
             )
-        config = broker.add_user(user, PASSWORD)
+        config = secured.add_user(user, PASSWORD)
         path = tmp_path / f"{user}.properties"
         path.write_text("".join(f"{name}={value}\n" for name, value in config.items()))
         return path
@@ -47,11 +46,11 @@ def test_the_printed_acls_suffice_and_what_is_wrong_is_named(tmp_path):
         assert time.monotonic() - began < 15
         return str(error.value)
 
-    with SecuredBroker(tmp_path / "kafka") as broker, ExitStack() as cleanup:
+    with ExitStack() as cleanup:
         assert launch("topics", "--json").wait() == 0
         printed = json.loads(processes["topics"].output)["acls"]
         files = {role: properties(role, acls) for role, acls in printed.items()}
-        kafka = PlainKafka(broker.admin_config)
+        kafka = PlainKafka(secured.admin_config)
         kafka.create("guarded-orders")
         kafka.write("guarded-orders", [b'{"n": 1}'])
         flags = {"node": ["--state-dir", tmp_path, "--partitions", 1], "console": ["--port", port]}
@@ -80,7 +79,7 @@ def test_the_printed_acls_suffice_and_what_is_wrong_is_named(tmp_path):
         listed = wait_until(lambda: get(f"http://127.0.0.1:{port}/api/list?kind=runs"), 60, outputs)
         assert '"double"' in listed
 
-        wrong = broker.client_config("client", "wrong-horse")
+        wrong = secured.client_config("client", "wrong-horse")
         assert "user name or password" in refusal(wrong, lambda it: it.start("double", {}))
         lacking = [
             acl for acl in printed["client"] if acl["name"] not in ("guarded.starts", "guarded.")

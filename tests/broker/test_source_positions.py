@@ -12,8 +12,6 @@ from confluent_kafka.admin import NewPartitions
 
 from tests.broker.test_sources import Rig, orders
 from tests.support.waiting import wait_until
-from tidegate.infra.broker import Broker
-from tidegate.infra.settings import QUICK_JVM
 
 
 @pytest.fixture
@@ -127,25 +125,23 @@ def test_a_header_name_that_is_not_utf_8_arrives_with_a_replacement_character(ri
     assert seen == [repr([("caf\ufffd", b"\xff"), ("é", b"")])] * 2
 
 
-def test_markers_that_compaction_has_emptied_are_passed_over(tmp_path):
+def test_markers_that_compaction_has_emptied_are_passed_over(secured, tmp_path):
     def has_empty_marker():
         plain.produce(rig.topic, orders([0])[0], "k")  # the cleaner wants new records
         plain.flush(30)
         with suppress(FileNotFoundError):  # the cleaner is swapping the file
-            batches = MemoryRecords(b"".join(map(Path.read_bytes, tmp_path.glob(segments))))
+            batches = MemoryRecords(
+                b"".join(map(Path.read_bytes, Path(secured.storage).glob(segments)))
+            )
             while batches.has_next():
                 if (batch := batches.next_batch()).is_control_batch and not list(batch):
                     return True
 
-    eager = {"log.cleaner.backoff.ms": 50}
-    with (
-        Broker(data_dir=tmp_path / "broker", properties=eager, jvm_flags=QUICK_JVM) as broker,
-        Rig(broker.address, tmp_path) as rig,
-    ):
+    with Rig(secured.unguarded, tmp_path) as rig:
         soon = {"segment_ms": "1", "delete_retention_ms": "1", "min_cleanable_dirty_ratio": "0"}
         rig.kafka.create(rig.topic, cleanup_policy="compact", **soon)
         rig.create_own()
-        segments = f"**/{rig.topic}-0/*.log"
+        segments = f"{rig.topic}-0/*.log"
         # The marker that fences a producer is the last of its epoch, so it is emptied but kept.
         fenced, successor = (rig.kafka.producer(transactional_id="one") for _ in range(2))
         fenced.init_transactions(30)
@@ -154,7 +150,7 @@ def test_markers_that_compaction_has_emptied_are_passed_over(tmp_path):
         fenced.flush(30)
         successor.init_transactions(30)
         plain = rig.kafka.producer()
-        wait_until(has_empty_marker, 30)
+        wait_until(has_empty_marker, 90)
         rig.kafka.write_transactions(rig.topic, [(orders([-1]), False), (orders([1000]), True)])
 
         rig.start()

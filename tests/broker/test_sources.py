@@ -11,7 +11,6 @@ import psutil
 import pytest
 from confluent_kafka import TopicPartition
 
-from tests.support.brokers import SecuredBroker
 from tests.support.plain_kafka import PlainKafka
 from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker
@@ -204,24 +203,24 @@ def test_a_source_outlasts_an_outage_and_can_be_stopped_during_one(tmp_path):
         rig.stop(process)
 
 
-def test_the_printed_acls_suffice_and_a_refusal_is_named(tmp_path):
-    with SecuredBroker(tmp_path) as broker, Rig(broker.admin_config, tmp_path) as rig:
+def test_the_printed_acls_suffice_and_a_refusal_is_named(secured, tmp_path):
+    with Rig(secured.admin_config, tmp_path) as rig:
         rig.create()
         rig.kafka.write(rig.topic, orders([1]))
-        config = broker.add_user("sources")
+        config = secured.add_user(rig.name)
         assert rig.start({**config, "sasl.password": "not-this-one"}).wait(30) == 1
         assert "refused the user name or password" in rig.log.read_text()
         *on_topics, on_bookmarks, on_groups = acls(rig.name, "sources", [rig.topic])
         for acl in on_topics:
-            broker.allow("sources", acl.resource, acl.name, *acl.operations, pattern=acl.pattern)
+            secured.allow(rig.name, acl.resource, acl.name, *acl.operations, pattern=acl.pattern)
         assert rig.start(config).wait(30) == 1
         assert "an ACL on a consumer group is missing" in rig.log.read_text()
 
-        broker.allow("sources", on_groups.resource, on_groups.name, *on_groups.operations)
+        secured.allow(rig.name, on_groups.resource, on_groups.name, *on_groups.operations)
         assert rig.start(config).wait(30) == 1
         assert f"see the topic {rig.name}.bookmarks: an ACL on a topic" in rig.log.read_text()
 
-        broker.allow("sources", on_bookmarks.resource, on_bookmarks.name, *on_bookmarks.operations)
+        secured.allow(rig.name, on_bookmarks.resource, on_bookmarks.name, *on_bookmarks.operations)
         process = rig.start(config, TEST_LOG="DEBUG")
         wait_until(lambda: rig.committed() == [1])
         assert rig.numbers() == [1]

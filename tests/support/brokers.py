@@ -3,12 +3,15 @@
 import ipaddress
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import (
     AclBinding,
+    AclBindingFilter,
     AclOperation,
     AclPermissionType,
     AdminClient,
@@ -26,6 +29,8 @@ from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker, new_cluster_id
 from tidegate.infra.ports import LOOPBACK, free_port
 from tidegate.infra.settings import QUICK_JVM
+from tidegate.topology.kafka import clients
+from tidegate.topology.settings import Settings
 
 
 class Cluster:
@@ -105,15 +110,12 @@ class Cluster:
 
 
 class SecuredBroker(Broker):
-    """SASL_SSL with SCRAM-SHA-512 and an authorizer that denies whatever no ACL allows.
-
-    `admin_config` is a superuser's librdkafka settings; `add_user` returns another user's.
-    """
+    """SASL_SSL with SCRAM-SHA-512 and an authorizer that denies whatever no ACL allows."""
 
     def __init__(self, folder, properties=None):
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        self.ca_path, keystore = _write_certificates(folder)
+        ca_path, keystore = _write_certificates(folder)
         port, internal, controller = free_port(), free_port(), free_port()
         served = f"CLIENT://{LOOPBACK}:{port},INTERNAL://{LOOPBACK}:{internal}"
         password = secrets.token_hex(8)
@@ -138,17 +140,32 @@ class SecuredBroker(Broker):
             port,
             data_dir=folder / "broker",
             properties={**secured, **(properties or {})},
-            jvm_flags=QUICK_JVM,
             controller_port=controller,
             format_args=["--add-scram", f"SCRAM-SHA-512=[name=admin,password={password}]"],
         )
-        self.admin_config = self.client_config("admin", password)
+        storage, unguarded = str(self.data_dir / "kafka"), f"{LOOPBACK}:{internal}"
+        self.access = Access(self.address, str(ca_path), password, unguarded, storage)
+
+
+@dataclass(frozen=True)
+class Access:
+    """How any process uses a `SecuredBroker`. `add_user` returns a user's librdkafka settings."""
+
+    address: str
+    ca_path: str
+    admin_password: str
+    unguarded: str  # the address at which it asks for no login and no ACL
+    storage: str  # the folder of its partitions
+
+    @property
+    def admin_config(self):
+        return self.client_config("admin", self.admin_password)
 
     def client_config(self, user, password):
         return {
             "bootstrap.servers": self.address,
             "security.protocol": "SASL_SSL",
-            "ssl.ca.location": str(self.ca_path),
+            "ssl.ca.location": self.ca_path,
             "sasl.mechanism": "SCRAM-SHA-512",
             "sasl.username": user,
             "sasl.password": password,
@@ -158,7 +175,7 @@ class SecuredBroker(Broker):
         """Create a user with no ACL, and return their settings once they can log in."""
         password = password or secrets.token_hex(8)
         scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
-        admin = AdminClient(self.admin_config)
+        admin = self._admin
         change = UserScramCredentialUpsertion(user, scram, password.encode())
         admin.alter_user_scram_credentials([change])[user].result(30)
         config = self.client_config(user, password)
@@ -179,9 +196,19 @@ class SecuredBroker(Broker):
             )
             for operation in operations
         ]
-        admin = AdminClient(self.admin_config)
-        for created in admin.create_acls(acls).values():
+        for created in self._admin.create_acls(acls).values():
             created.result(30)
+        where = (ResourceType[resource], name, ResourcePatternType[pattern], f"User:{user}", "*")
+        query = AclBindingFilter(*where, AclOperation.ANY, AclPermissionType.ALLOW)
+
+        def enforced():  # the broker learns of them after the controller has answered
+            return set(acls) <= set(self._admin.describe_acls(query).result(30))
+
+        wait_until(enforced, 30, f"the ACLs of {user}")
+
+    @cached_property
+    def _admin(self):
+        return clients.connect(Settings(self.unguarded))
 
 
 def _can_log_in(config):

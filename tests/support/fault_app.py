@@ -8,6 +8,8 @@ from pydantic import BaseModel
 
 from tidegate import App, Batch, CancelOn, Concurrency, Debounce, Throttle
 
+TIMER_S = 6  # so that a test on a busy machine can stop a node before its timers are due
+
 
 class Job(BaseModel):
     key: str = "k"
@@ -51,11 +53,11 @@ def make_app(name):
 
     app.external("outside", Job)
     app.external("single", Job, concurrency=Concurrency(limit=1, key="key"))
-    app.external("debounced", Job, debounce=Debounce(period=4, key="key"))
-    app.external("batched", Job, batch=Batch(max_size=10, timeout=4))
-    app.external("throttled", Job, throttle=Throttle(limit=1, period=4))
-    app.external("timed", Job, finish_timeout=4, cancel_grace=0)
-    app.external("impatient", Job, concurrency=Concurrency(limit=1), start_timeout=4)
+    app.external("debounced", Job, debounce=Debounce(period=TIMER_S, key="key"))
+    app.external("batched", Job, batch=Batch(max_size=10, timeout=TIMER_S))
+    app.external("throttled", Job, throttle=Throttle(limit=1, period=TIMER_S))
+    app.external("timed", Job, finish_timeout=TIMER_S, cancel_grace=0)
+    app.external("impatient", Job, concurrency=Concurrency(limit=1), start_timeout=TIMER_S)
     return app
 
 

@@ -13,16 +13,20 @@ from tidegate.topology.kafka import clients
 class PlainKafka:
     def __init__(self, config):
         self.config = {"bootstrap.servers": config} if isinstance(config, str) else config
-        self.admin = AdminClient({**self.config, "log_level": 0})
+        self.admin = AdminClient({**self.config, "log_level": 0, "allow.auto.create.topics": False})
 
     def topics(self, prefix=""):
         found = self.admin.list_topics(timeout=30).topics
         return {name: each for name, each in found.items() if name.startswith(prefix)}
 
+    def partitions(self, topic):
+        """Their numbers, and none if there is no such topic. It costs less than `topics`."""
+        return sorted(self.admin.list_topics(topic, 30).topics[topic].partitions)
+
     def create(self, name, partitions=1, **config):
         config = {key.replace("_", "."): value for key, value in config.items()}
         self.admin.create_topics([NewTopic(name, partitions, 1, config=config)])[name].result(30)
-        wait_until(lambda: name in self.topics(), 30, name)
+        wait_until(lambda: self.partitions(name), 30, name)
 
     def producer(self, **config):
         config = {key.replace("_", "."): value for key, value in config.items()}
@@ -39,6 +43,7 @@ class PlainKafka:
     def write_transactions(self, topic, transactions):
         """`transactions` holds pairs: the values, and whether they are committed."""
         producer = self.producer(transactional_id=uuid.uuid4().hex)
+        clients.hurry(producer, topic)
         producer.init_transactions(30)
         for values, committed in transactions:
             producer.begin_transaction()
@@ -49,7 +54,8 @@ class PlainKafka:
 
     def read(self, topic, isolation="read_committed"):
         """All that the topic holds now."""
-        left = set(self.topics()[topic].partitions)
+        left = set(self.partitions(topic))
+        assert left, f"there is no topic {topic}"
         found = []
         with self._consumer("tests", {"isolation.level": isolation}) as consumer:
             consumer.list_topics(topic, 30)  # or it looks up the leaders half a second later
@@ -64,9 +70,7 @@ class PlainKafka:
         return found
 
     def committed(self, group, topic):
-        wanted = [
-            TopicPartition(topic, number) for number in sorted(self.topics()[topic].partitions)
-        ]
+        wanted = [TopicPartition(topic, number) for number in self.partitions(topic)]
         with self._consumer(group) as consumer:
             return [each.offset for each in consumer.committed(wanted, 30)]
 

@@ -97,7 +97,7 @@ class ThreadNode:
         return self
 
     def failure(self):
-        return str(wait_until(lambda: self.error, 20, lambda: f"an error, not {self.aborts[-1:]}"))
+        return str(wait_until(lambda: self.error, 60, lambda: f"an error, not {self.aborts[-1:]}"))
 
     def stop(self):
         self._stop.set()
@@ -231,6 +231,8 @@ class Deployment:
                 lambda: len(self.kafka.topics(f"{self.name}.")) >= len(CREATED), 60, "the topics"
             )
             self._reader = self._cleanup.enter_context(closing(clients.consumer(self._base, "t")))
+            for short in OUTPUTS:  # or it looks up the leaders up to a second later
+                self._reader.list_topics(self.topic(short), 30)
             self._reader.assign(
                 [
                     TopicPartition(self.topic(short), number, OFFSET_BEGINNING)

@@ -1,47 +1,70 @@
-"""One broker for a whole test run, started when the first test asks for it.
+"""Two brokers for a whole test run, each started when the first test asks for it.
 
-pytest's main process owns it, so under xdist it outlives any worker that finishes or crashes.
+pytest's main process owns them, so under xdist they outlive any worker that finishes or crashes.
 """
 
 import tempfile
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from dataclasses import astuple
 from pathlib import Path
-from xmlrpc.client import ServerProxy
+from socketserver import ThreadingMixIn
 from xmlrpc.server import SimpleXMLRPCServer
 
+from tests.support.class_archive import ClassArchive
 from tidegate.infra.broker import Broker
+from tidegate.infra.settings import BROKER_JVM
 
 
-class SharedBroker:
+class _Server(ThreadingMixIn, SimpleXMLRPCServer):
+    daemon_threads = True
+
+
+class SharedBrokers:
     def __init__(self):
         self._cleanup = ExitStack()
-        self._broker = None
-        self._url = None
+        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory("-tidegate-kafka"))
+        self._folder = Path(folder)
+        self._plain = self._secured = self._archive = self.url = None
+        self._plain_lock, self._secured_lock = threading.Lock(), threading.Lock()
 
-    def address(self):
-        if self._broker is None:
-            folder = self._cleanup.enter_context(tempfile.TemporaryDirectory("-tidegate-kafka"))
-            self._broker = Broker(data_dir=Path(folder))
-            self._cleanup.callback(self._broker.kill)
-        self._broker.start()
-        return self._broker.address
+    def plain(self):
+        """Its address."""
+        with self._plain_lock:
+            if self._plain is None:
+                flags = [*BROKER_JVM, *([self._archive.listing_flag] if self._archive else [])]
+                self._plain = Broker(data_dir=self._folder / "plain", jvm_flags=flags)
+                self._cleanup.callback(self._plain.kill)
+                self._plain.start()
+                if self._archive:
+                    self._archive.make(self._plain)
+            self._plain.start()
+            return self._plain.address
 
-    def url(self):
-        """Where other processes can ask, with `address_from`. They are answered one at a time."""
-        if self._url is None:
-            server = SimpleXMLRPCServer(("127.0.0.1", 0), logRequests=False)
-            server.register_function(self.address)
-            threading.Thread(target=server.serve_forever, daemon=True).start()
-            self._cleanup.enter_context(server)
-            self._cleanup.callback(server.shutdown)
-            self._url = f"http://127.0.0.1:{server.server_address[1]}"
-        return self._url
+    def secured(self):
+        """The fields of its `Access`."""
+        from tests.support.brokers import SecuredBroker  # slow to import
+
+        with self._secured_lock:
+            if self._secured is None:
+                eager = {"log.cleaner.backoff.ms": 200}
+                self._secured = SecuredBroker(self._folder / "secured", eager)
+                self._cleanup.callback(self._secured.kill)
+            self._secured.start()
+            return astuple(self._secured.access)
+
+    def serve(self):
+        """Lets the processes that start from now on call `plain` and `secured`, at `url`."""
+        # A run that takes several processes starts enough brokers to pay for the archive.
+        self._archive = self._cleanup.enter_context(closing(ClassArchive(self._folder)))
+        self._archive.announce()
+        server = _Server(("127.0.0.1", 0), logRequests=False)
+        server.register_function(self.plain)
+        server.register_function(self.secured)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self._cleanup.enter_context(server)
+        self._cleanup.callback(server.shutdown)
+        self.url = f"http://127.0.0.1:{server.server_address[1]}"
 
     def close(self):
         self._cleanup.close()
-
-
-def address_from(url):
-    with ServerProxy(url) as owner:
-        return owner.address()

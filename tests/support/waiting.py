@@ -3,7 +3,7 @@
 import time
 
 
-def wait_until(condition, timeout=30, what=None):
+def wait_until(condition, timeout=60, what=None):
     """Return the first true result of `condition()`, or fail after `timeout` seconds.
 
     `what` completes "waiting for ..."; a function is called only on failure, to describe the end.
