@@ -11,7 +11,6 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, Topi
 from confluent_kafka.admin import AdminClient, NewTopic
 from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
 
-from tests.support.brokers import Cluster
 from tests.support.registry import Registry
 from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker
@@ -139,19 +138,6 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
 def test_a_setting_that_kafka_refuses_is_named(tmp_path):
     with pytest.raises(BrokerUnavailable, match=r"num\.io\.threads"):
         Broker(data_dir=tmp_path, properties={"num.io.threads": "many"}).start()
-
-
-def test_a_cluster_keeps_its_records_when_their_leader_is_killed(tmp_path):
-    with Cluster(tmp_path, {"broker.session.timeout.ms": 5000}) as cluster:
-        config = at(cluster.address)
-        topic = create_topic(config)
-        commit(config, topic, b"replicated")
-        leader = cluster.leader_of(topic)
-        leader.kill()
-        wait_until(lambda: cluster.leader_of(topic) is not leader, 60, "another leader")
-        leader.start()
-        cluster.wait_until_whole()
-        assert read(config, topic, 1) == [b"replicated"]
 
 
 def test_a_secured_broker_allows_only_what_acls_name(secured):

@@ -155,6 +155,11 @@ def test_three_brokers_keep_work_safe_and_answer_when_one_is_lost(tmp_path, capl
         def ask(admin):
             return wait_until(lambda: ends(admin), 45, "an answer before the metadata's refresh")
 
+        producer = PlainKafka(cluster.address).producer()
+        for number in range(3):  # each broker leads one partition
+            producer.produce("confluent.events", b"replicated", partition=number)
+        assert producer.flush(60) == 0
+
         with ThreadPoolExecutor(12) as pool:
             # Each has a broker of its own choice, so some have the one that is lost.
             admins = list(pool.map(clients.connect, [settings] * 12))
@@ -173,3 +178,8 @@ def test_three_brokers_keep_work_safe_and_answer_when_one_is_lost(tmp_path, capl
         topics = PlainKafka(cluster.address).topics("confluent-late.")
         assert {len(each.partitions[0].replicas) for each in topics.values()} == {3}
         assert config_of("confluent-late.starts", settings)["min.insync.replicas"] == "2"
+
+        lost.start()
+        cluster.wait_until_whole()
+        kept = PlainKafka(cluster.address).read("confluent.events")
+        assert [each.value() for each in kept] == [b"replicated"] * 3

@@ -92,7 +92,8 @@ def test_dev_reloads_good_saves_and_outlives_bad_ones(launch, project):
     assert "leaving with one" in dev.output
 
     project.save('WORD = "bad"')
-    says(dev, "failed before it yielded: OSError: no database\nThe next save starts it again")
+    says(dev, "failed before it yielded: OSError: no database\n")
+    says(dev, "The next save starts it again")
 
     project.save("import threading; threading.Event().wait()")
     wait_until(lambda: dev.output.count("words.py changed") >= 4, 60, lambda: dev.output)
@@ -115,6 +116,7 @@ def test_dev_keeps_its_code_with_no_reload(launch, project):
 def test_a_worker_has_one_lifespan_for_all_its_leases(launch, project):
     node = launch("node", project.path, *project.flags, env=project.env)
     worker = launch("worker", project.path, *project.flags, env=project.env)
+    says(worker, "takes up to")  # by then the node has made the topics
     assert project.word() == "one"
     worker.popen.send_signal(signal.SIGSTOP)
     wait_until(lambda: not live_members(project.name, project.settings).workers, 60, "its loss")

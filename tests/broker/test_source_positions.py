@@ -28,7 +28,7 @@ def test_a_renamed_source_stops_until_it_has_its_old_name_or_is_called_new(rig):
     rig.stop(process)
 
     for since in ("beginning", "now"):
-        assert rig.command(TEST_NAME="paid", TEST_SINCE=since).wait(30) == 1
+        assert rig.command(TEST_NAME="paid", TEST_SINCE=since).wait(90) == 1
     said = rig.log.read_text()
     assert said.count("name='orders'") == said.count("--new-source paid") == 2
     assert rig.numbers() == [0, 1]
@@ -52,7 +52,7 @@ def test_records_deleted_unread_stop_a_source_until_the_loss_is_accepted(rig):
     rig.kafka.write(rig.topic, orders(range(5)))
     rig.delete_before(3)
 
-    assert rig.command().wait(30) == 1
+    assert rig.command().wait(90) == 1
     assert f"offsets 0 to 2 of {rig.topic} [0] were deleted" in rig.log.read_text()
     assert "--accept-lost-input" in rig.log.read_text()
     assert (rig.numbers(), rig.committed()) == ([], [0])

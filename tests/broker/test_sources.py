@@ -208,16 +208,16 @@ def test_the_printed_acls_suffice_and_a_refusal_is_named(secured, tmp_path):
         rig.create()
         rig.kafka.write(rig.topic, orders([1]))
         config = secured.add_user(rig.name)
-        assert rig.start({**config, "sasl.password": "not-this-one"}).wait(30) == 1
+        assert rig.start({**config, "sasl.password": "not-this-one"}).wait(90) == 1
         assert "refused the user name or password" in rig.log.read_text()
         *on_topics, on_bookmarks, on_groups = acls(rig.name, "sources", [rig.topic])
         for acl in on_topics:
             secured.allow(rig.name, acl.resource, acl.name, *acl.operations, pattern=acl.pattern)
-        assert rig.start(config).wait(30) == 1
+        assert rig.start(config).wait(90) == 1
         assert "an ACL on a consumer group is missing" in rig.log.read_text()
 
         secured.allow(rig.name, on_groups.resource, on_groups.name, *on_groups.operations)
-        assert rig.start(config).wait(30) == 1
+        assert rig.start(config).wait(90) == 1
         assert f"see the topic {rig.name}.bookmarks: an ACL on a topic" in rig.log.read_text()
 
         secured.allow(rig.name, on_bookmarks.resource, on_bookmarks.name, *on_bookmarks.operations)

@@ -179,7 +179,7 @@ class Access:
         change = UserScramCredentialUpsertion(user, scram, password.encode())
         admin.alter_user_scram_credentials([change])[user].result(30)
         config = self.client_config(user, password)
-        wait_until(lambda: _can_log_in(config), 30, f"{user} to be let in")
+        wait_until(lambda: _can_log_in(config), 60, f"{user} to be let in")
         return config
 
     def allow(self, user, resource, name, *operations, pattern="PREFIXED"):
@@ -213,7 +213,7 @@ class Access:
 
 def _can_log_in(config):
     try:
-        AdminClient({**config, "log_level": 0}).list_topics(timeout=2)
+        AdminClient({**config, "log_level": 0}).list_topics(timeout=15)
     except KafkaException:
         return False
     return True

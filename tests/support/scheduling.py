@@ -14,8 +14,16 @@ from xdist.scheduler import LoadFileScheduling
 SLOW_ON_BROKERS = (
     *("node_conditions", "migration", "torn_transactions", "client"),
     *("managed_kafka", "durable_runs", "local_broker", "dev", "sources", "node_faults"),
-    *("source_positions", "reloading", "console", "tutorial", "erase", "client_outages", "docs"),
-    *("secured_roles", "source_bookmarks", "registry_end_to_end", "registry", "monitoring"),
+    *(
+        "source_positions",
+        "reloading",
+        "console",
+        "registry",
+        "tutorial",
+        "erase",
+        "client_outages",
+    ),
+    *("docs", "secured_roles", "source_bookmarks", "sources_end_to_end", "monitoring"),
 )
 SLOW_IN_VIRTUAL_TIME = ("histories", "properties", "drawn_replays", "crash_points", "planted_bugs")
 DEALT_OUT = ("test_node_faults",)  # too slow for one process, so each test goes by itself
