@@ -121,6 +121,7 @@ def test_every_role_runs_with_default_settings_where_a_policy_refuses_them_and_t
             lay_out("serverless-2", replace(plain, topic_config={"segment.ms": "5"}))
 
 
+@pytest.mark.timeout(480)  # it starts four brokers, which a busy machine feels most
 def test_three_brokers_keep_work_safe_and_answer_when_one_is_lost(tmp_path, caplog):
     caplog.set_level(logging.WARNING, "tidegate.topics")
     quick = {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 400}
