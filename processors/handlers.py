@@ -125,6 +125,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Record: reports.on_record,
     c.Await: reports.on_await,
     c.Intend: reports.on_intend,
+    c.Doubt: reports.on_doubt,
     c.Linger: reports.on_linger,
     c.ThreadEnded: step_permits.on_thread_ended,
     c.Begin: reports.on_begin,

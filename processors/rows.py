@@ -344,7 +344,7 @@ class Run(Stored):
     shown: int = -1  # its body has acted on the entries below this
     skipped: list[str] | None = None  # calls that its body makes when it is cancelled
     # Steps with an undo that have begun and not ended, each with the token under which it began.
-    # One with an older token has lost an attempt; with 0, a replay need not reach it.
+    # With any other token, an attempt was lost or timed out; with 0, a replay need not reach it.
     begun: dict[str, int] | None = None
     intact: bool = False  # it is parked although none of its calls has failed
     accepts_divergence: bool = False

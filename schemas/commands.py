@@ -487,6 +487,12 @@ class Intend(Report):
     call: str
 
 
+class Doubt(Report):
+    """An attempt of a step with an undo has timed out, and may have had its effect."""
+
+    call: str
+
+
 class Linger(Report):
     """An attempt has timed out, but its thread goes on, and so keeps the attempt's permits."""
 

@@ -92,6 +92,7 @@ def resume(turn: Turn, run: Run, request: Request) -> None:
     elif not run.intact:
         failed = journal.failed_calls(run, entries)
         children.make_again(turn, run, failed, set())
+        _keep_doubt(run, {it.name for it in entries if it.undo and it.error and it.call in failed})
         journal.drop_calls(turn, run, entries, failed)
         if failed:  # what followed a failure may not follow a success
             journal.loosen(turn, run, min(each.seq for each in entries if each.call in failed))
@@ -111,5 +112,10 @@ def _undo_again(turn: Turn, run: Run, entries: list[Entry]) -> None:
         gave_up = entry.name.endswith(UNDO + AGAIN) or (entry.name.endswith(UNDO) and entry.error)
         if gave_up or entry.call in in_doubt:
             journal.drop(turn, run, entry.seq)
-    if in_doubt:
-        run.begun = (run.begun or {}) | dict.fromkeys(sorted(in_doubt), 0)
+    _keep_doubt(run, in_doubt)
+
+
+def _keep_doubt(run: Run, steps: set[str]) -> None:
+    """These steps lose their entries, and may have had their effect all the same."""
+    if steps:
+        run.begun = (run.begun or {}) | dict.fromkeys(sorted(steps), 0)

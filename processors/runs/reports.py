@@ -79,6 +79,13 @@ def on_intend(turn: Turn, run: Run, report: c.Intend) -> None:
         journal.tell(turn, run, Proceed(run.id, run.token, report.call + INTENT))
 
 
+@_fenced
+def on_doubt(turn: Turn, run: Run, report: c.Doubt) -> None:
+    """Take an attempt for lost, by giving it a token that no task has."""
+    run.begun = (run.begun or {}) | {report.call: -1}
+    turn.runs.save(run.id, run)
+
+
 def _attempt_over(run: Run, call: str) -> None:
     """Forget an attempt that had no result. If an earlier one was lost, keep the doubt."""
     if run.begun and run.begun.get(call) == run.token:

@@ -73,6 +73,78 @@ def test_an_attempt_that_failed_by_itself_is_not_in_doubt(app, simulate, trace):
     assert (state(sim, handle), trace.names) == ("cancelled", ["a", "b", "try", "undo a"])
 
 
+def slow_booking(app, trace, *seconds, attempts=2, errors=(), **options):
+    """The attempts of its step `b` take so long in turn, and time out at 10. None raises."""
+    left = list(seconds)
+
+    async def book():
+        if (taken := left.pop(0)) is None:
+            raise OSError
+        return await trace.do("b", taken)
+
+    @app.workflow(**options)
+    async def flow(ctx):
+        await ctx.step("a", trace.do, "a", undo=trace.undo)
+        retry = Retry(attempts, initial=60)
+        await ctx.step("b", book, undo=trace.undo, retry=retry, timeout=10, errors=errors)
+        await ctx.step("c", trace.do, "c")
+
+
+@pytest.mark.parametrize("new_worker", [False, True])
+@pytest.mark.parametrize("cancel_at", [5, 30])
+def test_an_attempt_that_timed_out_is_finished_and_undone(
+    app, simulate, trace, cancel_at, new_worker
+):
+    slow_booking(app, trace, 99, 1)
+    sim = simulate(app)
+    handle = sim.start("flow")
+    sim.advance(cancel_at)
+    sim.cancel(handle)
+    sim.advance(10)
+    if new_worker:
+        replace_worker(sim)
+    sim.advance("1h")
+    assert (state(sim, handle), trace.names) == ("cancelled", ["a", "b", "b", "undo b", "undo a"])
+
+
+@pytest.mark.parametrize(
+    ("seconds", "options"),
+    [((99, 99), {}), ((99, None), {}), ((99,), {"attempts": 1}), ((99,), {"errors": [OSError]})],
+)
+def test_one_that_timed_out_and_has_no_result_parks(app, simulate, trace, seconds, options):
+    slow_booking(app, trace, *seconds, 1, **options)
+    sim = simulate(app)
+    handle = sim.start("flow")
+    sim.advance("1h")
+    assert "'b' may have had its effect" in parked_error(sim, handle)
+    sim.resume(handle)
+    sim.advance("1h")
+    assert (state(sim, handle), trace.names[-2:]) == ("failed", ["undo b", "undo a"])
+
+
+def test_the_doubt_outlasts_a_resume_that_tries_the_step_again(app, simulate, trace):
+    slow_booking(app, trace, 99, None, attempts=1, suspend_on_failure=True)
+    sim = simulate(app)
+    handle = sim.start("flow")
+    for op in (sim.resume, sim.cancel):
+        sim.advance("1h")
+        op(handle)
+    assert "'b' may have had its effect" in parked_error(sim, handle)
+
+
+def test_a_run_that_succeeds_does_not_try_again_a_branch_that_timed_out(app, simulate, trace):
+    @app.workflow
+    async def flow(ctx):
+        slow = ctx.step("slow", trace.do, "slow", 99, undo=trace.undo, timeout=10)
+        await asyncio.wait(
+            [asyncio.create_task(slow), asyncio.create_task(ctx.sleep("nap", 1))],
+            return_when="FIRST_COMPLETED",
+        )
+
+    simulate(app).start(flow).result()
+    assert trace.names == ["slow"]
+
+
 @pytest.mark.parametrize("dies", [False, True])
 def test_a_step_whose_intent_crosses_a_cancel_never_begins(app, simulate, trace, dies):
     booking(app, trace)

@@ -24,6 +24,7 @@ class Attempt:
     number: int
     on_thread: Callable[[], None]  # called when a sync function has been given its thread
     had_effect: bool = False
+    timed_out: bool = False
     thread: "asyncio.Future[Any] | None" = None
     permits: ForPermits | None = None
     settled: dict[str, int] | None = None  # as in `Settle`
@@ -58,6 +59,8 @@ class Attempt:
             if timeout.expired():  # the cause shows the line that was waiting
                 raise TimeoutError(f"the attempt took over {timeout_ms} ms") from error.__cause__
             raise
+        finally:
+            self.timed_out |= timeout.expired()
 
     async def _call(
         self, fn: Callable[..., Any], args: tuple[Any, ...], on_call: Callable[[], None] | None

@@ -349,6 +349,7 @@ class Execution:
         """Report the end, once the steps in flight have been recorded or have stopped."""
 
         self._phase, runners = "ending", self._runners
+        self._steps.finishing = True
         if runners.by_name:
             for name in runners.by_name:
                 runners.cancel(name, gently=gently or bool(self._steps.undoable))

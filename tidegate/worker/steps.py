@@ -1,8 +1,8 @@
 """A step: attempts until one result is recorded, and never one after.
 
 A step with an `undo` tells its home before each attempt. If that attempt is lost with its worker,
-the step is *doubtful*: it may have had its effect. It is then finished even in a run that is
-stopping, so that there is a result to undo.
+or times out, the step is *doubtful*: it may have had its effect. It is then finished even in a run
+that is stopping, so that there is a result to undo.
 """
 
 import asyncio
@@ -71,6 +71,7 @@ class Steps:
         self.undoable: dict[str, Step] = {}  # every step with an undo that the body has reached
         self.doubtful = set(calls.home.task.doubtful or ())
         self.unrecorded: dict[str, object] = {}  # results for an undo, should no entry hold them
+        self.finishing = False  # the run ends or parks with no undo, so nothing is to be finished
         self._last_intent = ""
         self._told_of_change = False
 
@@ -207,10 +208,20 @@ class Steps:
             self._home.report(c.Settle, step.name, attempt.settled)
         if before and arguments.has_changed(before):
             self._tell_of_change(attempt.name)
+        if in_doubt := attempt.timed_out and error is not None and step.undo is not None:
+            self._doubt(step, runner)
         if error is not None and (runner.interrupted or not isinstance(error, step.errors)):
             return error
-        self._record(step, attempts, attempt, self._entry_for(step, result, error))
+        entry = self._entry_for(step, result, error)
+        entry.undo |= in_doubt
+        self._record(step, attempts, attempt, entry)
         return None
+
+    def _doubt(self, step: Step, runner: StepRunner) -> None:
+        if step.name not in self.doubtful:
+            self.doubtful.add(step.name)
+            self._home.report(c.Doubt, step.name)
+        runner.wanted |= not (runner.interrupted or self.finishing)
 
     async def _outlasted(
         self, step: Step, runner: StepRunner, thread: "asyncio.Future[Any]"
