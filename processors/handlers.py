@@ -7,7 +7,7 @@ from tidegate.processors import deferrals, deploys, failures, housekeeping, limi
 from tidegate.processors.controls import identity, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
 from tidegate.processors.permits import buckets
-from tidegate.processors.requests import describe, erase, gather, replies, targets
+from tidegate.processors.requests import deferred, describe, erase, gather, replies, targets
 from tidegate.processors.runs import (
     dispatch,
     endings,
@@ -107,6 +107,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Matched: cancel_on.on_matched,
     # Requests.
     c.Request: targets.on_request,
+    c.Withdraw: deferred.on_withdraw,
     c.Open: targets.on_open,
     c.Answer: replies.on_answer,
     c.GiveUpOnStart: targets.on_give_up,

@@ -417,6 +417,8 @@ class Erasure(Stored):
 class Deferral(Stored):
     ask: Deferred
     timer: str
+    away: bool = False  # it has gone back to intake
+    requests: list[Request] | None = None  # that wait for intake to read it
 
 
 class Calendar(Stored):

@@ -79,6 +79,7 @@ class Tables:
         self.deferrals = table(
             "F", rows.Deferral, keyed("deferrals", placement.count_deferral), cached=False
         )
+        self.deferred_ids = table("I", str, keyed("deferrals"), cached=False)
         self.gates = queues("g", str, keyed("starts.gate"))
         self.jobs = by_time(
             "j", rows.Job, TableSpec("starts.jobs", Placement.ID, placement.count_job)

@@ -77,6 +77,8 @@ class Deferred(Ask):
     offset: int = 0
     key: bytes | None = None
     headers: list[tuple[str, bytes | None]] | None = None
+    row: str = ""  # its key in `deferrals`
+    erased: tuple[str, ...] = ()  # the tags of the tenants that were erased while it waited
 
 
 AnyAsk = Submit | ReportFailure | Match | Revalidate | CheckMessage | Stalled | Deferred

@@ -40,7 +40,7 @@ class Defer(Command):
 
 
 class Undefer(Command):
-    pass
+    taken: bool = False  # by intake; or else its timer has fired
 
 
 class FireDeadlines(Command):
@@ -105,7 +105,7 @@ class StartExpired(Command):
 class Strand(Command):
     """Reject the starts whose command was set aside as a bug. `via` says what address `to` is."""
 
-    via: Literal["arrival", "start", "burst", "gate", "ticket", "job", "held"]
+    via: Literal["arrival", "start", "burst", "gate", "ticket", "job", "held", "backlog", "step"]
     start: RoutedStart | None = None  # of an arrival
     group: str = ""  # of the pause that held a job
 
@@ -316,6 +316,8 @@ class FanOut(Command):
 class OfferMore(Command):
     """Go on with the backlog of an event's address."""
 
+    alone: bool = False  # only its first step, to find out whether that one meets a bug
+
 
 class Offer(Command):
     event: RoutedEvent
@@ -367,6 +369,15 @@ class Request(Command):
     duration_ms: int | None = None
     until_ms: int | None = None  # when that duration ends, once it has begun
     cost: int | None = None  # what a finished run has used
+    back_to: str = ""  # the address from which it went to look among deferred starts
+
+
+class Withdraw(Command):
+    """Cancel a start that was deferred. With no request, it is erased, and leaves no fate."""
+
+    start: RoutedStart
+    reason: str
+    request: Request | None = None
 
 
 class Open(Command):

@@ -42,6 +42,7 @@ class NodeBeat(Tagged):
     plan_stamp_ms: int = 0  # above `stamp_ms` once it has had to send its plan again
     workflows: tuple[str, ...] = ()
     events: tuple[str, ...] = ()
+    deferred: tuple[str, ...] = ()  # the names that it knows to have deferred input
 
 
 class Goodbye(Tagged):

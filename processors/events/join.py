@@ -173,6 +173,21 @@ def on_offer_more(turn: Turn, command: OfferMore) -> None:
             _go_on_after(turn, rest)
             return
         turn.backlogs.delete(address, first[0])
+        if command.alone:
+            turn.later(OfferMore(address))
+            return
+
+
+def give_up_step(turn: Turn, address: str) -> Subscriber | None:
+    """Go on without a backlog's first step, which meets a bug. Gives its subscriber, if any."""
+    if (first := turn.backlogs.first(address)) is None:
+        return None
+    name, step = first
+    turn.backlogs.delete(address, name)
+    turn.later(OfferMore(address))
+    if isinstance(step, Relay):
+        turn.pass_on(step)
+    return step.subscriber if isinstance(step, Subscribe) else None
 
 
 def _advance(turn: Turn, step: FanOut | Subscribe | Relay) -> FanOut | Subscribe | None:

@@ -30,7 +30,7 @@ def on_start(turn: Turn, row: Waiting, request: Request) -> None:
     start = row.start
     if request.op in STOPS:
         stopping.withdraw(turn, row, "cancelled", request.reason or request.op)
-        _record(turn, request, start.id, start.workflow)
+        record(turn, request, start.id, start.workflow)
     elif request.op == "describe":
         describe.waiting(turn, row, request)
     elif request.op == "result":
@@ -75,7 +75,7 @@ def on_run(turn: Turn, run: Run, request: Request) -> None:
         _result(turn, run, request, over=run.state == "ended" and restarting is None)
     elif restarting is not None and request.op in STOPS:
         jobs.refuse(turn, restarting, "cancelled", request.reason or request.op)
-        _record(turn, request, run.id, run.workflow)
+        record(turn, request, run.id, run.workflow)
     elif run.state == "ended":
         status = run.ending.status if run.ending else ""
         decline(turn, request, "already_terminal", f"run {run.id} has ended: {status}")
@@ -83,7 +83,7 @@ def on_run(turn: Turn, run: Run, request: Request) -> None:
         _ON_LIVE_RUN[request.op](turn, run, request)
 
 
-def _record(turn: Turn, request: Request, subject: str, workflow: str) -> None:
+def record(turn: Turn, request: Request, subject: str, workflow: str) -> None:
     """Put a request on the ledger, and confirm it."""
     turn.note(subject, f"{request.op}_requested", workflow, by=request.by, reason=request.reason)
     answer(turn, request.caller, "confirmed")
@@ -96,7 +96,7 @@ def _stop(turn: Turn, run: Run, request: Request) -> None:
         return
     act = lifecycle.stop if request.op == "cancel" else lifecycle.terminate
     act(turn, run, Stopping("cancelled", request.reason or request.op))
-    _record(turn, request, run.id, run.workflow)
+    record(turn, request, run.id, run.workflow)
 
 
 def _result(turn: Turn, run: Run, request: Request, *, over: bool) -> None:

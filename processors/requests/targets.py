@@ -5,7 +5,8 @@
 A request enters at whichever of these it names, and each hop is a lookup that may send it on to
 another partition. `Request.via` says what its address is. A request with no single target goes to
 `gather`. Starts come by another topic, so a request may overtake its start. It then waits until all
-input that was sent before it has been read, and only then is its target "not found".
+input that was sent before it has been read, and looks among the starts that are `deferred`. Only
+then is its target "not found".
 
 A request comes to the address of an id or key without a tenant's tag. If it names no tenant, it
 goes on to the one tenant that has the id or key.
@@ -20,7 +21,7 @@ Invariants:
 from msgspec.structs import replace
 
 from tidegate.processors.controls import identity
-from tidegate.processors.requests import erase, gather, ops, replies
+from tidegate.processors.requests import deferred, erase, gather, ops, replies
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Fate, Run
 from tidegate.processors.turn import CHUNK, Turn
@@ -50,6 +51,10 @@ def on_request(turn: Turn, request: Request) -> None:
             _find_start(turn, request)
         case "claim":
             _find_claim(turn, request)
+        case "deferred identity":
+            _find_deferred(turn, request)
+        case "deferred claim":
+            deferred.find_claim(turn, request)
         case "tenant":
             erase.begin(turn, request)
         case "limit" | "override":
@@ -126,6 +131,18 @@ def _find_identity(turn: Turn, request: Request) -> None:
         _find_start(turn, replace(request, to=found[0] if found else bare))
 
 
+def _find_deferred(turn: Turn, request: Request) -> None:
+    rows = deferred.candidates(turn, request)
+    if not rows:
+        turn.send(replace(request, to=request.back_to, via="identity"))
+    elif len({each.ask.tenant for each in rows}) > 1:
+        _ambiguous(turn, request)
+    else:
+        if request.caller is not None:
+            request.caller = replace(request.caller, about=tag(rows[0].ask.tenant))
+        deferred.on_starts(turn, rows, request)
+
+
 def _find_start(turn: Turn, request: Request) -> None:
     row = turn.starts.get(request.to)
     fate = None if row else turn.fates.get(request.to)
@@ -177,7 +194,8 @@ def _settled(turn: Turn, request: Request, fate: Fate) -> None:
 def _await_start(turn: Turn, request: Request, fate: Fate) -> None:
     """Keep a request whose start is unknown, since it may have overtaken that start."""
     if request.via != "identity" or request.waited:
-        _settled(turn, request, fate)
+        if request.via != "identity" or not deferred.looks(turn, request):
+            _settled(turn, request, fate)
         return
     early = [*(fate.requests or ()), request]
     if len(early) > _MOST_EARLY or len(dump(early)) > _MOST_EARLY_BYTES:
@@ -213,7 +231,7 @@ def _find_claim(turn: Turn, request: Request) -> None:
         _ambiguous(turn, request)
     elif refs:
         turn.send(replace(request, to=refs[0], via="start"))
-    elif request.waited:
-        _not_found(turn, request)
-    else:
+    elif not request.waited:
         turn.set_deadline(replace(request, waited=True), turn.now_ms)
+    elif not deferred.looks(turn, request):
+        _not_found(turn, request)

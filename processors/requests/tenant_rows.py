@@ -7,9 +7,9 @@ tables lose theirs with the start, job or run that they belong to.
 from collections.abc import Callable
 from typing import Any
 
-from tidegate.processors import deferrals, tally
+from tidegate.processors import tally
 from tidegate.processors.controls import pause
-from tidegate.processors.requests import limits
+from tidegate.processors.requests import deferred, limits
 from tidegate.processors.rows import Deferral, Fate, Job, Override, Run, SeenRequest, Waiting
 from tidegate.processors.runs import lifecycle
 from tidegate.processors.starts import fates, jobs, stopping
@@ -66,10 +66,11 @@ def _walks(turn: Turn) -> list[tuple[Table[Any], Visit]]:
     ]
 
 
-def _deferral(turn: Turn, tenant: str, key: str, row: Deferral) -> str | None:
-    if row.ask.tenant != tenant:
+def _deferral(turn: Turn, tenant: str, _key: str, row: Deferral) -> str | None:
+    if row.away:  # the next round will find it taken, or back
+        return _OTHER if row.ask.tenant in (None, tenant) else None
+    if not deferred.erase(turn, tenant, row, _REASON):
         return None
-    deferrals.cancel(turn, key, row, _REASON)
     return "events" if row.ask.start_id is None else "cancelled"
 
 

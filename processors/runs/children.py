@@ -93,7 +93,7 @@ def close(turn: Turn, run: Run) -> None:
             address = identity(child.workflow, child.start_id)
             reason = f"its parent {run.id} ended"
             stop = Request(address, child.policy, "identity", None, child.tenant, reason)
-            stop.item_only = True
+            stop.item_only, stop.workflow = True, child.workflow
             turn.send(stop)
 
 

@@ -37,6 +37,7 @@ from tidegate.schemas.stored import dump
 
 _RESEND_SKIPPED_MS = 10_000
 _MOST_RUN_WAITERS = 4000
+_CLOSED = "its tenant is being erased; send it again once that is done"
 
 
 def refuse(
@@ -94,20 +95,21 @@ def ignore(turn: Turn, start: RoutedStart) -> None:
     tell_origin(turn, start, Ending(start.id, "duplicate", "its id was used before"))
 
 
-def turn_away(turn: Turn, start: RoutedStart) -> None:
-    """Reject a start whose tenant is being erased, and keep nothing of it."""
-    reason = "its tenant is being erased; send it again once that is done"
+def turn_away(
+    turn: Turn, start: RoutedStart, status: ReceiptStatus = "rejected", reason: str = _CLOSED
+) -> None:
+    """Refuse a start because its tenant is erased, and keep nothing of it."""
     turn.publish(
         Receipt(
             start_id=start.id,
             workflow=start.workflow,
-            status="rejected",
+            status=status,
             reason=reason,
             at=turn.now_ms,
             tenant=start.tenant,
         )
     )
-    tell_origin(turn, start, Ending(start.id, "rejected", reason))
+    tell_origin(turn, start, Ending(start.id, status, reason))
 
 
 def supersede(turn: Turn, row: Waiting, by: Waiting, reason: str) -> None:

@@ -1,14 +1,20 @@
 """Rejects the starts that would wait for ever, because a command of theirs was set aside as a bug.
 
 Each gets the receipt `rejected`, and a dead letter that can be sent again. As after any rejection,
-its id is free. The rest of its gate or paused group goes on.
+its id is free. The rest of its gate or paused group goes on. So does an event address's backlog:
+its first step is tried again alone, and given up if it is the cause.
 """
 
+from contextlib import suppress
+
 from tidegate.processors.controls import identity, pause
+from tidegate.processors.events import join
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.starts import fates, jobs, stopping
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
+from tidegate.schemas.effects import load_command
+from tidegate.schemas.errors import FormatError
 from tidegate.schemas.starts import RoutedStart
 
 REASON = "a bug in Tidegate: the start was set aside; send it again from dead-letters"
@@ -43,6 +49,12 @@ def remedy_for(skipped: c.Command) -> c.Strand | None:
             return c.Strand(skipped.to, "gate")
         case c.DrainHeld():
             return c.Strand(skipped.to, "held", group=skipped.group)
+        case c.OfferMore():
+            return c.Strand(skipped.to, "step" if skipped.alone else "backlog")
+        case c.Relay():
+            with suppress(FormatError):
+                if isinstance(relayed := load_command(skipped.command), c.OfferMore):
+                    return c.Strand(relayed.to, "backlog")
     return None
 
 
@@ -63,6 +75,10 @@ def on_strand(turn: Turn, command: c.Strand) -> None:
             _reject_job(turn, turn.jobs.find(address))
         case "held":
             _reject_job(turn, pause.next_out(turn, command.group))
+        case "backlog":
+            turn.later(c.OfferMore(address, alone=True))
+        case "step" if (subscriber := join.give_up_step(turn, address)) and subscriber.wait is None:
+            turn.send(c.Strand(subscriber.address, "start"))
 
 
 def _reject_arrival(turn: Turn, start: RoutedStart) -> None:

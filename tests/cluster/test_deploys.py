@@ -1,14 +1,11 @@
 """Nodes with different declarations that come and go, each order of events staged on its own."""
 
-import msgspec
 import pytest
 
-from tests.cluster import histories
-from tests.cluster.nodes import Node, new_disk
+from tests.cluster.stage import staged
 from tests.cluster.workers import Worker
 from tidegate import App, Concurrency
 from tidegate.schemas import records as r
-from tidegate.topology.ports import BY_KEY
 
 KEY = "A" * 43
 
@@ -32,46 +29,7 @@ def new_code(**options):
     return app
 
 
-class Stage:
-    def __init__(self, cluster):
-        self.cluster, self.world, self.records = cluster, cluster.world, []
-        cluster.closed = True  # it starts no process of its own
-        cluster.kafka.on_commit.append(self._read)
-
-    def _read(self, transaction):
-        read = self.cluster.codec.read_output
-        self.records += [read(*each) for each in transaction.outputs]
-
-    def node(self, app, disk=None):
-        self.cluster.nodes.append(node := Node(self.cluster, disk or new_disk(self.cluster), app))
-        self.world.run_for(5000)
-        return node
-
-    def end(self, node, how="stop"):
-        getattr(node, how)()
-        self.world.run_for(3000 if how == "stop" else 15_000)
-
-    def send(self, topic, *values):
-        for value in values:
-            self.cluster.kafka.append(topic, BY_KEY, b"key", msgspec.json.encode(value))
-        self.world.run_for(3000)
-
-    def start(self, workflow, *payloads):
-        self.send("starts", *({"workflow": workflow, "payload": it} for it in payloads))
-
-    def statuses(self, workflow):
-        receipts = [it for it in self.records if type(it) is r.Receipt]
-        return [it.status for it in receipts if it.workflow == workflow]
-
-    def governing(self):
-        owned = [it for node in self.cluster.nodes for it in node.engine.assigned.partitions]
-        return {it.partition.plan.fingerprint for it in owned}
-
-
-@pytest.fixture(params=range(3))
-def stage(request):
-    with histories.started(seed=request.param) as cluster:
-        yield Stage(cluster)
+stage = pytest.fixture(params=range(3))(staged)
 
 
 @pytest.mark.parametrize("how", ["stop", "kill"])

@@ -4,6 +4,7 @@ import pytest
 
 from tests.rules.rig import Rig, declare
 from tidegate import Batch, CancelOn, Concurrency, Debounce, RateLimit, Singleton
+from tidegate.processors.events import join
 from tidegate.processors.starts import stranded
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
@@ -25,17 +26,23 @@ KINDS = [
 ]
 
 
-@pytest.mark.parametrize("partitions", [1, 5])
-@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
-def test_a_start_is_rejected_wherever_its_command_is_set_aside(monkeypatch, kind, partitions):
+def plant(monkeypatch, meets_bug, times):
+    """Set aside the first so many commands that meet a bug. Gives the list of them."""
     skipped = []
 
     def guard(turn, command):
-        skips = type(command) is kind and not skipped
+        skips = meets_bug(command) and len(skipped) < times
         skipped.extend([command] * skips)
         CallGuard({0: "planted"} if skips else {})(turn, command)
 
     monkeypatch.setattr(Turn, "guard", property(lambda _: guard, lambda *_: None), raising=False)
+    return skipped
+
+
+@pytest.mark.parametrize("partitions", [1, 5])
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+def test_a_start_is_rejected_wherever_its_command_is_set_aside(monkeypatch, kind, partitions):
+    skipped = plant(monkeypatch, lambda command: type(command) is kind, 1)
     app = declare(settings={"keep_runs": 100}, **EVERY_CONTROL)
     with Rig(app, partitions=partitions) as sim:
         sim.auditor.check = lambda **_: None  # it takes only invalid starts for rejected ones
@@ -50,4 +57,25 @@ def test_a_start_is_rejected_wherever_its_command_is_set_aside(monkeypatch, kind
         sim._engine.feed("starts", None, letter.value)
         sim.at(20)
         assert [each.status for each in sim.receipts()] == ["rejected", "admitted"]
+        assert sim.at(10**6).leftovers() == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "times", "partitions"),
+    [(c.OfferMore, 1, 1), (c.OfferMore, 1, 5), (c.OfferMore, 2, 5), (c.Relay, 1, 5)],
+)
+def test_an_events_backlog_goes_on_when_its_command_is_set_aside(
+    monkeypatch, kind, times, partitions
+):
+    monkeypatch.setattr(join, "_MOST_OFFERS", 2)
+    skipped = plant(monkeypatch, lambda command: type(command) is kind, times)
+    app = declare(settings={"keep_runs": 100}, cancel_on=CancelOn("gone", key="k"))
+    with Rig(app, partitions=partitions) as sim:
+        sim.auditor.instant = False
+        sim.go(*"abcdefgh", delay=100)
+        sim.emit("gone", {"k": "a"})
+        # The step is tried alone, and given up only if that too meets the bug.
+        assert (len(skipped), len(sim.at(1).fates())) == (times, 8 if times == 1 else 2)
+        sim.emit("gone", {"k": "a"})
+        assert [status for status, _ in sim.at(2).fates().values()] == ["cancelled"] * 8
         assert sim.at(10**6).leftovers() == []

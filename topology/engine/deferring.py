@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from tidegate.schemas.asks import AnyAsk, Deferred, ReportFailure, Submit
-from tidegate.schemas.commands import Defer
+from tidegate.schemas.commands import Arrive, ClaimId, Defer, NoteRejection, Publish, Withdraw
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.effects import Effects
-from tidegate.schemas.keys import place, placed_id, workflow_address
+from tidegate.schemas.errors import TidegateError
+from tidegate.schemas.keys import place, placed_id, tag, workflow_address
 from tidegate.schemas.limits import INPUT_BYTES, RECORD_BYTES
 from tidegate.schemas.records import EventRecord, Input, StartRecord
 from tidegate.schemas.stored import dump
+from tidegate.topology.engine.deferred_names import DeferredNames
 from tidegate.topology.intake.records import InputPosition
 from tidegate.topology.ports import Fetched, Shard
 
@@ -19,13 +23,23 @@ LastDeclared = Callable[[str, bool], int | None]
 _MOST_BYTES = RECORD_BYTES - INPUT_BYTES  # a record's key and headers have no limit of their own
 
 
+class HeldBack(TidegateError):
+    """A record must not be taken yet, or it would overtake deferred input."""
+
+
 class Deferrer:
-    def __init__(self, catalog: Catalog, last_declared_ms: LastDeclared) -> None:
+    def __init__(
+        self, catalog: Catalog, last_declared_ms: LastDeclared, names: DeferredNames | None
+    ) -> None:
+        self._names = names
         self._catalog, self._last_declared_ms = catalog, last_declared_ms
         self._fingerprint = catalog.fingerprint
 
     def defers_record(self, input_: Input, shard: Shard, record: Fetched, effects: Effects) -> bool:
-        """Defer a start or an event if it must wait. False if intake is to have it."""
+        """Defer a start or an event if it must wait. False if intake is to have it.
+
+        Raises `HeldBack` while earlier input of its name is still to come back.
+        """
         if type(input_) is StartRecord:
             name, is_event = input_.workflow, False
         elif type(input_) is EventRecord:
@@ -33,6 +47,8 @@ class Deferrer:
         else:
             return False
         if (until_ms := self._until_ms(name, is_event, record.at_ms)) is None:
+            if self._names and name in self._names.held and not self._lacks(name, is_event):
+                raise HeldBack(f"earlier input of {name!r} was deferred, and goes first")
             return False
         unique = InputPosition(*shard, record.offset, None, None, record.at_ms).unique
         start_id = None if is_event else input_.id or placed_id(place(unique), unique)
@@ -82,4 +98,28 @@ class Deferrer:
     def _send(self, ask: Deferred, effects: Effects) -> bool:
         if fits := len(packed := dump(ask)) <= _MOST_BYTES:
             effects.send(Defer(ask.about, packed, self._fingerprint))
+            if self._names is not None and not ask.row:
+                self._names.note(ask.workflow)
         return fits
+
+
+def pass_on_unless_erased(ask: Deferred, made: Effects, effects: Effects) -> None:
+    """Pass on what intake has made of deferred input, but for that of tenants erased meanwhile."""
+    commands = [each for sent in made.commands.values() for each in sent]
+    refs = {
+        it.to for it in commands if isinstance(it, Arrive) and tag(it.start.tenant) in ask.erased
+    }
+    made.commands.clear()
+    for command in commands:
+        match command:
+            case Arrive() if command.to in refs:
+                made.send(Withdraw(command.to, replace(command.start, payload=b""), "erase"))
+            case ClaimId() if command.ref in refs:
+                pass
+            case Publish(event=about) | (NoteRejection() as about) if (
+                tag(about.tenant) in ask.erased
+            ):
+                pass
+            case _:
+                made.send(command)
+    effects.extend(made)

@@ -6,9 +6,18 @@ from dataclasses import dataclass
 from msgspec.structs import asdict, replace
 
 from tidegate.processors.starts import stranded
-from tidegate.schemas.asks import AnyAsk, Deferred, Match, Revalidate, Submit, load_ask, load_asks
+from tidegate.schemas.asks import (
+    AnyAsk,
+    CheckMessage,
+    Deferred,
+    Match,
+    Revalidate,
+    Submit,
+    load_ask,
+    load_asks,
+)
 from tidegate.schemas.codecs import Codec
-from tidegate.schemas.commands import Strand
+from tidegate.schemas.commands import MessageChecked, Strand, Undefer
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
@@ -19,7 +28,8 @@ from tidegate.schemas.stored import dump
 from tidegate.schemas.trace_context import adopt_headers
 from tidegate.topology.engine import quarantine
 from tidegate.topology.engine.assigned import InputBuffer
-from tidegate.topology.engine.deferring import Deferrer, LastDeclared
+from tidegate.topology.engine.deferred_names import DeferredNames
+from tidegate.topology.engine.deferring import Deferrer, LastDeclared, pass_on_unless_erased
 from tidegate.topology.engine.transaction import open_envelope
 from tidegate.topology.intake.answers import reject_submitted
 from tidegate.topology.intake.records import InputPosition, Intake
@@ -47,9 +57,13 @@ class InputReader:
         clock: Clock,
         careful: bool,
         last_declared_ms: LastDeclared,
+        deferred: DeferredNames | None = None,
     ) -> None:
         """With `careful`, a record or an ask that meets a bug becomes a dead letter."""
-        self._intake, self._deferrer = Intake(catalog), Deferrer(catalog, last_declared_ms)
+        self._intake, self._deferrer = (
+            Intake(catalog),
+            Deferrer(catalog, last_declared_ms, deferred),
+        )
         self._codec, self._clock, self._careful = codec, clock, careful
         self._unfinished: dict[Shard, _Answering] = {}
 
@@ -107,21 +121,29 @@ class InputReader:
             return
         if not isinstance(ask, Deferred):
             self._intake.answer(ask, now_ms, effects)
-        elif ask.topic == "asks":
-            self._intake.answer(load_ask(ask.value), now_ms, effects)
+            return
+        made = Effects(effects.partitions)
+        if ask.topic == "asks":
+            self._intake.answer(load_ask(ask.value), now_ms, made)
         else:
-            self._take_deferred_record(ask, effects)
+            self._take_deferred_record(ask, made)
+        pass_on_unless_erased(ask, made, effects)
+        effects.send(Undefer(ask.row, taken=True))
 
     def _take_deferred_record(self, ask: Deferred, effects: Effects) -> None:
-        shard = (ask.topic, ask.partition)
         try:
             record = self._deferrer.record_in(ask)
         except MissingKey as error:
-            source = InputPosition(*shard, ask.offset, ask.key, ask.value, ask.sent_ms)
-            fields = {"workflow": ask.workflow, "id": ask.start_id, "tenant": ask.tenant}
-            self._intake.refuse(InvalidInput(str(error), fields), source, effects)
+            self._refuse_deferred_record(ask, str(error), effects)
         else:
-            self._take_record(shard, record, effects, may_wait=False)
+            self._take_record((ask.topic, ask.partition), record, effects, may_wait=False)
+
+    def _refuse_deferred_record(self, ask: Deferred, reason: str, effects: Effects) -> None:
+        source = InputPosition(
+            ask.topic, ask.partition, ask.offset, ask.key, ask.value, ask.sent_ms
+        )
+        fields = {"workflow": ask.workflow, "id": ask.start_id, "tenant": ask.tenant}
+        self._intake.refuse(InvalidInput(reason, fields), source, effects)
 
     def _answer_asks(self, shard: Shard, record: Fetched, effects: Effects) -> bool:
         """False if it has not finished, and is to be called again with this record."""
@@ -153,9 +175,26 @@ class InputReader:
             if not quarantine.is_bug(error):
                 raise
             _set_aside_ask(shard, work.record, work.answered, ask, error, work.answers)
-            _reject_start_of(ask, now_ms, work.answers)
+            self._refuse(ask, now_ms, work.answers)
         else:
             work.answers.extend(tried)
+
+    def _refuse(self, ask: AnyAsk, now_ms: int, effects: Effects) -> None:
+        """Reject the start that a set-aside ask was to make, or what waits for its answer."""
+        match ask:
+            case Submit():
+                reject_submitted(ask, stranded.REASON, now_ms, effects)
+            case Match() | Revalidate():
+                effects.send(Strand(ask.about, "start"))
+            case CheckMessage():
+                reason = f"{quarantine.BUG}: the {ask.request.op} was set aside; send it again"
+                effects.send(MessageChecked(ask.about, ask.request, reason))
+            case Deferred():
+                if ask.topic == "asks":
+                    self._refuse(load_ask(ask.value), now_ms, effects)
+                else:
+                    self._refuse_deferred_record(ask, stranded.REASON, effects)
+                effects.send(Undefer(ask.row, taken=True))
 
     def _set_aside_record(
         self, shard: Shard, record: Fetched, error: Exception, effects: Effects
@@ -178,11 +217,3 @@ def _set_aside_ask(
     letter = quarantine.dead_letter(shard, record, reason)
     value = dump(ask)[:INPUT_BYTES]
     effects.records.append(replace(letter, id=f"{letter.id}-{index}", value=value))
-
-
-def _reject_start_of(ask: AnyAsk, now_ms: int, effects: Effects) -> None:
-    """Reject the start that an ask was to make, or that waits for its answer."""
-    if isinstance(ask, Submit):
-        reject_submitted(ask, stranded.REASON, now_ms, effects)
-    elif isinstance(ask, Match | Revalidate):
-        effects.send(Strand(ask.about, "start"))

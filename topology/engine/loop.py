@@ -29,6 +29,7 @@ from tidegate.topology.engine import shortcut
 from tidegate.topology.engine.assigned import RETRY_MS, AssignedPartitions
 from tidegate.topology.engine.committer import Committer
 from tidegate.topology.engine.deadlines import Deadlines
+from tidegate.topology.engine.deferred_names import DeferredNames
 from tidegate.topology.engine.governance import Identity
 from tidegate.topology.engine.observer import Observer, Vitals
 from tidegate.topology.engine.pacing import Pacing
@@ -102,8 +103,15 @@ class Engine:
         self.vitals = Vitals()
         self.trouble: str | None = None  # why it last started over, until it works again
         self._governance = self.presence.governance
+        self._deferred = DeferredNames(self.presence.roster, layout.partitions)
         work = partial(
-            Work, catalog, codec, self.assigned, clock, self._governance.last_declared_ms
+            Work,
+            catalog,
+            codec,
+            self.assigned,
+            clock,
+            self._governance.last_declared_ms,
+            self._deferred,
         )
         self._work = work()
         self._sent_stamp_ms = 0  # of the plan that it has sent since it last started over
@@ -316,6 +324,7 @@ class Engine:
         for shard, batch in batches.items():
             if shard == MEMBERS:
                 self.presence.hear(batch)
+                self._deferred.review()
                 self._heard_members = True
             else:
                 self.assigned.receive(shard, batch)
@@ -332,9 +341,12 @@ class Engine:
     def _send_heartbeat(self) -> None:
         """Send a heartbeat if one is due, and log when restores progress or end."""
         became_ready = self.ready and not self._was_ready
-        if self._connected and (self.presence.beat_is_due or became_ready):
+        if self._connected and (
+            self.presence.beat_is_due or became_ready or self._deferred.has_news
+        ):
             self.vitals = vitals = self._measure()
-            self.presence.beat(vitals.partitions, vitals.restoring, vitals.lag)
+            deferred = self._deferred.to_list(vitals.tallies)
+            self.presence.beat(vitals.partitions, vitals.restoring, vitals.lag, deferred)
             if self._observer is not None:
                 self._observer.measured(vitals)
         if became_ready:

@@ -57,14 +57,20 @@ class Presence:
         last_ms = self._beat_ticks_ms
         return last_ms is None or self._clock.ticks_ms() - last_ms >= BEAT_MS
 
-    def beat(self, partitions: list[int], restoring: list[int], lag: dict[str, int]) -> None:
+    def beat(
+        self,
+        partitions: list[int],
+        restoring: list[int],
+        lag: dict[str, int],
+        deferred: tuple[str, ...],
+    ) -> None:
         now_ms, self._beat_ticks_ms = self._clock.now_ms(), self._clock.ticks_ms()
         self._in_flight[now_ms] = self._beat_ticks_ms
         if len(self._in_flight) > 100:
             del self._in_flight[next(iter(self._in_flight))]
         own = self.governance
         about = (self.id, self._host, now_ms, own.fingerprint, own.stamp_ms)
-        declared = (own.next_plan_stamp_ms, own.workflows, own.events)
+        declared = (own.next_plan_stamp_ms, own.workflows, own.events, deferred)
         self._log.announce(dump(NodeBeat(*about, partitions, restoring, lag, None, *declared)))
 
     def hear(self, batch: RecordBatch) -> None:

@@ -13,7 +13,8 @@ from tidegate.schemas.errors import RegistryUnavailable
 from tidegate.schemas.keys import EVERYWHERE
 from tidegate.schemas.records import LedgerEntry
 from tidegate.topology.engine.assigned import AssignedPartitions, InputBuffer, OwnedPartition
-from tidegate.topology.engine.deferring import LastDeclared
+from tidegate.topology.engine.deferred_names import DeferredNames
+from tidegate.topology.engine.deferring import HeldBack, LastDeclared
 from tidegate.topology.engine.inputs import InputReader
 from tidegate.topology.engine.quarantine import log_bug, log_damaged
 from tidegate.topology.engine.transaction import Transaction
@@ -39,13 +40,14 @@ class Work:
         assigned: AssignedPartitions,
         clock: Clock,
         last_declared_ms: LastDeclared = lambda *_: None,
+        deferred: DeferredNames | None = None,
         *,
         careful: bool = False,
     ) -> None:
         """With `careful` it is slower, but what meets a bug becomes a dead letter."""
         self.careful = careful
-        self.blocked: list[InputBuffer] = []  # inputs whose next record needs a registry now down
-        self._reader = InputReader(catalog, codec, clock, careful, last_declared_ms)
+        self.blocked: list[InputBuffer] = []  # inputs whose next record must wait
+        self._reader = InputReader(catalog, codec, clock, careful, last_declared_ms, deferred)
         self._assigned, self._clock = assigned, clock
 
     def record_gaps(self, transaction: Transaction) -> None:
@@ -98,6 +100,9 @@ class Work:
                 self._reader.take_some(buffer, transaction.effects)
             except RegistryUnavailable as error:
                 log.warning("%s partition %d waits: %s", *buffer.shard, error)
+                self.blocked.append(buffer)
+            except HeldBack as error:
+                log.info("%s partition %d waits: %s", *buffer.shard, error)
                 self.blocked.append(buffer)
             if buffer.position != before:
                 transaction.offsets[buffer.shard] = buffer.position
