@@ -17,7 +17,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tidegate.processors import deferrals, schedules
+from tidegate.processors import deferrals, limit_identity, schedules
 from tidegate.processors.controls import batch, debounce, pause, singleton
 from tidegate.processors.rows import Job, SingletonKey, Waiting
 from tidegate.processors.runs import dispatch
@@ -26,22 +26,36 @@ from tidegate.processors.starts.stages import AT_PERMITS
 from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Table
 from tidegate.processors.turn import CHUNK, Turn
-from tidegate.schemas.commands import Declare, ServeBucket, Sweep
+from tidegate.schemas.commands import Declare, NameLimits, ServeBucket, Sweep
 from tidegate.schemas.keys import EVERYWHERE, ControlName
-from tidegate.schemas.plan import Plan, Rules
+from tidegate.schemas.plan import LimitRule, Plan, Rules
 
 _MOST_RETIRED = 8  # retired patches to remember; they matter only while old workers remain
 
 
 def on_declare(turn: Turn, command: Declare) -> None:
-    old = turn.plan
-    if command.plan.stamp_ms <= old.stamp_ms:
-        # A node with older code may know a workflow that this partition has never heard of.
-        if command.plan.workflows.keys() <= old.workflows.keys():
-            return
-        new = _carry_over(turn, command.plan, old)
+    old, declared = turn.plan, command.plan
+    if declared.stamp_ms > old.stamp_ms:
+        _take(turn, _carry_over(turn, old, limit_identity.with_stored_names(old, declared)))
     else:
-        new = _carry_over(turn, old, command.plan)
+        new = limit_identity.knowing(old, declared)
+        # A node with older code may know a workflow that this partition has never heard of.
+        if new != old or not declared.workflows.keys() <= old.workflows.keys():
+            unknown = {
+                it: rules for it, rules in declared.workflows.items() if it not in old.workflows
+            }
+            _take(turn, _carry_over(turn, replace(declared, workflows=unknown), new))
+    limit_identity.tell_others(turn, old, declared)
+
+
+def on_name_limits(turn: Turn, command: NameLimits) -> None:
+    if (renamed := limit_identity.adopting(turn, command)) is not None:
+        _take(turn, _carry_over(turn, turn.plan, renamed))
+
+
+def _take(turn: Turn, new: Plan) -> None:
+    old = turn.plan
+    new.renamed = limit_identity.governing_names(new.workflows)
     turn.plan = new
     turn.plans.put(ONLY, new)
     for name, rules in new.workflows.items():
@@ -78,9 +92,16 @@ def _carry_over(turn: Turn, old: Plan, declared: Plan) -> Plan:
     new.heirs = {
         was: heir
         for was, heir in (inherited | new.heirs).items()
-        if was not in new.limits and heir in new.limits
+        if was not in new.limits
+        and heir in new.limits
+        and not _loses_cost(old.limit(was), new.limits[heir])
     }
     return new
+
+
+def _loses_cost(old: LimitRule | None, new: LimitRule) -> bool:
+    """Then what waits with a cost might never fit into the new limit."""
+    return old is not None and old.cost_reads is not None and new.cost_reads is None
 
 
 def _with_retired(old: Rules, new: Rules) -> Rules:

@@ -51,6 +51,7 @@ def _on_offer(turn: Turn, offer: c.Offer) -> None:
 
 HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Declare: deploys.on_declare,
+    c.NameLimits: deploys.on_name_limits,
     c.Sweep: deploys.on_sweep,
     c.Defer: deferrals.on_defer,
     c.Undefer: deferrals.on_undefer,

@@ -24,6 +24,14 @@ class Declare(Command):
     plan: Plan
 
 
+class NameLimits(Command):
+    """The first partition's `Rules.renamings` of a workflow, while it has this edition."""
+
+    workflow: str
+    edition: int
+    renamings: dict[int, dict[str, str]]
+
+
 class Sweep(Command):
     """Apply today's rules and pauses to the rows of `table` after `cursor`."""
 
@@ -620,6 +628,9 @@ class ChildRouted(Command):
     start_id: str
     deadlock: str | None
     tenant: str | None = None
+    lineage: tuple[str, ...] = ()
+    permits: tuple[str, ...] = ()  # the child's, by the declared names of this edition
+    edition: int = 0
 
 
 class Ending(Stored):

@@ -21,6 +21,9 @@ class LimitRule(Stored):
     order: int = 0
     max_waiting: int | None = None
 
+    key_reads: str = ""  # a hash of what its key reads
+    cost_reads: str | None = None  # the same, or None if it has no cost
+
 
 class DebounceRule(Stored):
     period_ms: int
@@ -73,6 +76,10 @@ class Rules(Stored):
     gone_ms: int | None = None  # since when the app no longer declares it
     retired: tuple[str, ...] = ()  # patches that it has had, and has no more
     release_on_wait: bool = False
+
+    edition: int = 0  # a hash of its limits as declared; 0 if it has none
+    renamings: dict[int, dict[str, str]] = field(default_factory=dict)  # as `renamed`, by edition
+    former: dict[str, LimitRule] = field(default_factory=dict)  # removed limits, the latest last
 
 
 class Plan(Stored):

@@ -95,6 +95,8 @@ class RoutedStart(Stored):
     order: int = 0  # among what was sent in the same millisecond; 0 if that is not known
     after: str | None = None  # the identity of a start that must claim its idempotency key first
 
+    edition: int = 0  # of the limits whose declared names are in `route`
+
 
 class RoutedEvent(Stored):
     name: str

@@ -5,12 +5,14 @@ All of a run's children are often read together, so a large ending is kept apart
 
 from msgspec.structs import replace
 
+from tidegate.processors import limit_identity
 from tidegate.processors.rows import Child, Run
 from tidegate.processors.runs import slots, step_ids
 from tidegate.processors.turn import INLINE_BYTES, Turn
 from tidegate.schemas.asks import Submit
-from tidegate.schemas.commands import Ending, Request
-from tidegate.schemas.keys import child_id, identity
+from tidegate.schemas.commands import ChildRouted, Ending, Request
+from tidegate.schemas.keys import child_id, control_of, identity, key_of
+from tidegate.schemas.limits import cut
 from tidegate.schemas.starts import ChildOf
 from tidegate.schemas.stored import Loader, dump
 from tidegate.schemas.tasks import StartChild
@@ -45,6 +47,17 @@ def start(turn: Turn, run: Run, name: str, what: StartChild) -> Child | None:
         Submit(run.id, what.workflow, child.start_id, what.payload, origin, run.tenant, run.context)
     )
     return None
+
+
+def deadlock(turn: Turn, child: Child, routed: ChildRouted) -> str | None:
+    """Why the child can never start while its parent awaits it, if that is so."""
+    names = limit_identity.names_in(turn.plan, child.workflow, routed.edition)
+    for address in routed.permits:
+        if limit_identity.stored_bucket(names, address) in routed.lineage:
+            key = key_of(address)
+            where = control_of(address) + ("" if key is None else f" at key {key!r}")
+            return cut(f"child {routed.name!r} needs a slot of {where}, which an ancestor holds")
+    return routed.deadlock
 
 
 def keep_ending(turn: Turn, run_id: str, name: str, child: Child, ending: Ending) -> None:

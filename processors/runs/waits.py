@@ -245,7 +245,7 @@ def on_child_routed(turn: Turn, routed: c.ChildRouted) -> None:
     child = turn.children.get(routed.to, routed.name)
     if child is None or child.start_id != routed.start_id or child.again:
         return
-    child.deadlock, child.tenant = routed.deadlock, routed.tenant
+    child.deadlock, child.tenant = children.deadlock(turn, child, routed), routed.tenant
     turn.children.update(routed.to, routed.name, child)
     if found := _find(turn, routed.to, routed.name):
         _resolve(turn, found[0], routed.name, found[1], cursor=child.start_id)

@@ -14,6 +14,7 @@ Invariants:
 - A start whose idempotency key came before pushes no other out of a burst.
 """
 
+from tidegate.processors import limit_identity
 from tidegate.processors.controls import batch, debounce, identity, pause
 from tidegate.processors.events import join
 from tidegate.processors.requests import targets
@@ -27,7 +28,7 @@ from tidegate.schemas.starts import ChildOf
 
 
 def on_arrive(turn: Turn, command: c.Arrive) -> None:
-    start = command.start
+    start = limit_identity.on_arrival(turn.plan, command.start)
     fate = turn.fates.get(start.ref)
     if fates.is_taken(turn, start, fate):
         fates.ignore(turn, start)

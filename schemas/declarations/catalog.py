@@ -17,7 +17,7 @@ from tidegate.schemas.declarations.sources import SourceDeclaration
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.declarations.workflows import Workflow, workflow_name
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.plan import LimitRule, Plan
+from tidegate.schemas.plan import Plan
 from tidegate.schemas.sealing import Sealer
 from tidegate.schemas.stored import dump
 
@@ -137,7 +137,7 @@ class Catalog:
     def plan(self, stamp_ms: int) -> Plan:
         declared = [each for flow in self.workflows.values() for each in flow.rates + flow.permits]
         limits = {
-            each.name: LimitRule(each.limit, each.period_ms, order, each.max_waiting)
+            each.name: each.rule(order)
             for order, each in enumerate(sorted(declared, key=lambda each: each.order))
         }
         return Plan(

@@ -3,12 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
+from zlib import crc32
 
 from tidegate.schemas.declarations.amounts import amount, as_cost, as_weight
 from tidegate.schemas.declarations.checks import Checker, KeyReader
 from tidegate.schemas.declarations.controls import Concurrency, Fair, RateLimit, Throttle
+from tidegate.schemas.declarations.reads import reads_of
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.keys import ControlName
+from tidegate.schemas.plan import LimitRule
+from tidegate.schemas.stored import dump
 
 _KINDS: dict[type, str] = {
     Concurrency: "concurrency",
@@ -19,7 +23,7 @@ _KINDS: dict[type, str] = {
 
 @dataclass(frozen=True)
 class Limit:
-    """`name` names its buckets, so it stays the same when only the numbers change."""
+    """`name` is its declared name. `processors.limit_identity` keeps its counts when that changes."""
 
     kind: str
     name: str
@@ -43,6 +47,16 @@ class Limit:
             return (self.key is None, True, self.pool, self.kind != "throttle")
         fields = self.key.fields if self.key else 0
         return (self.key is None, False, -fields, self.kind != "throttle", self.limit)
+
+    def rule(self, order: int = 0) -> LimitRule:
+        key_reads = reads_of(self.key) if self.key else ""
+        cost_reads = (reads_of(self.cost) or self.cost.label) if self.cost else None
+        return LimitRule(self.limit, self.period_ms, order, self.max_waiting, key_reads, cost_reads)
+
+
+def edition_of(limits: list[Limit]) -> int:
+    """A hash of one workflow's limits, which says what the names in a route stand for."""
+    return crc32(dump([(each.name, each.rule()) for each in limits])) if limits else 0
 
 
 def check_limits(

@@ -19,7 +19,7 @@ from tidegate.schemas.declarations.controls import (
     Throttle,
 )
 from tidegate.schemas.declarations.events import event_name
-from tidegate.schemas.declarations.limits import Limit, check_limits
+from tidegate.schemas.declarations.limits import Limit, check_limits, edition_of
 from tidegate.schemas.declarations.options import BodyOptions, ExternalOptions
 from tidegate.schemas.declarations.schedules import check_schedule
 from tidegate.schemas.declarations.timing import check_start_timeout
@@ -114,6 +114,7 @@ class Workflow(Generic[P, R]):
         self.rates = declared("rate_limit", RateLimit)
         permits = declared("throttle", Throttle) + declared("concurrency", Concurrency)
         self.permits = sorted(permits, key=lambda each: each.order)
+        self.edition = edition_of(self.rates + self.permits)
         self.singleton: SingletonMode | None = None
         self.singleton_key = None
         if singleton := check.one("singleton", options.get("singleton"), Singleton):
@@ -205,6 +206,7 @@ class Workflow(Generic[P, R]):
             schedule=self.schedule_rule,
             version=self.version,
             patches=self.patches,
+            edition=self.edition,
             release_on_wait=self.release_on_wait,
         )
 

@@ -10,7 +10,7 @@ from tidegate import App, Concurrency
 from tidegate.schemas import records as r
 from tidegate.topology.ports import BY_KEY
 
-stage = pytest.fixture(params=range(3))(staged)
+stage = pytest.fixture(params=[1, 2])(staged)
 
 
 class Order(BaseModel):

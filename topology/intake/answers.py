@@ -15,12 +15,12 @@ from tidegate.schemas.declarations.schedules import slot_payload
 from tidegate.schemas.durations import to_datetime
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.keys import NO_TENANT, control_of, key_of, workflow_address
+from tidegate.schemas.keys import NO_TENANT, workflow_address
 from tidegate.schemas.limits import cut
 from tidegate.schemas.records import LedgerEntry, StartRecord, start_letter
 from tidegate.schemas.sealing import is_secret
 from tidegate.schemas.seals import is_sealed
-from tidegate.schemas.starts import ChildOf, ReportOf, RoutedStart, SlotOf
+from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf
 from tidegate.topology.intake.routing import matches
 from tidegate.topology.intake.starts import Starter, reject, send
 
@@ -71,8 +71,12 @@ class Answerer:
             return
         start.context = ask.context
         if isinstance(origin, ChildOf):
-            deadlock, tenant = _deadlock(start, origin), start.tenant or NO_TENANT
-            effects.send(c.ChildRouted(origin.run_id, origin.name, ask.start_id, deadlock, tenant))
+            tenant = start.tenant or NO_TENANT
+            routed = c.ChildRouted(origin.run_id, origin.name, ask.start_id, None, tenant)
+            if origin.lineage:
+                routed.lineage, routed.permits = origin.lineage, start.route.permits
+                routed.edition = start.edition
+            effects.send(routed)
         send(start, effects)
 
     def _payload(self, ask: asks.Submit) -> bytes:
@@ -193,12 +197,3 @@ def reject_submitted(ask: asks.Submit, reason: str, now_ms: int, effects: Effect
         effects.send(c.ChildEnded(origin.run_id, origin.name, ending))
     elif isinstance(origin, SlotOf):
         effects.send(c.SlotEnded(workflow_address(ask.workflow), origin.slot_ms))
-
-
-def _deadlock(start: RoutedStart, parent: ChildOf) -> str | None:
-    for address in start.route.permits:
-        if address in parent.lineage:
-            key = key_of(address)
-            where = control_of(address) + ("" if key is None else f" at key {key!r}")
-            return cut(f"child {parent.name!r} needs a slot of {where}, which an ancestor holds")
-    return None

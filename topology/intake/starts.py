@@ -132,6 +132,7 @@ class Starter:
         start = RoutedStart(ref, start_id, name, payload, sent_ms, workflow.payload.shape, route)
         start.identity = None if ref == address else address
         start.watches, start.origin, start.tenant, start.order = watches, origin, tenant, order
+        start.edition = workflow.edition
         start.on_failure = None if is_report else workflow.on_failure
         return start
 
