@@ -26,6 +26,7 @@ class Item(BaseModel):
     rank: int = 0
     plot: str = "quick"  # what its body does
     ms: int = 0
+    bulk: str = ""  # only makes it large
 
 
 def _same_tenant(event, item):

@@ -4,12 +4,15 @@ from itertools import count
 
 import msgspec
 
-from tests.cluster.bodies import PLOTS
+from tests.cluster.bodies import LARGE_BYTES, PLOTS
 from tidegate.schemas import records as r
+from tidegate.schemas.limits import PAYLOAD_BYTES
 from tidegate.topology.ports import BY_KEY
 
 LEAST_STARTS = 50
 _TARGETED = ("cancel", "cancel", "terminate", "describe", "signal", "signal", "update", "restart")
+# Too large to lie in its run's row, to share an envelope, to be any larger, and to be taken.
+_LARGE_PAYLOADS = (5000, 5000, LARGE_BYTES, LARGE_BYTES, PAYLOAD_BYTES - 200, PAYLOAD_BYTES)
 _GARBAGE = (None, b"not json", b"[]", b"\xc3\x01broken", b'{"workflow": 7}')
 
 
@@ -21,6 +24,7 @@ class Traffic:
         self._starts, self._runs, self._paused = [], [], []
         self.live = {}  # the workflow of each run that has no outcome
         self.unsent = 0
+        self._large_odds = self._world.pick(0, 0, 0.05, 0.3)
         cluster.kafka.on_commit.append(self._read)
 
     def plan(self, span_ms):
@@ -66,7 +70,7 @@ class Traffic:
         self._world.after(delay_ms, act)
 
     def _append(self, topic, key, data):
-        self._world.note("input", topic, data.decode())
+        self._world.note("input", topic, data[:500].decode())
         self._cluster.kafka.append(topic, BY_KEY, key, data)
         self._checks.auditor.sent(topic, data, self._world.now_ms)
 
@@ -89,6 +93,9 @@ class Traffic:
             twin = other | {"tenant": item["tenant"]}
             if twin not in self._starts:
                 start |= {"workflow": twin["workflow"], "id": twin["start_id"]}
+        if world.chance(self._large_odds):
+            world.struck("large payload")
+            item["bulk"] = "x" * world.pick(*_LARGE_PAYLOADS)
         if world.chance(0.1):
             start["delay"] = world.pick(0.5, 3)
         if world.chance(0.02):
