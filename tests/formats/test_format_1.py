@@ -3,6 +3,7 @@
 import pytest
 
 from tidegate import App, Batch, PermanentError, RunFailed, Simulation, current_step
+from tidegate.processors.rehoming import rehome
 from tidegate.processors.store import Tables
 from tidegate.processors.tables import rows_of
 from tidegate.schemas import commands as c
@@ -29,8 +30,9 @@ def through_format_1(sim, change):
             old.write([(key, as_format_1(row))])
     state = format_1.State(olds)
     moved = state.readdressed([], sim._catalog)
-    for converted, new in zip(state.backings, news, strict=True):
-        new.write(list(moved.rows_in(converted)))
+    for number, row in rehome(state.backings, [], len(news), moved.rows_in):
+        if not isinstance(row, c.Command):
+            news[number].write([row])
     node.load(news)
 
 

@@ -8,7 +8,7 @@ from tidegate.schemas.declarations.amounts import as_cost
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.checks import Checker
 from tidegate.schemas.declarations.controls import Concurrency, RateLimit, Throttle
-from tidegate.schemas.declarations.limits import Limit, check_limits
+from tidegate.schemas.declarations.limits import Limit, check_limits, named_for_a_step
 from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import ControlName, control_of, kind_of
@@ -39,7 +39,8 @@ def permits_for(
         *check.several("concurrency", concurrency, Concurrency),
     ]
     owner = f"{workflow}.{_name_of(fn)}"
-    limits = sorted(check_limits(check, owner, controls, ANY), key=lambda each: each.order)
+    limits = named_for_a_step(owner, check_limits(check, owner, controls, ANY))
+    limits.sort(key=lambda each: each.order)
     run_pools = {limit.pool for _, limit in catalog.pools.values()}
     for limit in limits:
         if limit.pool in run_pools:

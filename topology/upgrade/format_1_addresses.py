@@ -2,20 +2,20 @@
 
 Format 1 knew no tags, so each start, id, key, burst, batch and singleton moves to the address of
 the tenant that it belongs to. A limit's count moves to its masked key. An idempotency key whose
-text was not the same for all equal values gets today's text.
+text was not the same for all equal values gets today's text, and so does an event's key
+(`format_1_keys`). Steps' limits get today's names (`format_1_step_limits`).
 
 Invariants:
 - A start's address moves in the same way wherever it is written, so no reference breaks.
-- Nothing changes its place, but an idempotency key, which may lie anywhere.
+- Nothing changes its place, but those three, which may lie anywhere.
 - What has no known owner, such as a release whose start is gone, stays as it is.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import date, time
-from enum import Enum
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -30,6 +30,7 @@ from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import load_ask
 from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.effects import load_command
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.key_values import key_text
@@ -44,12 +45,16 @@ from tidegate.schemas.keys import (
     scoped,
     tag,
 )
-from tidegate.schemas.starts import Route, RoutedStart
+from tidegate.schemas.starts import Route, RoutedEvent, RoutedStart, Watch
 from tidegate.schemas.stored import Stored, dump
+from tidegate.schemas.tasks import ForEvent, ForPermits
 from tidegate.topology.intake.routing import tenant_of
 from tidegate.topology.intake.starts import Starter
+from tidegate.topology.upgrade.format_1_keys import EventKeys, may_differ, text_in_format_1
+from tidegate.topology.upgrade.format_1_step_limits import StepLimitNames
 
 _REF = re.compile(f"[0-9a-f]{{{UNTAGGED}}}")
+_BUCKET = re.compile("[0-9a-f]{8}(event|throttle|concurrency)/")
 _items = msgspec.json.Decoder(dict[str, list[msgspec.Raw]]).decode
 
 
@@ -74,6 +79,9 @@ class Readdressed:
             if isinstance(it, c.TakeSingleton)
         }
         self._owner = lru_cache(4096)(self._find_owner)
+        self._step_limits = StepLimitNames(self._buckets_of_steps(under_way))
+        self._event_keys = EventKeys(catalog)
+        self._learn_event_keys(under_way)
         self.unread: list[list[c.Command]] = [list(self._freed_heirs()), *self._moved(unread)]
 
     def rows_in(self, source: Backing) -> Iterator[tuple[bytes, bytes]]:
@@ -91,7 +99,9 @@ class Readdressed:
                 row.claim = self._claim(row.claim, name)
             yield self._leading_ref(name), row
         elif code == "u":
-            yield head + mark + self._leading_ref(rest), row
+            yield self._moved(head) + mark + self._leading_ref(rest), row
+        elif code == "e":
+            yield self._moved(name), row
         elif code == "c":
             yield self._claim(name, row.ref), row
         elif code == "b":
@@ -105,7 +115,7 @@ class Readdressed:
                 row.heir = None
             yield scoped(name, row.holder.tenant), row
         elif code in "kKqhtlp":
-            yield (masked if code in "lp" else stored_at)(head) + mark + rest, row
+            yield (masked if code in "lp" else stored_at)(self._moved(head)) + mark + rest, row
         else:
             yield name, row
 
@@ -124,8 +134,44 @@ class Readdressed:
                 if key.heir is not None and key.heir.tenant != key.holder.tenant:
                     yield c.SingletonTaken(key.heir.ticket)
 
+    def _all(self, code: str) -> Iterator[tuple[str, Any]]:
+        for backing in self._backings:
+            for key, value in rows_of(backing, code):
+                yield key[1:].decode(), self._tables[code].load(value)
+
+    def _buckets_of_steps(self, under_way: list[c.Command]) -> Iterator[tuple[str, int]]:
+        """Each with its period. Only steps bring their own numbers to a bucket."""
+        yield from ((at, it.period_ms) for at, it in self._all("k") if it.limit is not None)
+        waits = chain((wait for _, wait in self._all("w")), under_way)
+        for wait in waits:
+            if isinstance(wait, rows.Wait | c.Await) and isinstance(wait.what, ForPermits):
+                yield from ((each.bucket, each.period_ms) for each in wait.what.limits)
+
+    def _learn_event_keys(self, under_way: list[c.Command]) -> None:
+        """From the payloads of events, and of starts that an event may cancel."""
+        load, learn = self._starter.load, self._event_keys.learn
+        published = (each.event for each in under_way if isinstance(each, c.Publish))
+        for event in chain((each for _, each in self._all("e")), published):
+            if declared := self._catalog.events.get(event.name):
+                learn(event.name, declared.key, partial(load, declared.payload, event.payload))
+        starts = chain(
+            (row.start for code in "sf" for _, row in self._all(code)),
+            (each.start for each in under_way if isinstance(each, c.Arrive)),
+        )
+        for start in starts:
+            if start and (workflow := self._catalog.workflows.get(start.workflow)):
+                for entry in workflow.cancellers:
+                    learn(entry.event, entry.key, partial(self._value, workflow.payload, start))
+
+    def _value(self, kind: ValueType[Any], start: RoutedStart) -> object:
+        return self._starter.load(kind, start.payload or self._payload(start.ref))
+
     def _moved(self, value: Any) -> Any:
         """The value with every address in it moved. Structures are changed in place."""
+        if isinstance(value, str) and (found := _BUCKET.match(value)):
+            address, mark, rest = value.partition("\x00")
+            names = self._event_keys if found[1] == "event" else self._step_limits
+            return names.address(address) + mark + rest
         if isinstance(value, str):
             return value + tag(self._owner(value)) if _REF.fullmatch(value) else value
         if isinstance(value, list | tuple):
@@ -147,6 +193,10 @@ class Readdressed:
                 it.route = _scoped_route(it.route, it.tenant)
             case c.Subscriber():
                 it.tenant = self._run_owner(it.address) if it.wait else self._owner(it.address)
+            case RoutedEvent():
+                it.key = self._event_keys.key(it.name, it.key)
+            case Watch() | ForEvent():
+                it.key = self._event_keys.key(it.event, it.key)
             case rows.SeenRequest():
                 it.shared = True
             case c.ClaimId():
@@ -221,10 +271,10 @@ class Readdressed:
         name = ControlName.parse(control_of(address)).scope
         workflow = self._catalog.workflows.get(name)
         reader = workflow and workflow.idempotency_key
-        if workflow and reader and not set(reader.types) <= {str, int}:
+        if workflow and reader and may_differ(reader):
             try:
                 value = reader.read(self._starter.load(workflow.payload, self._payload(ref)))
-                if _text_in_format_1(value) == key_of(address):  # so the code gives the same value
+                if text_in_format_1(value) == key_of(address):  # so the code gives the same value
                     address = claim_bucket(name, key_text(value))
             except Exception:  # its start is gone, or today's code cannot read it
                 pass
@@ -245,17 +295,3 @@ class Readdressed:
 def _scoped_route(route: Route, tenant: str | None) -> Route:
     own = {name: getattr(route, name) for name in ("debounce", "batch", "singleton")}
     return replace(route, **{name: scoped(it, tenant) for name, it in own.items() if it})
-
-
-def _text_in_format_1(value: object) -> str:
-    def text(part: object) -> str:
-        part = part.value if isinstance(part, Enum) else part
-        if isinstance(part, date | time):
-            return part.isoformat()
-        if isinstance(part, dict | list | tuple | set | frozenset):
-            return msgspec.json.encode(part, order="sorted", enc_hook=str).decode()
-        return key_text(part) if isinstance(part, int | float) else str(part)
-
-    return key_text(
-        [text(part) for part in (value if isinstance(value, tuple | list) else [value])]
-    )
