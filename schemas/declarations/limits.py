@@ -14,7 +14,7 @@ from tidegate.schemas.keys import ControlName
 from tidegate.schemas.plan import LimitRule
 from tidegate.schemas.stored import dump
 
-ANY_FUNCTION = "function()"  # what the name of a step's limit has for a key's function
+ANY_FUNCTION = "function()"  # in the name of a step's limit, for any function as its key
 
 _KINDS: dict[type, str] = {
     Concurrency: "concurrency",
@@ -25,7 +25,7 @@ _KINDS: dict[type, str] = {
 
 @dataclass(frozen=True)
 class Limit:
-    """`name` is its declared name. `processors.limit_identity` keeps its counts when that changes."""
+    """`name` is as declared. `processors.limit_identity` keeps its counts if that changes."""
 
     kind: str
     name: str
