@@ -15,6 +15,7 @@ _PASSING = {
     "idempotency_key": "its idempotency key is being claimed",
     "cancel_on": "it is being checked against earlier events",
     "rate_limit": "the rate limit is judging it",
+    "deploy": "the nodes that govern do not declare its workflow, so it waits for one that does",
     "validation": "its payload is being checked against new declarations",
 }
 

@@ -21,6 +21,7 @@ const REASONS = {
   debounce: (wait) => ["It is debounced", ofKey(wait), `, and is due ${relative(wait.until)} unless a later start replaces it.`],
   batch: (wait) => ["Its batch", ofKey(wait), ` has ${counted(wait.items, "item")}, and closes ${relative(wait.until)} or when full.`],
   delay: (wait) => [`It was sent with a delay, and arrives ${relative(wait.until)}.`],
+  deploy: () => ["The nodes that govern do not declare its workflow, so it waits for one that does."],
   pause: (wait) => (wait.declared === false
     ? ["The nodes no longer declare the workflow. It goes on if they declare it again."]
     : ["The workflow is paused", wait.key && [" for tenant ", code(wait.key)], wait.by && ` by ${wait.by}`,

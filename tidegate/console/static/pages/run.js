@@ -38,7 +38,7 @@ const details = (item) => facts({
 export async function run(view) {
   const { run_id, workflow, start_id, tenant } = view.query;
   const item = await get("describe", { run_id, workflow, start_id, tenant });
-  const kept = item.run_id || item.state === "waiting";
+  const kept = item.run_id || (item.state === "waiting" && item.waiting_for.control !== "deploy");
   return [
     heading([item.run_id ? "Run " : "Start ", h("code", item.run_id ?? item.start_id), " ", badge(item.state)], null, actionsFor(item)),
     h("div.stack", workerNotice(await view.members, [item]), verdict(item), item.waiting_for && await why(item)),
