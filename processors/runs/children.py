@@ -21,11 +21,13 @@ _load_ending: Loader[Ending] = Loader(Ending)
 
 
 def start(turn: Turn, run: Run, name: str, what: StartChild) -> Child | None:
-    """Gives an earlier start of this call instead, if that has succeeded since.
+    """Gives an earlier start of this call instead, if that has succeeded since, or still goes on.
 
     If one is still stopping, this does nothing, and is called again when it has ended.
     """
     earlier = turn.children.get(run.id, name)
+    if earlier is not None and _is_unrecorded(earlier, what):
+        return earlier
     inherited = step_ids.for_child(turn, run, name)
     if earlier is not None and earlier.again and earlier.workflow == what.workflow:
         if earlier.ending is None:
@@ -47,6 +49,13 @@ def start(turn: Turn, run: Run, name: str, what: StartChild) -> Child | None:
         Submit(run.id, what.workflow, child.start_id, what.payload, origin, run.tenant, run.context)
     )
     return None
+
+
+def _is_unrecorded(earlier: Child, what: StartChild) -> bool:
+    """Whether this call started a child that stands, and its run ended before it heard of that."""
+    if earlier.again or earlier.workflow != what.workflow:
+        return False
+    return earlier.ending.status == "succeeded" if earlier.ending else earlier.policy == "abandon"
 
 
 def deadlock(turn: Turn, child: Child, routed: ChildRouted) -> str | None:

@@ -166,3 +166,27 @@ def test_a_child_on_its_way_when_the_parent_parks_is_started_once(app, simulate)
     sim.resume(handle)
     handle.result()
     assert [each.workflow for each in sim.admissions()] == ["parent", "child"]
+
+
+@pytest.mark.parametrize("restart_after", [1, 60])
+def test_a_restart_does_not_double_a_child_that_its_run_had_yet_to_hear_of(
+    app, simulate, trace, monkeypatch, restart_after
+):
+    @app.workflow
+    async def child(ctx):
+        return await ctx.step("work", trace.do, "work", 5)
+
+    @app.workflow(finish_timeout=10)
+    async def parent(ctx):
+        return await (await ctx.start_child("c", child, on_parent_close="abandon")).result()
+
+    sim, asked = simulate(app), []
+    intake = sim._engine.node._intake
+    with monkeypatch.context() as patch:
+        patch.setattr(intake, "answer", lambda *ask: asked.append(ask))
+        handle = sim.start(parent)
+        assert failure(handle).error_type == "FinishTimeout"
+    intake.answer(*asked[0])
+    sim.advance(restart_after)
+    sim.restart(handle)
+    assert (handle.result(), trace.names) == ("work", ["work"])
