@@ -58,8 +58,8 @@ def play():
     engine.drain_worker(next(iter(engine.workers)))  # its step hangs, so it keeps that run
     engine.settle()
     feed(engine, story.UNSERVED)
-    event = (workflow_address("unheard"), "unheard", LATEST_MS, None, None, began_ms)
-    deferred = Deferred(*event, b'{"name": "unheard"}', topic="events")
+    start = (workflow_address("unheard"), "unheard", LATEST_MS, "id", None, began_ms)
+    deferred = Deferred(*start, b'{"workflow": "unheard", "id": "id"}', topic="starts")
     engine.node.effects.send(Defer(deferred.about, dump(deferred), ""))
     engine.settle()
     node = engine.node

@@ -211,3 +211,13 @@ def test_limits_that_come_go_and_move_bind_as_if_each_had_a_name_of_its_own(seed
                 seen.append((now, job[on]))
             sim.go(str(now), **job)
             assert sim.receipt(str(now)).status == ("admitted" if has_room else "dropped"), now
+
+
+def test_an_override_stays_with_its_limit_under_the_new_name():
+    with unaudited(declare(throttle=[Throttle(9, 1), Throttle(5, DAY)])) as sim:
+        sim.set_limit("throttle/w()#2", 1)
+        sim.deploy(declare(throttle=Throttle(5, DAY)))
+        sim.go("a", "b")
+        assert len(sim.at(HOUR).ran()) == 1
+        assert sim.reset_limit("throttle/w()").status == "confirmed"
+        assert times(sim) == [0, HOUR]
