@@ -12,7 +12,6 @@ Invariants:
 
 import math
 
-from tidegate.processors import tally
 from tidegate.processors.rows import Override
 from tidegate.processors.store import ONLY
 from tidegate.processors.turn import Turn
@@ -28,7 +27,7 @@ def limit_at(turn: Turn, address: str, declared: float) -> float:
 def override_at(turn: Turn, address: str) -> Override | None:
     """The override in force at a bucket of this partition. Its address may be masked or not."""
     control = control_of(address)
-    if tally.name("overrides", control) in turn.meta.counts:
+    if turn.counts_any("overrides", control):
         own = turn.overrides.get(masked(address))
         if own is not None and is_in_force(turn, own):
             return own

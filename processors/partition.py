@@ -10,6 +10,7 @@ Invariants:
   only when more are due than a turn may fire.
 """
 
+from tidegate.processors import tally
 from tidegate.processors.agenda import due_of
 from tidegate.processors.handlers import HANDLERS
 from tidegate.processors.rows import Meta
@@ -138,7 +139,9 @@ class Partition:
         self.turn.timer_agenda.first()
         self.turn.deadline_agenda.first()
         self.turn.meta.offset, self.turn.meta.timers_set = offset, self.turn.timers_set
+        tally.fold(self.turn.meta.counts, self.turn.folded, self.turn.tallies)
         self.turn.metas.put(ONLY, self.turn.meta)
+        self.turn.effects = Effects(self.turn.partitions)  # or it keeps all that it sent in memory
         return self.turn.flush()
 
     @property
@@ -180,4 +183,4 @@ class Partition:
 
     @property
     def counts(self) -> dict[str, int]:
-        return self.turn.meta.counts
+        return self.turn.counts

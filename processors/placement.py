@@ -27,7 +27,7 @@ class Placement(Enum):
     EACH_VALUE = auto()  # the row is a list of run ids, each of which goes with its run
     TIMER = auto()  # the row is a command for later: that of whoever set it
     BACKLOG = auto()  # the row is a command for now: it is sent again
-    OWN = auto()  # every partition has a row of its own, which is built anew
+    OWN = auto()  # every partition has rows of its own, which are built anew
 
 
 class TableSpec(NamedTuple):
@@ -68,10 +68,6 @@ def count_override(meta: Meta, address: str, _override: object) -> None:
 
 def count_held(meta: Meta, key: str, _job_id: str) -> None:
     tally.add(meta.held, group_of_key(key), 1)
-
-
-def count_ready(meta: Meta, key: str, _run_id: str) -> None:
-    tally.add(meta.lanes, group_of_key(key), 1)
 
 
 def count_load(meta: Meta, key: str, run_ids: list[str]) -> None:

@@ -1,7 +1,7 @@
 """Moves every row and unread command of a stopped app to a new number of partitions.
 
 No row holds a partition number, so most are copied unchanged to where their table's `Placement`
-says. Each partition's own rows, with its counts, are built anew.
+says. Each partition's own rows, with its counts and lanes, are built anew.
 """
 
 from collections import defaultdict
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, assert_never
 
 from tidegate.processors import rows
+from tidegate.processors.lanes import RebuiltLanes
 from tidegate.processors.placement import Placement, TableSpec
 from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Backing, rows_of
@@ -57,6 +58,7 @@ class _Mover:
             rows.Meta(0, clock_ms, serial, forgotten=forgotten or None) for _ in range(partitions)
         ]
         self._pages: list[defaultdict[bytes, list[str]]] = [defaultdict(list) for _ in self._metas]
+        self._lanes = [RebuiltLanes(turns[0]) for _ in self._metas]
         self._spilled: list[c.Command] = []
         self._after_move: list[c.Command] = []
 
@@ -71,7 +73,9 @@ class _Mover:
             case Placement.KEY:
                 yield self._receive(name, spec, name, row), (key, value)
             case Placement.ID:
-                yield self._receive(row.id, spec, name, row), (key, value)
+                yield (number := self._receive(row.id, spec, name, row)), (key, value)
+                if isinstance(row, rows.Run):
+                    yield from ((number, each) for each in self._lanes[number].add(row))
             case Placement.VALUE:
                 yield self._receive(row, spec, name, row), (key, value)
             case Placement.EACH_VALUE:  # several old partitions may have a row with this key
@@ -140,6 +144,7 @@ class _Mover:
                 yield number, (name.encode(), data)
             for key, run_ids in self._pages[number].items():
                 yield number, (key, dump(run_ids))
+            yield from ((number, each) for each in self._lanes[number].finish())
             for code, row in {**own, first.metas.code: meta}.items():
                 if row:
                     yield number, ((code + ONLY).encode(), dump(row))

@@ -34,9 +34,9 @@ class Meta(Stored):
     clock_ms: int = 0
     serial: int = 0
     spilled: int = 0  # rows in `spill`
-    counts: dict[str, int] = field(default_factory=dict)  # see `tally`
+    counts: dict[str, int] = field(default_factory=dict)  # only some: see `tally`
     held: dict[str, int] = field(default_factory=dict)  # jobs by the pause that holds them
-    lanes: dict[str, int] = field(default_factory=dict)  # ready runs by workflow and version
+    wanted: dict[str, int] = field(default_factory=dict)  # runs that each busy worker asks for
     loads: dict[str, int] = field(default_factory=dict)  # running runs by worker
     busy: list[str] = field(default_factory=list)  # workers that have handed runs back
     watching_stalls: bool = False
@@ -352,8 +352,38 @@ class Run(Stored):
     lane: str = ""  # stands for its patches, which decide the workers that may take it
     new_patches: tuple[str, ...] = ()  # those that came after its first generation
     journal_bytes: int | None = None  # once they have been counted
-    priority: float = 0.0  # the highest of its tenant's ready runs goes first
+    priority: float = 0.0  # the highest of a workflow's ready runs goes first
     slots: Slots | None = None  # see `runs.slots`
+
+
+class Needs(Stored):
+    """What decides which workers can take a lane's runs."""
+
+    workflow: str
+    version: str
+    patches: tuple[str, ...]
+    retired: tuple[str, ...]
+    begun: bool  # they have been on a worker
+
+
+class Demand(Stored):
+    """The lanes in which a workflow has ready runs."""
+
+    since: str
+    lanes: dict[str, Needs] = field(default_factory=dict)
+
+
+class Share(Stored):
+    """One tenant's ready and running runs of one workflow.
+
+    Runs with no tenant are not counted as they come and go. Their share's `running` is minus all
+    the tenants', and the workflow's tally makes up the rest.
+    """
+
+    running: int = 0
+    since: str = ""
+    filed: int = 0  # the running runs that its names in `heads` show
+    firsts: dict[str, tuple[str, str]] = field(default_factory=dict)  # by lane: name and run id
 
 
 class Wait(Stored):

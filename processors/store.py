@@ -61,8 +61,9 @@ class Tables:
         def own(owner: str) -> TableSpec:
             return TableSpec(owner, Placement.OWN)
 
-        # The partition's own: one row or one group each.
+        # The partition's own.
         self.metas = table("M", rows.Meta, own("turn"), cached=False)
+        self.tallies = table("#", int, own("tally"), cached=False)
         self.plans = table("P", Plan, own("deploys"), cached=False)
         self.pause_sets = table("Z", dict[str, rows.Pause], own("controls.pause"), cached=False)
         self.live_limit_sets = table("Y", rows.LiveLimits, own("limit_overrides"), cached=False)
@@ -131,10 +132,9 @@ class Tables:
         self.inboxes = queues("m", Request, keyed("requests.inbox"), cached=False)
         # Large values of children and messages. Each goes with the row that it belongs to.
         self.bulk = table("V", bytes, keyed("runs.children"), cached=False)
-        # Run ids, grouped by lane, by budget and by worker.
-        self.ready = queues(
-            "R", str, TableSpec("runs.dispatch", Placement.VALUE, placement.count_ready)
-        )
+        # Run ids, grouped by lane and tenant, by lane, by budget and by worker.
+        self.ready = queues("R", str, own("lanes"))
+        self.heads = queues("^", str, own("lanes"))
         self.budgets = queues("B", str, TableSpec("runs.waits", Placement.VALUE), cached=False)
         self.assigned = RunSets(
             queues(
@@ -143,6 +143,8 @@ class Tables:
                 TableSpec("runs.dispatch", Placement.EACH_VALUE, placement.count_load),
             )
         )
+        self.shares = table("%", rows.Share, own("lanes"))
+        self.demands = table("&", rows.Demand, own("lanes"), cached=False)
 
         # Requests.
         self.seen_requests = table("a", rows.SeenRequest, keyed("requests.replies"), cached=False)

@@ -191,6 +191,7 @@ class _Front:
     keys: list[str]
     bound: str
     whole: bool = False
+    ahead: int = 2  # how many to read next. It grows, since most of many groups give only a few
 
 
 class Queues(Generic[R]):
@@ -242,8 +243,9 @@ class Queues(Generic[R]):
         if not front.keys:
             if front.whole:
                 return None
-            front.keys = [key for key, _ in self._scan(group, front.bound, _READ_AHEAD, ahead=True)]
-            front.whole = len(front.keys) < _READ_AHEAD
+            front.keys = [key for key, _ in self._scan(group, front.bound, front.ahead, ahead=True)]
+            front.whole = len(front.keys) < front.ahead
+            front.ahead = min(4 * front.ahead, _READ_AHEAD)
             if not front.keys:
                 return None
             front.bound = front.keys[-1]

@@ -19,8 +19,8 @@ from msgspec import Struct
 
 Rank = NewType("Rank", str)  # the lowest is served first
 UNRANKED = Rank("")
-_PRIORITY_DIGITS = 16
 _RETURNING = "!"  # sorts before any digit
+PRIORITY_DIGITS = 16
 
 
 class StepTicket(Struct, frozen=True, gc=False):
@@ -57,17 +57,17 @@ def run_id_of(ticket: str) -> str:
 
 def job_rank(priority: float, first_ms: int, serial: int) -> Rank:
     """Higher priorities first, and within one priority the oldest."""
-    return Rank(f"{_priority_text(priority)}{_time_text(first_ms)}{serial.to_bytes(6).hex()}")
+    return Rank(f"{priority_text(priority)}{_time_text(first_ms)}{serial.to_bytes(6).hex()}")
 
 
 def priority_of(rank: str) -> str:
     """The part of a rank that stands for its priority. Higher priorities sort first."""
-    return rank[:_PRIORITY_DIGITS]
+    return rank[:PRIORITY_DIGITS]
 
 
 def returning(rank: str) -> Rank:
     """The rank with which a ticket comes back to a limit: ahead of its priority's newcomers."""
-    return Rank(f"{rank[:_PRIORITY_DIGITS]}{_RETURNING}{rank[_PRIORITY_DIGITS:]}")
+    return Rank(f"{rank[:PRIORITY_DIGITS]}{_RETURNING}{rank[PRIORITY_DIGITS:]}")
 
 
 def is_returning(rank: str) -> bool:
@@ -76,11 +76,11 @@ def is_returning(rank: str) -> bool:
 
 def age_of(rank: Rank) -> str:
     """A job's rank without its priority, which another job can take over `with_age`."""
-    return rank[_PRIORITY_DIGITS:]
+    return rank[PRIORITY_DIGITS:]
 
 
 def with_age(rank: Rank, age: str) -> Rank:
-    return Rank(rank[:_PRIORITY_DIGITS] + age)
+    return Rank(rank[:PRIORITY_DIGITS] + age)
 
 
 @lru_cache(maxsize=256)  # a turn's jobs share one time
@@ -89,7 +89,7 @@ def _time_text(at_ms: int) -> str:
 
 
 @lru_cache(maxsize=256)
-def _priority_text(priority: float) -> str:
+def priority_text(priority: float) -> str:
     """The float's bits, changed so that higher priorities sort first as text."""
     (bits,) = struct.unpack(">Q", struct.pack(">d", priority + 0.0))
-    return f"{bits if bits >> 63 else bits ^ (2**63 - 1):0{_PRIORITY_DIGITS}x}"
+    return f"{bits if bits >> 63 else bits ^ (2**63 - 1):0{PRIORITY_DIGITS}x}"

@@ -20,6 +20,8 @@ from typing import Any
 
 from tidegate.processors import tally
 from tidegate.processors.agenda import Agenda
+from tidegate.processors.lanes import Lanes
+from tidegate.processors.pools import Pools
 from tidegate.processors.rows import LiveLimits, Meta
 from tidegate.processors.store import ONLY, Tables
 from tidegate.processors.tables import Backing
@@ -51,6 +53,9 @@ class Turn(Tables):
         self.pauses = self.pause_sets.get(ONLY) or {}
         self.live_limits = self.live_limit_sets.get(ONLY) or LiveLimits()
         self.workers = self.rosters.get(ONLY) or {}
+        self.folded = dict(self.tallies.scan("", 2**31))
+        self.lanes = Lanes(self, self.meta, self.folded)
+        self.pools = Pools(self.lanes, self.workers, self.plan)
         self.now_ms = self.meta.clock_ms
         self.effects = Effects(partitions)
         self.local: deque[Command] = deque()
@@ -133,7 +138,20 @@ class Turn(Tables):
 
     def count(self, kind: str, owner: str, detail: str, change: int) -> None:
         """Change one of the running counts that `tally` describes."""
-        tally.add(self.meta.counts, tally.name(kind, owner, detail), change)
+        counts, name = self.meta.counts, f"{kind}{tally.MARK}{owner}{tally.MARK}{detail}"
+        if total := change + (counts[name] if name in counts else 0):  # noqa: SIM401
+            counts[name] = total
+        elif change:
+            del counts[name]
+
+    def counts_any(self, kind: str, owner: str, detail: str = "") -> bool:
+        """Whether a count is above zero. `meta.counts` alone cannot tell, as it may be folded."""
+        name = f"{kind}{tally.MARK}{owner}{tally.MARK}{detail}"
+        return self.meta.counts.get(name, 0) + self.folded.get(name, 0) > 0
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return tally.total(self.meta.counts, self.folded)
 
     def set_timer(
         self, command: Command, at_ms: int, order: str = "", workflow: str | None = None

@@ -602,6 +602,9 @@ class WorkerGone(Command):
 
 class HasRoom(Command):
     worker: str
+    runs: int = 0  # if set, it is still busy and asks for so many
+    workflow: str | None = None  # if set, it holds a slot for one run of this, and of this tenant
+    tag: str = ""
 
 
 class Dispatch(Command):

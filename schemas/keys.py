@@ -190,6 +190,11 @@ def _time_text(now_ms: int) -> str:
     return f"{now_ms:0{_TIME_DIGITS}x}"
 
 
+def run_age(run_id: str) -> str:
+    """Text that sorts runs by when they were made, and is as unique as their ids."""
+    return f"{run_id[PLACE:SERIAL_AT]}{run_id[SERIAL_AT:]:0>13}{run_id[:PLACE]}"
+
+
 def child_id(run_id: str, token: int, name: str) -> str:
     """A start id that is new each time that a parent makes this call again."""
     return f"{run_id}:{token}:{name}"

@@ -174,6 +174,8 @@ class Task(Notice):
     step_ids: dict[str, str] | None = None  # the prefix of each call's id; under "", of the rest
     accepts_divergence: bool = False  # an undo that the code no longer has is passed over
     new_patches: tuple[str, ...] = ()  # those of `patches` that came after its first generation
+    priority: float = 0.0
+    more: bool = False  # its home has further ready runs of this workflow and tenant
 
 
 class Appended(Notice):
@@ -196,5 +198,12 @@ class Revoke(Notice):
     """The run is no longer this worker's."""
 
 
-AnyNotice = Task | Appended | Proceed | Stop | Revoke
+class NoneReady(Notice):
+    """A home has no run to send for a slot that the worker holds. `run_id` is where it asked."""
+
+    workflow: str
+    tag: str
+
+
+AnyNotice = Task | Appended | Proceed | Stop | Revoke | NoneReady
 load_notices: Loader[list[AnyNotice]] = Loader(list[AnyNotice])

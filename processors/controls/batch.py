@@ -28,7 +28,8 @@ def payload(items: list[Waiting]) -> bytes:
 
 
 def size_of(row: Waiting) -> int:
-    return len(row.start.payload) + 1
+    """Its context counts too, since the turn that admits a batch reads all its items."""
+    return len(row.start.payload) + len(row.start.context or b"") + 1
 
 
 def fits(size: int) -> bool:

@@ -11,7 +11,7 @@ Invariants:
 
 from msgspec.structs import replace
 
-from tidegate.processors import deferrals, tally
+from tidegate.processors import deferrals
 from tidegate.processors.requests import ops
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Deferral, Waiting
@@ -39,7 +39,7 @@ def looks(turn: Turn, request: Request) -> bool:
 
 def find_claim(turn: Turn, request: Request) -> None:
     workflow = request.workflow or ""
-    if request.op in ops.STOPS and tally.name("waiting", workflow, "deploy") in turn.meta.counts:
+    if request.op in ops.STOPS and turn.counts_any("waiting", workflow, "deploy"):
         reason = (
             f"starts of {workflow!r} wait for a node that declares it, so their idempotency keys "
             f"are not known yet; name the start by its id, or {request.op} it after the deploy"

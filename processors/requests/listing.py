@@ -212,7 +212,7 @@ def _schedules(turn: Turn, request: Request) -> Page:
 
 
 def _counts(turn: Turn, _request: Request) -> Page:
-    return Page(counts=dict(turn.meta.counts))
+    return Page(counts=dict(turn.counts))
 
 
 _KINDS: dict[str, Callable[[Turn, Request], Page]] = {

@@ -2,13 +2,14 @@
 
 from tidegate.processors.controls import batch
 from tidegate.processors.events import join
+from tidegate.processors.lanes import patch_lane
 from tidegate.processors.rows import Input, Job, Restart, Run, Waiting
 from tidegate.processors.runs import children, dispatch, journal, lifecycle, step_ids
 from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import ReturnPermit
-from tidegate.schemas.keys import kind_of, place
+from tidegate.schemas.keys import kind_of
 from tidegate.schemas.limits import KIB
 from tidegate.schemas.notes import without_notes
 from tidegate.schemas.records import Admission, raw
@@ -36,7 +37,7 @@ def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
         run.new_patches = tuple(each for each in rules.patches if each not in old)
     run.admitted_ms, run.priority = turn.now_ms, job.route.priority
     run.version, run.patches, run.retired = rules.version, tuple(rules.patches), rules.retired
-    run.lane = place(repr((run.patches, run.retired))) if run.patches or run.retired else ""
+    run.lane = patch_lane(run) if run.patches or run.retired else ""
     run.ticket = job.ticket if job.singleton == "held" else None
     run.permit_ticket = job.permit_ticket
     for address in job.route.permits:

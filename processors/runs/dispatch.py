@@ -1,61 +1,81 @@
 """Gives ready runs to workers, each to the least loaded worker that can run it.
 
-Runs that need the same code (workflow, version and patches) queue in one *lane*, oldest first, and
-lanes are served in rotation. So a backlog, or a run that no worker can take, holds up only its own
-lane. `make_ready` assigns a run at once if its lane is empty and a worker has room. `serve` works
-through the lanes whenever there may be new room.
+`make_ready` assigns a run at once if its lane is empty and a worker has room. Otherwise it waits,
+in the order that `lanes` keeps, and `serve` assigns the first whenever there may be new room.
 
 Each partition may fill a worker's whole capacity, since it cannot see the others. The worker queues
-what is too much, and hands back what it cannot start soon. It is then *busy*, and until it has room
-again the partition keeps to its even share. A worker that is full in bytes says so to all.
+what is too much, in the same order, and hands back what it cannot start soon. It is then *busy*,
+and until it has room again the partition keeps to its even share, and to what the worker asks for
+beyond it. The worker asks when it has none of this partition's runs in its queue, so it chooses
+among the first of every partition. It also asks for a run of the tenant that it finds to be next.
+A run that goes straight to the front is sent at once, though there is no room, since the worker may
+start it before those that it has queued. A worker that is full in bytes says so, and gets nothing.
 
-A task carries the run's payload and whole journal. When a turn has sent `DISPATCH_BYTES` of those,
-further runs wait in their lanes, unless they are small, and a timer goes on with them.
+A task carries the run's payload, context and whole journal. When a turn has sent `DISPATCH_BYTES`
+of those, further runs wait in their lanes, unless they are small, and a timer goes on with them.
 
 Invariants:
-- A ready run is in one lane, and a running run is assigned to one worker. `meta.lanes` and
-  `meta.loads` count them.
+- A running run is assigned to one worker, and `meta.loads` counts it.
 - Each assignment raises the run's token, so that earlier workers' reports no longer count.
 - A worker gets the task first, and then the whole journal in order.
 - Small runs apart, a command sends at most `DISPATCH_BYTES` and one run, however many it wakes.
 """
 
+from functools import partial
+
 from tidegate.processors import tally
+from tidegate.processors.lanes import lane_of, needs_of
 from tidegate.processors.permits.bids import asking
+from tidegate.processors.pools import Pool
 from tidegate.processors.rows import Run, Wait
-from tidegate.processors.runs.states import input_of, move
-from tidegate.processors.turn import CHUNK, Turn
-from tidegate.schemas.commands import Dispatch, FindStalls
-from tidegate.schemas.keys import EVERYWHERE, PLACE
-from tidegate.schemas.limits import MIB
-from tidegate.schemas.tasks import Appended, ForPermits, OpenWait, Task, WorkerInfo
+from tidegate.processors.runs.states import move
+from tidegate.processors.turn import CHUNK, INLINE_BYTES, Turn
+from tidegate.schemas.commands import Dispatch, FindStalls, HasRoom
+from tidegate.schemas.keys import EVERYWHERE, tag
+from tidegate.schemas.limits import KIB, MIB
+from tidegate.schemas.tasks import Appended, ForPermits, NoneReady, OpenWait, Task, WorkerInfo
 
 DISPATCH_BYTES = 4 * MIB
 
 
-def lane_of(run: Run) -> str:
-    return f"{run.workflow}\x1f{run.version}{run.lane}"
-
-
-def _queue_key(run: Run) -> str:
-    return run.id[PLACE:] + run.id[:PLACE]
-
-
 def make_ready(turn: Turn, run: Run) -> None:
     """Give a run to a worker, or queue it in its lane."""
-    lane = lane_of(run)
-    if run.state != "running":
+    lane, demands, returns = lane_of(run), turn.lanes.demands, run.state == "running"
+    if not returns:
         run.progress_ms = turn.now_ms
-    watch_stalls(turn)
-    is_small = not run.entries and run.input is not None
-    queues = lane in turn.meta.lanes or (turn.dispatched >= DISPATCH_BYTES and not is_small)
-    worker = None if queues else _choose(turn, run)
-    if worker is not None:
+    if not turn.meta.watching_stalls:
+        watch_stalls(turn)
+    if returns and demands:  # the room that it leaves may be another's due
+        move(turn, run, "ready")
+        serve(turn)
+        return
+    pools = turn.pools
+    pool = pools.by_lane[lane] if lane in pools.by_lane else pools.of(lane, needs_of(run))
+    fits = turn.dispatched < DISPATCH_BYTES or _is_small(run)
+    behind = run.workflow in demands and lane in demands[run.workflow].lanes
+    if fits and not behind and (worker := _choose(turn, pool)):
         _assign(turn, run, worker)
         return
     move(turn, run, "ready")
-    turn.ready.add(lane, _queue_key(run), run.id)
-    tally.add(turn.meta.lanes, lane, 1)
+    if fits and not returns and pool.workers and turn.lanes.leads(run):
+        _send_ahead(turn, run, pool)
+
+
+def _is_small(run: Run) -> bool:
+    return not run.entries and run.input is not None and len(run.context or b"") <= INLINE_BYTES
+
+
+def _send_ahead(turn: Turn, run: Run, pool: Pool) -> None:
+    """Assign a run beyond a worker's room: a few, and any of a workflow that has none running."""
+    loads, is_first = turn.meta.loads, not turn.lanes.running(run.workflow)
+    willing = [
+        each
+        for each in pool.workers
+        if each.capacity and not each.refusing
+        if is_first or loads.get(each.id, 0) <= each.capacity + CHUNK
+    ]
+    if willing:
+        _assign(turn, run, _least_loaded(turn, willing))
 
 
 def watch_stalls(turn: Turn) -> None:
@@ -66,11 +86,8 @@ def watch_stalls(turn: Turn) -> None:
 
 
 def withdraw(turn: Turn, run: Run) -> None:
-    """Take a run off its worker or out of its lane. The caller moves it on."""
-    if run.state == "ready":
-        turn.ready.delete(lane_of(run), _queue_key(run))
-        tally.add(turn.meta.lanes, lane_of(run), -1)
-    elif run.state == "running" and run.worker is not None:
+    """Take a run off its worker, if it is on one. The caller moves it on."""
+    if run.state == "running" and run.worker is not None:
         turn.assigned.remove(run.worker, run.id)
         tally.add(turn.meta.loads, run.worker, -1)
         run.worker, run.alone = None, False
@@ -80,78 +97,67 @@ def serve(turn: Turn, command: Dispatch | None = None) -> None:
     """Assign ready runs while workers have room. After `CHUNK`, a further command goes on."""
     if command is not None:
         turn.dispatched = 0  # it comes from a timer, and the turn's budget bounds those
-    most, lanes = turn.work + CHUNK, turn.meta.lanes
-    while lanes and turn.dispatched < DISPATCH_BYTES:
+    most = turn.work + CHUNK
+    while turn.lanes.demands and turn.dispatched < DISPATCH_BYTES:
         if turn.work >= most:
             turn.later(Dispatch(EVERYWHERE))
             return
-        for lane in lanes:
-            first = turn.ready.first(lane)
-            run = first and turn.runs.find(first[1])
-            assert run is not None
-            if (worker := _choose(turn, run)) is not None:
-                lanes[lane] = lanes.pop(lane)  # to the back
-                withdraw(turn, run)
-                _assign(turn, run, worker)
-                break
-        else:
+        if (found := turn.pools.next_run(partial(_with_room, turn))) is None:
             return
+        run, worker = turn.runs.find(found[0]), _choose(turn, found[1])
+        assert run is not None and worker is not None
+        _assign(turn, run, worker)
 
 
-def _choose(turn: Turn, run: Run) -> str | None:
-    """The least loaded worker that can take a run and has room. None if there is none."""
-    workers = turn.workers.values()
-    able = [each for each in workers if run.version in each.workflows.get(run.workflow, ())]
-    if not able:
-        knowing = [each for each in workers if run.workflow in each.workflows]
-        able = [each for each in knowing if _has_moved_on(turn, run, each)]
-    elif run.patches or run.retired:
-        able = [each for each in able if _keeps_patches(turn, run, each)]
-    loads = turn.meta.loads
-    free = [each for each in able if loads.get(each.id, 0) < _share(turn, each)]
-    if len(free) > 1 and turn.meta.busy:
-        free = [each for each in free if each.id not in turn.meta.busy] or free
-    if len(free) < 2:
-        return free[0].id if free else None
+def fill_slot(turn: Turn, ask: HasRoom, workflow: str) -> None:
+    """Give a worker the first run of the tenant whose tag it names, or say that there is none."""
+    worker, own = ask.worker, ask.tag
+    firsts = turn.lanes.firsts(workflow, own) if turn.dispatched < DISPATCH_BYTES else {}
+    for lane in sorted(firsts, key=firsts.__getitem__):
+        pool = turn.pools.of(lane, turn.lanes.demands[workflow].lanes[lane])
+        if any(each.id == worker and each.capacity and not each.refusing for each in pool.workers):
+            run = turn.runs.find(firsts[lane][1])
+            assert run is not None
+            _assign(turn, run, worker)
+            return
+    turn.tell(worker, NoneReady(ask.to, 0, workflow, own))
+
+
+def _with_room(turn: Turn, pool: Pool) -> list[WorkerInfo]:
+    """The workers to which this partition may give another run.
+
+    Each takes one more than its capacity, which tells it to suspend bodies that only wait. A busy
+    worker takes an even share of its capacity, and what it has asked for.
+    """
+    meta, free = turn.meta, []
+    for each in pool.workers:
+        if each.capacity and not each.refusing:
+            load = meta.loads.get(each.id, 0)
+            if each.id not in meta.busy:
+                has_room = load <= each.capacity
+            else:
+                has_room = load * turn.partitions < each.capacity or each.id in meta.wanted
+            if has_room:
+                free.append(each)
+    return free
+
+
+def _choose(turn: Turn, pool: Pool) -> str | None:
+    """The least loaded worker that has room. None if there is none."""
+    free = _with_room(turn, pool)
+    if not free:
+        return None
+    return free[0].id if free[0] is free[-1] else _least_loaded(turn, free)
+
+
+def _least_loaded(turn: Turn, workers: list[WorkerInfo]) -> str:
+    loads, busy = turn.meta.loads, turn.meta.busy
+    if busy:
+        workers = [each for each in workers if each.id not in busy] or workers
     # Ties rotate, or every partition would send its first run to the same worker.
-    first = (turn.serial() + turn.number) % len(free)
-    return min(free[first:] + free[:first], key=lambda it: loads.get(it.id, 0) / it.capacity).id
-
-
-def _keeps_patches(turn: Turn, run: Run, worker: WorkerInfo) -> bool:
-    """Whether the worker takes the side of each patch that the run was admitted with.
-
-    Code without a patch is older than it, or has retired it. Today's declarations tell which.
-    """
-    declared = set(turn.plan.workflows[run.workflow].patches)
-    theirs = set(worker.patches.get(run.workflow, ()))
-    return (declared - theirs).isdisjoint(run.patches) and (theirs - declared).isdisjoint(
-        run.retired
-    )
-
-
-def _has_moved_on(turn: Turn, run: Run, worker: WorkerInfo) -> bool:
-    """Whether a worker that lacks the run's version has later code.
-
-    Such a worker is given the run, and reports the mismatch. With earlier code, the run waits.
-    """
-    theirs = worker.workflows[run.workflow][0]
-    if theirs.isdecimal() and run.version.isdecimal():
-        return int(theirs) > int(run.version)
-    return run.token > 0 or run.version != turn.plan.workflows[run.workflow].version
-
-
-def _share(turn: Turn, worker: WorkerInfo) -> int:
-    """How many runs this partition may give a worker.
-
-    That is one more than its capacity, which tells it to suspend bodies that only wait. A busy
-    worker gets an even share of its capacity.
-    """
-    if worker.refusing:
-        return 0
-    if worker.id in turn.meta.busy or not worker.capacity:
-        return -(-worker.capacity // turn.partitions)
-    return worker.capacity + 1
+    first = (turn.serial() + turn.number) % len(workers)
+    rotated = workers[first:] + workers[:first]
+    return min(rotated, key=lambda it: loads.get(it.id, 0) / it.capacity).id
 
 
 def is_suspect(turn: Turn, run: Run) -> bool:
@@ -164,8 +170,12 @@ def is_granted(wait: Wait) -> bool:
     return isinstance(wait.what, ForPermits) and asking(wait) == len(wait.what.limits)
 
 
+def _open(waits: list[tuple[str, Wait]]) -> tuple[OpenWait, ...]:
+    return tuple([OpenWait(name, it.note, is_granted(it), it.loose) for name, it in waits])
+
+
 def _count_sent(turn: Turn, size: int) -> None:
-    turn.charge(size)
+    turn.work += 1 + size // (4 * KIB)
     if turn.dispatched < DISPATCH_BYTES <= turn.dispatched + size:
         turn.later(Dispatch(EVERYWHERE))  # for the runs that will have to wait
     turn.dispatched += size
@@ -173,14 +183,16 @@ def _count_sent(turn: Turn, size: int) -> None:
 
 def _assign(turn: Turn, run: Run, worker: str) -> None:
     run.worker, run.news, run.skipped = worker, 0, None
-    run.token += 1
     move(turn, run, "running")
+    run.token += 1  # only now, since it decides the lane that the run has left
     turn.assigned.add(worker, run.id)
     tally.add(turn.meta.loads, worker, 1)
-    given = input_of(turn, run)
+    if worker in turn.meta.wanted:
+        tally.add(turn.meta.wanted, worker, -1)
+    given, lanes = run.input or turn.inputs[run.id], turn.lanes
     journal = turn.journal.all(run.id) if run.entries else ()
     waits = turn.waits.all(run.id) if run.waits else ()
-    _count_sent(turn, len(given.payload))
+    _count_sent(turn, len(given.payload) + (len(run.context) if run.context else 0))
     turn.tell(
         worker,
         Task(
@@ -192,13 +204,13 @@ def _assign(turn: Turn, run: Run, worker: str) -> None:
             run.sent_ms,
             run.generation,
             run.version,
-            len(journal),
+            len(journal) if journal else 0,
             run.tenant,
             run.context,
             run.patches,
-            tuple([OpenWait(name, it.note, is_granted(it), it.loose) for name, it in waits]),
+            _open(waits) if waits else (),
             run.stopping,
-            is_suspect(turn, run),
+            run.crashes > 0 and is_suspect(turn, run),
             turn.number,
             run.batched,
             run.shown,
@@ -206,6 +218,9 @@ def _assign(turn: Turn, run: Run, worker: str) -> None:
             given.step_ids,
             run.accepts_divergence,
             run.new_patches,
+            priority=run.priority,
+            more=run.workflow in lanes.demands
+            and bool(lanes.firsts(run.workflow, tag(run.tenant))),
         ),
     )
     for _, entry in journal:

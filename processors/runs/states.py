@@ -11,6 +11,7 @@
 Invariants:
 - A run moves only as `_MOVES` allows.
 - A live run is in `runs`, and counted once in the tallies. An ended run is in `ended`.
+- A ready run is in its lane.
 """
 
 from tidegate.processors.rows import Input, Run, RunState
@@ -43,6 +44,8 @@ def move(turn: Turn, run: Run, state: RunState) -> None:
     else:
         turn.count("runs", run.workflow, state, 1)
         (turn.runs.insert if was == "new" else turn.runs.save)(run.id, run)
+    if run.tenant or state == "ready" or run.workflow in turn.lanes.demands:
+        turn.lanes.moved(run, was)
 
 
 def input_of(turn: Turn, run: Run) -> Input:

@@ -11,6 +11,7 @@ Invariants:
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 from tidegate.processors.rows import Run
 from tidegate.processors.runs import dispatch, reports, waits
@@ -26,6 +27,7 @@ _MOST_READY_CHECKED = 16 * CHUNK
 def on_up(turn: Turn, command: c.WorkerUp) -> None:
     turn.workers[command.worker.id] = command.worker
     turn.rosters.put(ONLY, turn.workers)
+    turn.pools.forget(turn.plan)
     dispatch.serve(turn)
 
 
@@ -36,8 +38,8 @@ def on_gone(turn: Turn, command: c.WorkerGone) -> None:
         turn.rosters.put(ONLY, turn.workers)
     else:
         turn.rosters.delete(ONLY)
-    if worker in turn.meta.busy:
-        turn.meta.busy.remove(worker)
+    turn.pools.forget(turn.plan)
+    _end_busy(turn, worker)
     for _ in range(CHUNK):
         if worker in turn.meta.loads and (first := turn.assigned.first(worker)):
             _recover(turn, _run(turn, first), command.crashed)
@@ -66,10 +68,21 @@ def _recover(turn: Turn, run: Run, crashed: bool) -> None:
 
 
 def on_room(turn: Turn, command: c.HasRoom) -> None:
-    """Note that a busy worker takes more runs again."""
-    if command.worker in turn.meta.busy:
-        turn.meta.busy.remove(command.worker)
+    """A worker asks for one tenant's run or for a few of anybody's, or is no longer busy."""
+    if command.workflow is not None:
+        dispatch.fill_slot(turn, command, command.workflow)
+    elif command.worker in turn.meta.busy:
+        if command.runs:
+            turn.meta.wanted[command.worker] = command.runs
+        else:
+            _end_busy(turn, command.worker)
         dispatch.serve(turn)
+
+
+def _end_busy(turn: Turn, worker: str) -> None:
+    if worker in turn.meta.busy:
+        turn.meta.busy.remove(worker)
+        turn.meta.wanted.pop(worker, None)
 
 
 def _run(turn: Turn, run_id: str) -> Run:
@@ -105,9 +118,9 @@ def _watched(turn: Turn, after: str) -> Iterator[tuple[str, list[str]]]:
     while after < "R" and (pages := turn.assigned.pages.table.scan(key, CHUNK)):
         for key, run_ids in pages:
             yield f"A{key}", run_ids
-    for lane in sorted(turn.meta.lanes):
+    for lane in sorted(lane for each in turn.lanes.demands.values() for lane in each.lanes):
         if (cursor := f"R{lane}") > after:
-            yield cursor, [run_id for _, run_id in turn.ready.scan(lane, _MOST_READY_CHECKED)]
+            yield cursor, list(turn.lanes.front(lane, _MOST_READY_CHECKED, partial(_run, turn)))
 
 
 def _report_stall(turn: Turn, run: Run) -> None:

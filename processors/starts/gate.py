@@ -35,7 +35,9 @@ def _tallies(workflow: str) -> list[str]:
 def passes(turn: Turn, row: Waiting, stage: StartStage) -> bool:
     """True if the start may go on at once. Otherwise it queues at the gate of `stage`."""
     # The tallies show without a read that all of the workflow's gates are empty.
-    if not row.pending and turn.meta.counts.keys().isdisjoint(_tallies(row.start.workflow)):
+    names, counts, folded = _tallies(row.start.workflow), turn.meta.counts, turn.folded
+    queued = not counts.keys().isdisjoint(names) or (folded and not folded.keys().isdisjoint(names))
+    if not (row.pending or queued):
         return True
     address = _address(row, stage)
     if not row.pending and turn.gates.first_name(address) is None:

@@ -148,7 +148,7 @@ class Checks:
                     if not isinstance(row, SlotDue | FindStalls | Nudge):
                         yield f"partition {number} keeps {key!r} after all retention: {row}"
         for meta in self.metas():
-            if meta.counts or meta.held or meta.lanes or meta.loads or meta.spilled:
+            if meta.counts or meta.held or meta.loads or meta.spilled:
                 yield f"an empty partition still counts something: {meta}"
 
     def _replay(self):

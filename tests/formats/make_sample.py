@@ -16,6 +16,7 @@ from tests.formats import story
 from tests.formats.app import make_app
 from tests.formats.sample import ORIGIN, Record, Sample
 from tests.formats.specimens import specimen_of, stored_classes
+from tidegate.processors import tally
 from tidegate.processors.events import join
 from tidegate.processors.partition import Partition
 from tidegate.processors.permits import counter
@@ -63,7 +64,8 @@ def play():
     engine.node.effects.send(Defer(deferred.about, dump(deferred), ""))
     engine.settle()
     node = engine.node
-    node.flush()
+    with patch.object(tally, "MOST_UNFOLDED", 0):
+        node.flush()
 
     [run_id] = [it.run_id for it in published if getattr(it, "start_id", "") == "signalled"][:1]
     late = story.control("signal", run_id=run_id, name="late", payload={"n": 11})

@@ -134,3 +134,22 @@ def test_commands_inside_commands_are_converted_and_older_workers_get_no_tasks()
         c.Forget("", "seen_requests", ["k"]),
         c.WorkerUp("", WorkerInfo("w", 0, {"flow": ["1"]})),
     ]
+
+
+def test_an_open_batchs_contexts_count_toward_its_size():
+    app, context = App("a"), "x" * 16_000
+
+    @app.workflow(batch=Batch(1000, 60))
+    async def flow(ctx, items: list[int]):
+        return len(items)
+
+    def as_released(code, row):
+        if code == "j":
+            row.size = 2 * len(row.items)
+
+    with Simulation(app) as sim:
+        first, *_ = [sim.start(flow, 1, context=context) for _ in range(200)]
+        through_format_1(sim, as_released)
+        sim.start_worker()
+        *_, last = [sim.start(flow, 1, context=context) for _ in range(100)]
+        assert (first.result(), last.result()) == (262, 38)

@@ -14,6 +14,7 @@ from tests.formats.sample import FORMATS, ORIGIN, Sample
 from tests.formats.specimens import by_name, specimen_of, stored_classes
 from tests.support.processes import Deployment
 from tidegate.processors.partition import Partition
+from tidegate.processors.rehoming import rehome
 from tidegate.processors.store import Tables
 from tidegate.processors.tables import rows_of
 from tidegate.schemas.asks import Ask, load_ask, load_asks
@@ -40,6 +41,7 @@ RENAMED = {
     "rows.Desk": "rows.SeenRequest",
     "rows.Slot": "rows.SingletonKey",
     "topics.Layout.lanes": "task_partitions",
+    "rows.Meta.lanes": "wanted",  # a migration builds this row anew
     "desk": "seen_at",
 }
 DROPPED = {"rows.Fate.cancel"}  # a cancel that was kept for a start yet to be sent
@@ -97,12 +99,24 @@ def test_the_store_opens_with_the_changelogs_rows_and_each_can_be_read(sample, s
         assert TABLES[chr(key[0])].load(value) is not None
 
 
+def rebuild_lanes(backings):
+    """As the copy into the next epoch does."""
+    moved = [it for it in rehome(backings, [], len(backings)) if isinstance(it[1], tuple)]
+    for backing in backings:
+        backing.write([(key, None) for key in backing.rows if key[:1] == b"R"])
+    for number, row in moved:
+        if row[0][:1] in b"R^%&":
+            backings[number].write([row])
+
+
 def test_the_stores_work_is_finished_in_virtual_time(sample, store):
     catalog, records = make_app().catalog, sample.outputs()
     backings = [MemoryBacking() for _ in NUMBERS]
     rows, unread = opened(sample, store)
     for number in NUMBERS:
         backings[number].write(rows[number])
+    if sample.version < FORMAT:
+        rebuild_lanes(backings)
 
     def publish(record):
         records.append(read_back(record))

@@ -8,10 +8,10 @@ import pytest
 from tests.runs.support import Link, in_memory, state
 from tidegate import Retry, Throttle
 from tidegate.processors.runs.dispatch import DISPATCH_BYTES
-from tidegate.schemas.commands import WorkerGone
+from tidegate.schemas.commands import WorkerGone, WorkerUp
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.keys import EVERYWHERE
-from tidegate.schemas.tasks import Task
+from tidegate.schemas.tasks import Task, WorkerInfo
 from tidegate.worker import memory
 from tidegate.worker.threads import SPARE_THREADS
 
@@ -160,7 +160,7 @@ def test_a_lost_workers_large_journals_go_out_over_several_turns(app, simulate, 
     [lost] = sim._engine.workers
     heir, node = sim.start_worker(), sim._engine.node
     [home], turns = node.partitions, []
-    while not turns or home.meta.lanes:
+    while not turns or home.turn.lanes.demands:
         home.begin(node.now_ms, effects := Effects(1))
         if not turns:
             home.apply(WorkerGone(EVERYWHERE, lost, True))
@@ -170,3 +170,18 @@ def test_a_lost_workers_large_journals_go_out_over_several_turns(app, simulate, 
     sim.kill_worker(lost)
     for handle in handles:
         handle.result()
+
+
+def test_a_partition_keeps_nothing_of_what_its_last_turn_sent(app, simulate):
+    @app.workflow
+    async def flow(ctx, text: str):
+        pass
+
+    sim = simulate(app, partitions=1)
+    sim.stop_worker()
+    sim.start(flow, LARGE)
+    [home], worker = sim._engine.node.partitions, WorkerInfo("w", 1, {"flow": ["1"]})
+    home.begin(0, effects := Effects(1))
+    home.apply(WorkerUp(EVERYWHERE, worker))
+    home.end(0)
+    assert len(effects.notices["w"]) == 1 and not home.turn.effects

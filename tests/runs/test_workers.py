@@ -63,7 +63,7 @@ def test_one_busy_home_keeps_a_worker_full(app, simulate, trace):
     for seconds in (100, 1000, 1000, 1000, 100, 100):
         sim.start(flow, seconds)
     sim.run_until_idle()
-    assert trace.times == [0, 0, 0, 0, 101, 202]
+    assert trace.times == [0, 0, 0, 0, 100, 200]
 
 
 def test_a_body_that_only_waits_gives_way(app, simulate):

@@ -1,8 +1,12 @@
 """Runs many bodies on one event loop, up to a capacity. It knows nothing of Kafka.
 
-Theory of operation. A task becomes an `Execution` when its journal has come, and waits in a queue
-until fewer than `capacity` bodies run. Homes cannot see each other, so together they may send too
-much. The executor gives back what it cannot start soon, and a body that only waits gives way.
+Theory of operation. A task becomes an `Execution` when its journal has come. Those that come
+together start together if there is room for all, and otherwise wait in `run_queue` until fewer than
+`capacity` bodies run. Homes cannot see each other, so together they may send too much. The executor
+gives back what it cannot start soon, and a body that only waits gives way.
+
+A home that was given runs back keeps to its even share. So that the queue can still choose among
+all homes' runs, the executor asks such a home for more whenever the queue has none of its runs.
 
 It takes no runs at all while it is draining, full (see `memory`) or out of threads (see `threads`).
 `info` says so, and the tasks that are already on their way are handed back unread. When it is
@@ -24,11 +28,21 @@ from typing import Literal
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import ConfigError
-from tidegate.schemas.tasks import LEASE_MS, AnyNotice, Appended, Proceed, Stop, Task, WorkerInfo
+from tidegate.schemas.tasks import (
+    LEASE_MS,
+    AnyNotice,
+    Appended,
+    NoneReady,
+    Proceed,
+    Stop,
+    Task,
+    WorkerInfo,
+)
 from tidegate.worker import branch_order, logs
 from tidegate.worker.execution import Execution
 from tidegate.worker.host import Host
 from tidegate.worker.memory import RunMemory
+from tidegate.worker.run_queue import RunQueue
 from tidegate.worker.threads import StepThreads
 
 LINGER_SECONDS = 2.0  # a body stays in memory across waits that are shorter
@@ -37,6 +51,8 @@ SPARE_ROOM_SECONDS = 1.0  # room that lasts this long is offered to the homes th
 # A suspect's trial waits this long, so that a dead worker's other runs, which come at the same
 # time, have had their chance to crash this one.
 TRIAL_DELAY_SECONDS = 2.0
+HOLD_SECONDS = 0.5  # how long a slot is held for a run that its home does not send
+MOST_ASKED = 64  # runs of one home, beyond its share
 UNANSWERED_SECONDS = 5.0  # how long a drain waits for homes that say nothing
 
 log = logging.getLogger("tidegate.worker")
@@ -74,11 +90,13 @@ class Executor:
         self._memory = RunMemory(capacity, now_ms)
         self._runs: dict[str, Execution] = {}
         self._running = 0
-        self._queue: deque[tuple[int, Execution]] = deque()
+        self._arrived: list[Execution] = []  # since the last `_start_more`
+        self._queue = RunQueue(now_ms, self._ask_for_one)
         self._suspects: deque[tuple[int, Execution]] = deque()
         self._alone: Execution | None = None
         self._idle: dict[Execution, tuple[int, int]] = {}  # since when, and with how much news
         self._declined: dict[int, str] = {}  # an address on each home that was told we are busy
+        self._to_ask: dict[int, int] = {}  # of those homes: runs started since each was last asked
         self._room_since_ms: int | None = None
         self._tidy: asyncio.TimerHandle | None = None
         self._was_full = False  # since the homes were last offered room
@@ -119,6 +137,9 @@ class Executor:
             if run is not None:
                 run.drop()
             self._on_task(notice)
+        elif type(notice) is NoneReady:
+            self._queue.none_ready(notice.workflow, notice.tag, notice.run_id)
+            self._start_more()
         elif run is None or run.task.token != notice.token:
             return
         elif type(notice) is Appended:
@@ -140,7 +161,7 @@ class Executor:
             host.send(c.Release(task.run_id, host.worker_id, task.token, full))
             return
         run = self._runs[task.run_id] = Execution(host, task, self._on_idle, self._on_gone)
-        self._memory.add(run, len(task.payload))
+        self._memory.add(run, len(task.payload) + (len(task.context) if task.context else 0))
         if not task.entries:
             self._enqueue(run)
 
@@ -150,7 +171,8 @@ class Executor:
         (run.load if loading else run.on_appended)(notice.entry)
         self._memory.add(run, journal.size - before)
         if not loading:
-            self._review_memory()
+            if self._memory.stirred:
+                self._review_memory()
             if run is self._alone and notice.entry.kind == "step":  # it has shown that it gets on
                 self._alone = None
                 self._start_more()
@@ -160,16 +182,19 @@ class Executor:
     def _enqueue(self, run: Execution) -> None:
         if self._host.handing_back:
             self._hand_back(run)
-            return
-        if run.task.suspect:
+        elif run.task.suspect:
             self._suspects.append((self._host.now_ms(), run))
+            self._start_more()
         else:
-            self._queue.append((self._host.now_ms(), run))
-            self._memory.enqueue(run)
-        self._start_more()
+            if not self._arrived:
+                self._host.soon(self._start_more)
+            self._arrived.append(run)
+            if self._queue.waiting or self._running + len(self._arrived) > self._capacity:
+                self._memory.enqueue(run)
+            if self._memory.stirred:
+                self._review_memory()
 
     def _review_memory(self) -> None:
-        self._memory.collect_garbage()
         if self._memory.review():
             self._announce(self.info())
         if self._memory.full:
@@ -177,26 +202,68 @@ class Executor:
             self._tidy_soon()
 
     def _start_more(self) -> None:
-        while self._running < self._capacity:
-            if self._suspects and self._trial_is_due():
-                _, run = self._suspects.popleft()
-                self._alone = None if run.home.closed else run
-            elif self._queue:
-                _, run = self._queue.popleft()
-                self._memory.dequeue(run)
-            else:
-                break
+        queue = self._queue
+        while self._suspects and self._running < self._capacity and self._trial_is_due():
+            _, run = self._suspects.popleft()
             if not run.home.closed:
-                self._running += 1
-                run.start()
-        self._review_memory()
-        if self._suspects and self._alone is None:
+                self._alone = run
+                self._start(run)
+        if self._arrived:
+            self._take_arrived()
+        if queue.counting:
+            while queue.waiting and self._running + queue.held < self._capacity:
+                if run_id := queue.fill_slot():
+                    self._start(self._runs[run_id])
+            queue.filled()
+        if self._memory.stirred:
+            self._review_memory()
+        if queue.held or (self._suspects and self._alone is None):
             self._tidy_soon()
-        if self._queue:
+        if queue.waiting:
             self._tidy_soon()
             self._make_room()
         if self._declined:
             self._offer_room()
+            self._ask_for_more()
+
+    def _take_arrived(self) -> None:
+        arrived, self._arrived = [run for run in self._arrived if not run.home.closed], []
+        queue = self._queue
+        if not (queue.waiting or queue.held) and self._running + len(arrived) <= self._capacity:
+            if queue.counting:
+                queue.rest()
+            for run in arrived:
+                self._start(run)
+            return
+        if not queue.counting:
+            queue.begin_counting(run.task for run in self._runs.values() if run.started)
+        for run in arrived:
+            queue.add(run.task)
+            self._memory.enqueue(run)
+
+    def _start(self, run: Execution) -> None:
+        self._running += 1
+        if self._memory.queued:
+            self._memory.dequeue(run)
+        if self._queue.counting:
+            self._queue.started(run.task)
+        if (home := run.task.home) in self._declined:
+            self._to_ask[home] = self._to_ask.get(home, 0) + 1
+        run.start()
+
+    def _ask_for_one(self, address: str, workflow: str, tag: str) -> None:
+        self._host.send(c.HasRoom(address, self._host.worker_id, 1, workflow, tag))
+
+    def _ask_for_more(self) -> None:
+        """Ask for twice as many as have started, so that a home whose runs are due soon has room.
+
+        Not for large tasks, which cost too much to send twice.
+        """
+        if self._was_full or self._host.handing_back:
+            return
+        for home in sorted(self._to_ask.keys() - self._queue.homes.keys()):
+            runs = min(max(1, 2 * self._to_ask.pop(home)), MOST_ASKED)
+            self._host.send(c.HasRoom(self._declined[home], self._host.worker_id, runs))
 
     def _offer_room(self) -> None:
         """Homes that keep to their share leave room unused when few of them have work."""
@@ -214,6 +281,7 @@ class Executor:
         for address in self._declined.values():
             self._host.send(c.HasRoom(address, self._host.worker_id))
         self._declined.clear()
+        self._to_ask.clear()
         self._room_since_ms, self._was_full = None, False
 
     def _trial_is_due(self) -> bool:
@@ -222,19 +290,25 @@ class Executor:
 
     def _hand_back(self, run: Execution, *, busy: bool = False) -> None:
         if busy and not run.home.closed:
-            self._declined[run.task.home] = run.task.run_id
+            self._declined[run.task.home], self._to_ask[run.task.home] = run.task.run_id, 0
         run.home.report(c.Release, busy)
         run.drop()
 
     def _on_gone(self, run: Execution) -> None:
         del self._runs[run.task.run_id]
-        self._idle.pop(run, None)
+        if self._idle:
+            self._idle.pop(run, None)
         self._memory.remove(run)
         if run is self._alone:
             self._alone = None
+        if self._queue.counting:
+            self._queue.left(run.task, started=run.started)
         if run.started:
             self._running -= 1
             self._start_more()
+        elif run.task.home in self._declined:
+            self._to_ask.setdefault(run.task.home, 0)
+            self._tidy_soon()
         if not self._runs and self._host.draining:
             self._emptied.set()
 
@@ -244,7 +318,7 @@ class Executor:
             self._idle.pop(run, None)
             self._idle[run] = (self._host.now_ms(), run.home.seen)
         self._tidy_soon()
-        if self._queue or self._host.handing_back:
+        if self._queue.waiting or self._host.handing_back:
             self._make_room()
 
     def _make_room(self) -> None:
@@ -253,10 +327,10 @@ class Executor:
         def evict() -> None:
             self._making_room = False
             for run, since in candidates:
-                if not (self._queue or self._host.handing_back):
+                if not (self._queue.waiting or self._host.handing_back):
                     return
                 self._evict(run, since)
-            if self._queue or self._host.handing_back:
+            if self._queue.waiting or self._host.handing_back:
                 self._make_room()
 
         if self._idle and not self._making_room:
@@ -280,8 +354,9 @@ class Executor:
         for run, since in list(self._idle.items()):
             if since[0] + LINGER_SECONDS * 1000 <= now_ms:
                 self._evict(run, since)
-        while self._queue and self._queue[0][0] + HAND_BACK_SECONDS * 1000 <= now_ms:
-            self._hand_back(self._queue.popleft()[1], busy=True)
+        self._queue.give_up_asks(now_ms - int(HOLD_SECONDS * 1000))
+        for run_id in self._queue.older_than(now_ms - int(HAND_BACK_SECONDS * 1000)):
+            self._hand_back(self._runs[run_id], busy=True)
         self._start_more()
         if self._idle:
             self._tidy_soon()
@@ -325,10 +400,10 @@ class Executor:
     def abandon(self) -> None:
         """Stop every body, and report nothing."""
         self._announce = self._host.threads.on_exhaustion = bool
-        self._queue.clear()
         self._suspects.clear()
         self._declined.clear()
-        for run in list(self._runs.values()):
+        self._to_ask.clear()
+        for run in sorted(self._runs.values(), key=lambda run: run.started):  # or others start
             run.drop()
         if self._tidy is not None:
             self._tidy.cancel()

@@ -20,8 +20,9 @@ _SETTLE_MS = 1000  # how long a little room must last to be offered; each offer 
 class RunMemory:
     def __init__(self, capacity: int, now_ms: Callable[[], int]) -> None:
         self.limit = max(LEAST_BYTES, capacity * BYTES_PER_RUN)
-        self.held = self._queued = self._garbage = 0
+        self.held = self.queued = self._garbage = 0
         self.full = False
+        self.stirred = False  # if not, `review` has nothing to do
         self._now_ms = now_ms
         self._sizes: dict[object, int] = {}
         self._in_queue: dict[object, int] = {}
@@ -30,33 +31,36 @@ class RunMemory:
     def add(self, run: object, size: int) -> None:
         self._sizes[run] = self._sizes.get(run, 0) + size
         self.held += size
+        self.stirred |= self.held >= self.limit
 
     def enqueue(self, run: object) -> None:
-        self._in_queue[run] = self._sizes[run]
-        self._queued += self._sizes[run]
+        if run not in self._in_queue:
+            self._in_queue[run] = self._sizes[run]
+            self.queued += self._sizes[run]
+            self.stirred |= self.queued >= QUEUE_BYTES
 
     def dequeue(self, run: object) -> None:
-        self._queued -= self._in_queue.pop(run, 0)
+        self.queued -= self._in_queue.pop(run, 0)
 
     def remove(self, run: object) -> None:
-        self.dequeue(run)
+        if run in self._in_queue:
+            self.dequeue(run)
         size = self._sizes.pop(run)
         self.held -= size
         self._garbage += size
-
-    def collect_garbage(self) -> None:
-        """A run that has left may be in a cycle, and Python's collector counts only objects."""
-        if self._garbage >= _GARBAGE_BYTES:
-            self._garbage = 0
-            gc.collect()
+        self.stirred |= self._garbage >= _GARBAGE_BYTES
 
     def review(self) -> bool:
         """Bring `full` up to date. True if it has changed."""
-        was_full, used = self.full, max(self.held / self.limit, self._queued / QUEUE_BYTES)
+        if self._garbage >= _GARBAGE_BYTES:
+            self._garbage = 0
+            gc.collect()  # a run that has left may be in a cycle, and Python counts only objects
+        was_full, used = self.full, max(self.held / self.limit, self.queued / QUEUE_BYTES)
         if used >= 1 or used <= 0.5:
             self.full, self._room_since_ms = used >= 1, None
         elif self.full:
             now_ms = self._now_ms()
             self._room_since_ms = self._room_since_ms or now_ms
             self.full = now_ms - self._room_since_ms < _SETTLE_MS
+        self.stirred = self.full
         return self.full != was_full

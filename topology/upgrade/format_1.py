@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tidegate.processors import rows
+from tidegate.processors.lanes import patch_lane
 from tidegate.processors.permits.bids import PATIENCE
 from tidegate.processors.runs import step_ids
 from tidegate.processors.store import ONLY, Tables
@@ -96,12 +97,6 @@ def _note(kind: EntryKind, note: bytes | None) -> bytes | None:
     return _relabelled(note)
 
 
-def _job(job: rows.Job) -> None:
-    job.cost = len(job.items)
-    if job.permits < len(job.route.permits):
-        job.detour = _detour(job.permits)
-
-
 def _wait(wait: rows.Wait) -> None:
     wait.note = _note(wait.kind, wait.note)
     if isinstance(wait.what, ForPermits):
@@ -138,7 +133,7 @@ class _Rows:
             "G": lambda _, gathering: setattr(gathering, "merged", None),  # it is asked for again
             "e": lambda key, event: setattr(event, "serial", key.rpartition("\x00")[2]),
             "w": lambda _, wait: _wait(wait),
-            "j": lambda _, job: _job(job),
+            "j": self._job,
             "q": _waiter,
             "n": self._entry,
             "y": lambda _, child: state.add_step_ids(child.ending),
@@ -171,8 +166,16 @@ class _Rows:
         fix(key[1:].decode(), row)
         return dump(row)
 
+    def _job(self, _key: str, job: rows.Job) -> None:
+        job.cost = len(job.items)
+        if job.permits < len(job.route.permits):
+            job.detour = _detour(job.permits)
+        for ref in job.items:
+            job.size += len(self._tables.starts[ref].start.context or b"")
+            self._tables.starts.flush([])  # which empties its cache
+
     def _run(self, _key: str, run: rows.Run) -> None:
-        run.priority = run.route.priority
+        run.priority, run.lane = run.route.priority, patch_lane(run) if run.patches else ""
         rules = self._plan.workflows.get(run.workflow)
         if run.route.batch or (rules and rules.batch):  # they differ only after a deploy
             given = run.input or self._tables.inputs[run.id]
