@@ -58,7 +58,7 @@ def _take(turn: Turn, new: Plan) -> None:
     new.renamed = limit_identity.governing_names(new.workflows)
     turn.plan = new
     turn.plans.put(ONLY, new)
-    turn.pools.forget(new)
+    turn.crews.forget(new)
     for name, rules in new.workflows.items():
         schedules.declare(turn, name)
         _apply(turn, name, old, old.workflows.get(name) or replace(rules, gone_ms=None), rules)

@@ -57,7 +57,7 @@ class Lanes:
         self._ready, self._heads, self._shares = tables.ready, tables.heads, tables.shares
         self._rows, self._meta, self._folded = tables.demands, meta, folded
         self.demands = dict(self._rows.scan("", 2**31))  # by workflow
-        self.changed = set(self.demands)  # workflows whose place `Pools` has yet to look up
+        self.changed = set(self.demands)  # workflows whose place `Crews` has yet to look up
 
     def running(self, workflow: str) -> int:
         name = tally.name("runs", workflow, "running")

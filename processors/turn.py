@@ -20,8 +20,8 @@ from typing import Any
 
 from tidegate.processors import tally
 from tidegate.processors.agenda import Agenda
+from tidegate.processors.crews import Crews
 from tidegate.processors.lanes import Lanes
-from tidegate.processors.pools import Pools
 from tidegate.processors.rows import LiveLimits, Meta
 from tidegate.processors.store import ONLY, Tables
 from tidegate.processors.tables import Backing
@@ -55,7 +55,7 @@ class Turn(Tables):
         self.workers = self.rosters.get(ONLY) or {}
         self.folded = dict(self.tallies.scan("", 2**31))
         self.lanes = Lanes(self, self.meta, self.folded)
-        self.pools = Pools(self.lanes, self.workers, self.plan)
+        self.crews = Crews(self.lanes, self.workers, self.plan)
         self.now_ms = self.meta.clock_ms
         self.effects = Effects(partitions)
         self.local: deque[Command] = deque()

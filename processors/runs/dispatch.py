@@ -24,9 +24,9 @@ Invariants:
 from functools import partial
 
 from tidegate.processors import tally
+from tidegate.processors.crews import Crew
 from tidegate.processors.lanes import lane_of, needs_of
 from tidegate.processors.permits.bids import asking
-from tidegate.processors.pools import Pool
 from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs.states import move
 from tidegate.processors.turn import CHUNK, INLINE_BYTES, Turn
@@ -49,28 +49,28 @@ def make_ready(turn: Turn, run: Run) -> None:
         move(turn, run, "ready")
         serve(turn)
         return
-    pools = turn.pools
-    pool = pools.by_lane[lane] if lane in pools.by_lane else pools.of(lane, needs_of(run))
+    crews = turn.crews
+    crew = crews.by_lane[lane] if lane in crews.by_lane else crews.of(lane, needs_of(run))
     fits = turn.dispatched < DISPATCH_BYTES or _is_small(run)
     behind = run.workflow in demands and lane in demands[run.workflow].lanes
-    if fits and not behind and (worker := _choose(turn, pool)):
+    if fits and not behind and (worker := _choose(turn, crew)):
         _assign(turn, run, worker)
         return
     move(turn, run, "ready")
-    if fits and not returns and pool.workers and turn.lanes.leads(run):
-        _send_ahead(turn, run, pool)
+    if fits and not returns and crew.workers and turn.lanes.leads(run):
+        _send_ahead(turn, run, crew)
 
 
 def _is_small(run: Run) -> bool:
     return not run.entries and run.input is not None and len(run.context or b"") <= INLINE_BYTES
 
 
-def _send_ahead(turn: Turn, run: Run, pool: Pool) -> None:
+def _send_ahead(turn: Turn, run: Run, crew: Crew) -> None:
     """Assign a run beyond a worker's room: a few, and any of a workflow that has none running."""
     loads, is_first = turn.meta.loads, not turn.lanes.running(run.workflow)
     willing = [
         each
-        for each in pool.workers
+        for each in crew.workers
         if each.capacity and not each.refusing
         if is_first or loads.get(each.id, 0) <= each.capacity + CHUNK
     ]
@@ -102,7 +102,7 @@ def serve(turn: Turn, command: Dispatch | None = None) -> None:
         if turn.work >= most:
             turn.later(Dispatch(EVERYWHERE))
             return
-        if (found := turn.pools.next_run(partial(_with_room, turn))) is None:
+        if (found := turn.crews.next_run(partial(_with_room, turn))) is None:
             return
         run, worker = turn.runs.find(found[0]), _choose(turn, found[1])
         assert run is not None and worker is not None
@@ -114,8 +114,8 @@ def fill_slot(turn: Turn, ask: HasRoom, workflow: str) -> None:
     worker, own = ask.worker, ask.tag
     firsts = turn.lanes.firsts(workflow, own) if turn.dispatched < DISPATCH_BYTES else {}
     for lane in sorted(firsts, key=firsts.__getitem__):
-        pool = turn.pools.of(lane, turn.lanes.demands[workflow].lanes[lane])
-        if any(each.id == worker and each.capacity and not each.refusing for each in pool.workers):
+        crew = turn.crews.of(lane, turn.lanes.demands[workflow].lanes[lane])
+        if any(each.id == worker and each.capacity and not each.refusing for each in crew.workers):
             run = turn.runs.find(firsts[lane][1])
             assert run is not None
             _assign(turn, run, worker)
@@ -123,14 +123,14 @@ def fill_slot(turn: Turn, ask: HasRoom, workflow: str) -> None:
     turn.tell(worker, NoneReady(ask.to, 0, workflow, own))
 
 
-def _with_room(turn: Turn, pool: Pool) -> list[WorkerInfo]:
+def _with_room(turn: Turn, crew: Crew) -> list[WorkerInfo]:
     """The workers to which this partition may give another run.
 
     Each takes one more than its capacity, which tells it to suspend bodies that only wait. A busy
     worker takes an even share of its capacity, and what it has asked for.
     """
     meta, free = turn.meta, []
-    for each in pool.workers:
+    for each in crew.workers:
         if each.capacity and not each.refusing:
             load = meta.loads.get(each.id, 0)
             if each.id not in meta.busy:
@@ -142,9 +142,9 @@ def _with_room(turn: Turn, pool: Pool) -> list[WorkerInfo]:
     return free
 
 
-def _choose(turn: Turn, pool: Pool) -> str | None:
+def _choose(turn: Turn, crew: Crew) -> str | None:
     """The least loaded worker that has room. None if there is none."""
-    free = _with_room(turn, pool)
+    free = _with_room(turn, crew)
     if not free:
         return None
     return free[0].id if free[0] is free[-1] else _least_loaded(turn, free)

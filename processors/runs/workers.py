@@ -27,7 +27,7 @@ _MOST_READY_CHECKED = 16 * CHUNK
 def on_up(turn: Turn, command: c.WorkerUp) -> None:
     turn.workers[command.worker.id] = command.worker
     turn.rosters.put(ONLY, turn.workers)
-    turn.pools.forget(turn.plan)
+    turn.crews.forget(turn.plan)
     dispatch.serve(turn)
 
 
@@ -38,7 +38,7 @@ def on_gone(turn: Turn, command: c.WorkerGone) -> None:
         turn.rosters.put(ONLY, turn.workers)
     else:
         turn.rosters.delete(ONLY)
-    turn.pools.forget(turn.plan)
+    turn.crews.forget(turn.plan)
     _end_busy(turn, worker)
     for _ in range(CHUNK):
         if worker in turn.meta.loads and (first := turn.assigned.first(worker)):

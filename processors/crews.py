@@ -1,8 +1,8 @@
 """Groups a partition's lanes by the workers that can take them, to find the next without a scan.
 
-All lanes of a *pool* have room or none has, so only the first of each pool is looked at. Nothing
-here is stored: it follows from the lanes, the roster and the plan, and `forget` must be called when
-one of the last two changes.
+Those workers are a *crew*. It has room for all its lanes or for none, so only its first is looked
+at. Nothing here is stored: it follows from the lanes, the roster and the plan, and `forget` must be
+called when one of the last two changes.
 """
 
 from collections.abc import Callable
@@ -16,40 +16,40 @@ from tidegate.schemas.tasks import WorkerInfo
 Rank = tuple[int, str, str, str]  # its workflow's running runs and `since`, its first's name and id
 
 
-class Pool:
+class Crew:
     def __init__(self, workers: list[WorkerInfo]) -> None:
         self.workers = workers
         self.lanes: Ranking[Rank] = Ranking()
 
 
-class Pools:
+class Crews:
     def __init__(self, lanes: Lanes, workers: dict[str, WorkerInfo], plan: Plan) -> None:
         self._lanes, self._workers = lanes, workers
         self.forget(plan)
 
     def forget(self, plan: Plan) -> None:
         self._plan = plan
-        self.by_lane: dict[str, Pool] = {}
-        self._by_workers: dict[tuple[str, ...], Pool] = {}
+        self.by_lane: dict[str, Crew] = {}
+        self._by_workers: dict[tuple[str, ...], Crew] = {}
         self._ranked: dict[str, list[str]] = {}  # each workflow's lanes
         self._lanes.changed.update(self._lanes.demands)
 
-    def of(self, lane: str, needs: Needs) -> Pool:
+    def of(self, lane: str, needs: Needs) -> Crew:
         if lane not in self.by_lane:
             able = self._able(needs)
             ids = tuple([each.id for each in able])
-            self.by_lane[lane] = self._by_workers.setdefault(ids, Pool(able))
+            self.by_lane[lane] = self._by_workers.setdefault(ids, Crew(able))
         return self.by_lane[lane]
 
-    def next_run(self, has_room: Callable[[Pool], object]) -> tuple[str, Pool] | None:
-        """The id of the first run for which there is room, and its pool."""
+    def next_run(self, has_room: Callable[[Crew], object]) -> tuple[str, Crew] | None:
+        """The id of the first run for which there is room, and its crew."""
         while self._lanes.changed:
             self._rank(self._lanes.changed.pop())
         best = None
-        for pool in self._by_workers.values():
-            first = pool.lanes.first()
-            if first and (best is None or first < best[0]) and has_room(pool):
-                best = first, pool
+        for crew in self._by_workers.values():
+            first = crew.lanes.first()
+            if first and (best is None or first < best[0]) and has_room(crew):
+                best = first, crew
         return None if best is None else (best[0][0][3], best[1])
 
     def _rank(self, workflow: str) -> None:
