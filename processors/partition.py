@@ -183,4 +183,6 @@ class Partition:
 
     @property
     def counts(self) -> dict[str, int]:
-        return self.turn.counts
+        """With limits under their declared names."""
+        plan, counts = self.turn.plan, self.turn.counts
+        return tally.renamed(counts, plan.declared_name) if plan.renamed else counts

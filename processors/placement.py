@@ -59,7 +59,9 @@ def count_run(meta: Meta, _key: str, run: Run) -> None:
 
 
 def count_permits(meta: Meta, address: str, bucket: Bucket) -> None:
-    tally.add(meta.counts, tally.name("permits", control_of(address)), bucket.held + bucket.spent)
+    counts = {"": bucket.held + bucket.spent, "queued": bucket.waiting, "oversize": bucket.oversize}
+    for detail, count in (counts | {"on_hold": int(bucket.hold_ms > 0)}).items():
+        tally.add(meta.counts, tally.name("permits", control_of(address), detail), count)
 
 
 def count_override(meta: Meta, address: str, _override: object) -> None:

@@ -2,7 +2,9 @@
 
 waiting, workflow, control    starts that wait at that control
 runs, workflow, state         live runs
-permits, control, ""          permits in use
+permits, control, ""          units in use
+permits, control, "queued"    tickets that wait, and of those, with "oversize", the ones apart
+permits, control, "on_hold"   keys that are on hold
 overrides, control, ""        its overrides
 
 They are kept in the partition's own row, which every turn writes. When they are too many for that,
@@ -14,11 +16,13 @@ Invariants:
 """
 
 from collections import Counter
+from collections.abc import Callable
 from typing import TypeVar
 
 from tidegate.processors.tables import Table
 
 MARK = "\x1f"
+OF_LIMITS = ("permits", "overrides")
 MOST_UNFOLDED = 48
 
 K = TypeVar("K")
@@ -31,6 +35,15 @@ def name(kind: str, owner: str, detail: str = "") -> str:
 def parts(tally: str) -> tuple[str, str, str]:
     kind, owner, detail = tally.split(MARK)
     return kind, owner, detail
+
+
+def renamed(counts: dict[str, int], name_of_limit: Callable[[str], str]) -> dict[str, int]:
+    """The counts, with another name for each limit."""
+    found: dict[str, int] = {}
+    for key, count in counts.items():
+        kind, owner, detail = parts(key)
+        add(found, name(kind, name_of_limit(owner), detail) if kind in OF_LIMITS else key, count)
+    return found
 
 
 def add(counts: dict[K, int], key: K, change: int) -> None:

@@ -412,8 +412,12 @@ class MessageChecked(Command):
 
 
 class DescribeBucket(Command):
+    """Add this bucket's part to a description: to its own `waiting_for`, or that of one `wait`."""
+
     request: Request
     description: bytes
+    wait: int | None = None
+    others: list[tuple[str, int | None]] = field(default_factory=list)  # the buckets to ask next
 
 
 class Gather(Command):

@@ -196,5 +196,13 @@ def kafka_key(record: Output | EventRecord) -> str:
     return key
 
 
+DROPPED_BY = ("rate_limit", "max_waiting")
+
+
+def dropped_by(receipt: Receipt) -> str:
+    """Which of `DROPPED_BY` has dropped a start. Its receipt's reason begins with that."""
+    return "max_waiting" if receipt.reason.startswith("max_waiting") else "rate_limit"
+
+
 def raw(text: bytes | None) -> Raw | None:
     return None if text is None else Raw(text)

@@ -175,6 +175,6 @@ class Simulator:
         """Whether any start or run can still progress, that is, is neither paused nor parked."""
         for partition in self.partitions:
             for kind, _, detail in map(tally.parts, partition.counts):
-                if kind != "permits" and detail not in ("pause", "parked"):
+                if kind in ("waiting", "runs") and detail not in ("pause", "parked"):
                     return True
         return False

@@ -17,7 +17,7 @@ from tidegate.processors.rows import Bucket, Loan, Ticket
 from tidegate.processors.tickets import is_returning, run_id_of
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas import commands as c
-from tidegate.schemas.keys import key_of, kind_of, masked
+from tidegate.schemas.keys import control_of, key_of, kind_of, masked
 from tidegate.schemas.starts import UNIT
 
 
@@ -120,8 +120,14 @@ def on_settle(turn: Turn, command: c.SettlePermit) -> None:
 def on_hold(turn: Turn, command: c.HoldBucket) -> None:
     address = stored_at(command.to)
     bucket = turn.buckets.get(address) or Bucket()
-    bucket.hold_ms = max(bucket.hold_ms, command.until_ms)
+    _set_hold(turn, address, bucket, max(bucket.hold_ms, command.until_ms))
     _serve(turn, address, bucket)
+
+
+def _set_hold(turn: Turn, address: str, bucket: Bucket, until_ms: int) -> None:
+    if change := bool(until_ms) - bool(bucket.hold_ms):
+        turn.count("permits", control_of(address), "on_hold", change)
+    bucket.hold_ms = until_ms
 
 
 def on_serve(turn: Turn, command: c.ServeBucket) -> None:
@@ -162,7 +168,7 @@ def _serve(turn: Turn, address: str, bucket: Bucket) -> list[str]:
         if bucket.hold_ms > turn.now_ms:
             wake_ms = bucket.hold_ms
         else:
-            bucket.hold_ms = 0
+            _set_hold(turn, address, bucket, 0)
             if not _serve_queue(turn, address, bucket, limit, served):
                 wake_ms = turn.now_ms
             elif wake_ms is not None and wake_ms > turn.now_ms and not bucket.waiting:

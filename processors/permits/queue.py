@@ -13,6 +13,7 @@ from tidegate.processors.permits import shares
 from tidegate.processors.rows import Bucket, Ticket
 from tidegate.processors.tickets import is_returning
 from tidegate.processors.turn import Turn
+from tidegate.schemas.keys import control_of
 from tidegate.schemas.starts import Charge
 
 
@@ -29,6 +30,7 @@ def add(turn: Turn, address: str, bucket: Bucket, ticket: Ticket, readable: str)
         turn.crowded.put(address, readable)
     _line_up(turn, address, bucket, ticket)
     bucket.waiting += 1
+    turn.count("permits", control_of(address), "queued", 1)
 
 
 def _line_up(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
@@ -67,6 +69,7 @@ def _step_out(turn: Turn, address: str, ticket: Ticket, *, served: bool = False)
 
 def _count_out(turn: Turn, address: str, bucket: Bucket) -> None:
     bucket.waiting -= 1
+    turn.count("permits", control_of(address), "queued", -1)
     if not bucket.waiting:
         turn.crowded.delete(address)
 
@@ -80,7 +83,7 @@ def withdraw(
         turn.queue.delete(address, rank + ticket_id)
     elif bucket.oversize and (ticket := turn.queue.get(*apart)):
         turn.queue.delete(*apart)
-        bucket.oversize -= 1
+        _count_oversize(turn, address, bucket, -1)
     elif bucket.fair:
         ticket = shares.leave(turn, address, rank, ticket_id, charge.share or "")
     if ticket is not None:
@@ -91,7 +94,12 @@ def withdraw(
 def set_apart(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
     _step_out(turn, address, ticket)
     turn.queue.add(_apart(address), _name_apart(ticket.cost, ticket.id), ticket)
-    bucket.oversize += 1
+    _count_oversize(turn, address, bucket, 1)
+
+
+def _count_oversize(turn: Turn, address: str, bucket: Bucket, change: int) -> None:
+    bucket.oversize += change
+    turn.count("permits", control_of(address), "oversize", change)
 
 
 def bring_back(turn: Turn, address: str, bucket: Bucket, limit: float) -> bool:
@@ -101,5 +109,5 @@ def bring_back(turn: Turn, address: str, bucket: Bucket, limit: float) -> bool:
         return False
     turn.queue.delete(_apart(address), cheapest[0])
     _line_up(turn, address, bucket, cheapest[1])
-    bucket.oversize -= 1
+    _count_oversize(turn, address, bucket, -1)
     return True

@@ -1,29 +1,31 @@
 """`describe`: a start's or run's state, and what it waits for."""
 
-import math
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from tidegate.processors.controls import batch, debounce, pause
-from tidegate.processors.permits import buckets, counter, terms
+from tidegate.processors.permits import buckets, counter
+from tidegate.processors.requests import permit_waits
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Bucket, Fate, Job, Run, Wait, Waiting, control_at
 from tidegate.processors.runs import endings, journal
 from tidegate.processors.runs.states import input_of
-from tidegate.processors.starts.stages import bucket_of
+from tidegate.processors.starts.stages import AT_PERMITS, bucket_of
 from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import DescribeBucket, Request
-from tidegate.schemas.keys import ControlName, control_of, key_of, kind_of
+from tidegate.schemas.keys import key_of, kind_of
 from tidegate.schemas.limits import KIB, PAYLOAD_BYTES
 from tidegate.schemas.records import raw
 from tidegate.schemas.tasks import PART, Entry, ForPermits
 
 Json = dict[str, Any]
+Buckets = list[tuple[str, int | None]]  # each with the index of a step's wait there, if it is one
 _MOST_STEPS = 500  # the latest; with the next two, this keeps a reply within a record
 _MOST_HOLDERS = 100
+_MOST_EXPLAINED = 3  # steps' waits for permits, each of which costs a hop
 _STEP_VALUE_BYTES = KIB
 _MOST_TRACEBACKS = 50  # among the steps, and again among the waits
 
@@ -44,7 +46,7 @@ def start_summary(turn: Turn, row: Waiting) -> Json:
 
 def waiting(turn: Turn, row: Waiting, request: Request) -> None:
     description = start_summary(turn, row) | {"payload": Raw(row.start.payload)}
-    _answer(turn, turn.jobs.find(row.job) if row.job else None, request, description)
+    _answer(turn, request, description, _bucket_to_ask(turn.jobs.find(row.job) if row.job else None))
 
 
 def _start_wait(turn: Turn, row: Waiting) -> Json:
@@ -67,52 +69,52 @@ def _job_wait(turn: Turn, job: Job) -> Json:
         wait = {"control": "pause", "key": tenant, "by": held and held.by, "reason": reason}
         return wait | {"declared": False} if gone else wait
     address = bucket_of(job)
+    if address and job.stage in AT_PERMITS:
+        return permit_waits.asked(turn, address, job.route.charges)
     return {"control": job.stage, "key": address and key_of(address)}
 
 
-def _answer(turn: Turn, job: Job | None, request: Request, description: Json) -> None:
-    """Send a description. If the job waits at a bucket, that adds its holders and sends it."""
+def _bucket_to_ask(job: Job | None) -> Buckets:
     address = bucket_of(job) if job and job.stage != "batch" else None
-    if address:
-        turn.send(DescribeBucket(address, request, msgspec.json.encode(description)))
+    return [(address, None)] if address else []
+
+
+def _answer(turn: Turn, request: Request, description: Json, to_ask: Buckets) -> None:
+    """Send a description, by way of each bucket that has something to add to it."""
+    if to_ask:
+        (address, wait), *others = to_ask
+        turn.send(DescribeBucket(address, request, msgspec.json.encode(description), wait, others))
     else:
         answer(turn, request.caller, "confirmed", description)
 
 
 def on_describe_bucket(turn: Turn, command: DescribeBucket) -> None:
-    address, tenant = command.to, command.request.tenant
     description: Json = msgspec.json.decode(command.description, type=dict[str, Raw])
+    waiter = description
+    if command.wait is not None:
+        description["waits"] = msgspec.json.decode(description["waits"], type=list[dict[str, Raw]])
+        waiter = description["waits"][command.wait]
+    asked = msgspec.json.decode(waiter["waiting_for"])
+    waiter["waiting_for"] = _at_bucket(turn, command.to, asked, command.request.tenant)
+    _answer(turn, command.request, description, command.others)
+
+
+def _at_bucket(turn: Turn, address: str, asked: Json, tenant: str | None) -> Json:
     if kind_of(address) == "singleton":
         key = turn.singletons.get(address)
         holders = [(key.holder.ticket, key.holder.workflow, key.holder.tenant)] if key else []
-        wait: Json = {"control": "singleton", "key": key_of(address), "limit": 1}
+        wait = asked | {"limit": 1}
     else:
         bucket = turn.buckets.get(at := buckets.stored_at(address)) or Bucket()
         tickets = counter.holders(turn, at, bucket, _MOST_HOLDERS)
         holders = [(each.id, each.workflow, each.tenant) for each in tickets]
-        wait = bucket_summary(turn, address, bucket)
+        wait = permit_waits.explained(turn, address, bucket, asked)
     wait["holders"] = [
         {"run_id": run_id_of(ticket), "workflow": workflow}
         for ticket, workflow, owner in holders
         if not tenant or tenant == owner
     ]
-    answer(turn, command.request.caller, "confirmed", description | {"waiting_for": wait})
-
-
-def bucket_summary(turn: Turn, address: str, bucket: Bucket) -> Json:
-    limit, period_ms = terms.of(turn, buckets.stored_at(address), bucket)
-    first_ms = counter.first_spent_ms(turn, buckets.stored_at(address), bucket)
-    return {
-        "control": kind_of(address),
-        "name": ControlName.parse(control_of(address)).scope,
-        "limit_name": turn.plan.declared_name(control_of(address)),
-        "key": key_of(address),
-        "limit": None if limit == math.inf else limit,
-        "period_ms": period_ms or None,
-        "in_use": bucket.held + bucket.spent,
-        "waiting": bucket.waiting,
-        "until": None if first_ms is None else first_ms + period_ms,
-    }
+    return wait
 
 
 def settled(fate: Fate) -> Json:
@@ -153,7 +155,7 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
     entries = journal.entries(turn, run)
     waits = turn.waits.scan(run.id, _MOST_STEPS) if run.waits else []
     steps = [_step(entry) for entry in entries]
-    open_waits = _with_few_tracebacks([_wait(name, wait) for name, wait in waits])
+    open_waits = _with_few_tracebacks([_wait(turn, name, wait) for name, wait in waits])
     retrying = _retrying(steps, open_waits) if run.ending is None else []
     traceback = raw(run.ending.traceback) if run.ending else None
     description = run_summary(run) | {
@@ -174,7 +176,13 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
     }
     if restarting is not None:
         description |= {"state": "waiting", "waiting_for": _job_wait(turn, restarting)}
-    _answer(turn, restarting, request, description)
+    to_ask = _bucket_to_ask(restarting)
+    if address := permit_waits.bucket_of_waking(run):
+        description["waiting_for"] = permit_waits.asked(turn, address, run.route.charges)
+        to_ask.append((address, None))
+    at_buckets = [permit_waits.bucket_of_step(wait) for _, wait in waits]
+    to_ask += [(each, index) for index, each in enumerate(at_buckets) if each][:_MOST_EXPLAINED]
+    _answer(turn, request, description, to_ask)
 
 
 def _retrying(steps: list[Json], waits: list[Json]) -> list[Json]:
@@ -205,8 +213,8 @@ def _step(entry: Entry) -> Json:
     }
 
 
-def _wait(name: str, wait: Wait) -> Json:
-    return {
+def _wait(turn: Turn, name: str, wait: Wait) -> Json:
+    found = {
         "name": name.partition(PART)[0],
         "kind": "permit" if isinstance(wait.what, ForPermits) else wait.kind,
         "started_at": wait.started_ms,
@@ -215,3 +223,6 @@ def _wait(name: str, wait: Wait) -> Json:
         "error": wait.error,
         "traceback": raw(wait.traceback),
     }
+    if isinstance(wait.what, ForPermits) and (address := permit_waits.bucket_of_step(wait)):
+        return found | {"waiting_for": permit_waits.asked(turn, address, wait.what.charges)}
+    return found

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import field
 
-from tidegate.processors import tally
+from tidegate.processors import limit_names, tally
 from tidegate.processors.controls import pause
-from tidegate.processors.requests import describe, limit_listing
+from tidegate.processors.requests import describe, limit_listing, permit_waits
 from tidegate.processors.requests.describe import Json
 from tidegate.processors.rows import Run, Waiting
 from tidegate.processors.tables import Table, group_of_key
@@ -73,8 +73,9 @@ def result(turn: Turn, page: Page, request: Request) -> Json:
     for name, count in sorted(page.counts.items()):
         kind, owner, detail = tally.parts(name)
         state = {"external": "running", "waiting": "sleeping"}.get(detail, detail)
-        if kind in ("permits", "overrides"):
-            items.append({"kind": kind, "control": turn.plan.declared_name(owner), "count": count})
+        if kind in tally.OF_LIMITS:
+            if not detail:  # the others are for metrics
+                items.append({"kind": kind, "control": turn.plan.declared_name(owner), "count": count})
         elif request.workflow in (None, owner):
             field = "state" if kind == "runs" else "control"
             items.append({"kind": kind, "workflow": owner, field: state, "count": count})
@@ -142,12 +143,11 @@ def _keys(turn: Turn, request: Request) -> Page:
     """Longest queue first, among the first `_MOST_ROWS` keys with a queue on each partition."""
 
     def summary(address: str, readable: str) -> Json:
-        return describe.bucket_summary(turn, readable, turn.buckets[address])
+        return permit_waits.summary(turn, readable, turn.buckets[address])
 
-    rules = turn.plan.workflows.get(request.workflow or "")
     items = {}
     for address, readable in turn.crowded.scan("", _MOST_ROWS):
-        if request.workflow and (rules is None or control_of(address) not in rules.limits):
+        if request.workflow and not limit_names.is_of(turn, control_of(address), request.workflow):
             continue
         if request.tenant is not None:
             front = turn.queue.scan(address, CHUNK)

@@ -186,3 +186,34 @@ def test_bad_input_is_dead_lettered_once_and_a_repeated_retry_runs_it_once(serve
     assert len(retried) == 2 and retried[0] == retried[1]
     served.until("newer", retried[0]["id"], "running")
     assert len(served.records("admissions", workflow="newer")) == 1
+
+
+def test_a_limit_is_listed_set_and_reset(served):
+    name = "concurrency/single(key)"
+
+    def limit(command, *words, code=0):
+        return served.run(f"limit {command}", *words, code=code)
+
+    assert name in limit("set", "single", 2, code=1)
+    assert "lasts until it is reset" in limit("set", name, 0, "--by", "ana")
+    for n in range(3):
+        served.run("start", "single", '{"key": "tier"}', "--id", f"t{n}")
+        served.until("single", f"t{n}", "concurrency")
+    assert "set from 1 to 0 for all keys by ana" in served.run("why", "single", "t0")
+    assert name in served.run("list", "keys")
+
+    assert "at key 'tier'. It ends in " in limit("set", name, 2, "--key", "tier", "--for", "24h")
+    served.until("single", "t1", "running")
+    served.stop_node()
+    served.start_node(make_app(served.name))
+    listed = map(json.loads, limit("list", "--workflow", "single", "--json").splitlines())
+    assert [(it["key"], it["limit"]) for it in listed] == [(None, 0), ("tier", 2)]
+    assert "throttle/everything" in limit("list")
+
+    limit("set", name, 3)
+    served.until("single", "t2", "concurrency")
+    limit("reset", name, "--key", "tier")
+    served.until("single", "t2", "running")
+    limit("reset", name)
+    assert "There are no limits" in served.run("list", "limits")
+    assert len(served.records("ledger", subject=name)) == 5

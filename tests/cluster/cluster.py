@@ -90,7 +90,7 @@ class Cluster:
         kafka, metas = self.kafka, self.checks.metas()
         if self.changes or not kafka.is_settled or len(metas) < self.layout.partitions:
             return False
-        if any(not name.startswith("permits") for meta in metas for name in meta.counts):
+        if any(name.startswith(("waiting", "runs")) for meta in metas for name in meta.counts):
             return False
         if not self.nodes or not all(it.engine.ready and not it.stopping for it in self.nodes):
             return False

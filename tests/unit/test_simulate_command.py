@@ -7,7 +7,7 @@ from tidegate.cli import tidegate
 
 APPS = """
 from pydantic import BaseModel
-from tidegate import App, CancelOn, Concurrency, Debounce, Schedule
+from tidegate import App, CancelOn, Concurrency, Debounce, Schedule, Throttle
 
 class Edit(BaseModel):
     doc: str
@@ -26,6 +26,15 @@ def declare(**controls):
 serial = declare(concurrency=Concurrency(1, key="doc"))
 debounced = declare(debounce=Debounce(5, key="doc"))
 nightly = declare(schedule=Schedule("0 3 * * *", "UTC", payload={"doc": "all"}))
+capped_nightly = declare(
+    schedule=Schedule("0 3 * * *", "UTC", payload={"doc": "all"}), concurrency=Concurrency(1)
+)
+quota = declare(throttle=Throttle(10, "1m", pool="tokens", cost=7, fair="doc", max_waiting=2))
+stepped = App("docs")
+
+@stepped.workflow(name="reindex")
+async def call(ctx, edit: Edit):
+    await ctx.step("call", lambda: None, throttle=Throttle(1, "1m", pool="api"))
 """
 
 
@@ -141,3 +150,50 @@ def test_a_bad_line_is_named_before_anything_is_played(simulate, line, cause):
     assert (result.exit_code, result.stdout) == (1, "")
     assert "line 2" in result.stderr
     assert cause in result.stderr
+
+
+def test_set_tries_another_limit_beside_the_declared_one(simulate):
+    flags = ["--run-for", "10", "--set", "concurrency/reindex(doc)=3"]
+    result = simulate("serial", [start(0)] * 3, *flags, "--json")
+    summary = json.loads(result.stderr)
+    assert times(result, "admissions") == [0, 10, 20]
+    assert summary["workflows"]["reindex"]["peak_concurrency"] == 1
+    assert summary["against"]["workflows"]["reindex"]["peak_concurrency"] == 3
+    assert "with --set" in simulate("serial", [start(0)], *flags).stderr
+
+
+@pytest.mark.parametrize(
+    ("setting", "code", "said"),
+    [
+        ("reindex=3", 1, "the limits are: concurrency/reindex(doc)"),
+        ("concurrency/reindex(doc)", 2, "is not NAME=N"),
+        ("concurrency/reindex(doc)=-1", 2, "is not NAME=N"),
+    ],
+)
+def test_a_bad_set_is_refused_before_anything_is_played(simulate, setting, code, said):
+    result = simulate("serial", [start(0)], "--set", setting)
+    assert (result.exit_code, result.records) == (code, []) and said in result.stderr
+
+
+def test_set_reaches_a_steps_limit_with_execute(simulate):
+    flags = ["--execute", "--json", "--set"]
+    result = simulate("stepped", [start(0)] * 3, *flags, "throttle/pool:api=3")
+    summary = json.loads(result.stderr)
+    assert (summary["until"], summary["against"]["until"]) == (120, 0)
+    assert "throttle/pool:api" in simulate("stepped", [start(0)], *flags, "api=3").stderr
+
+
+def test_the_summary_has_costs_shares_and_drops(simulate):
+    lines = [start(0, "flood")] * 5 + [start(1, "few")]
+    figures = json.loads(simulate("quota", lines, "--json").stderr)["workflows"]["reindex"]
+    assert figures["dropped_by"] == {"max_waiting": 2}
+    assert figures["units_by_limit"] == {"throttle/pool:tokens": 28}
+    shares = [(it["share"], it["runs"], it["max"]) for it in figures["wait_ms_by_share"]]
+    assert shares == [("flood", 3, 180_000), ("few", 1, 119_000)]
+    assert "few at throttle/pool:tokens" in simulate("quota", lines).stderr
+
+
+def test_an_override_in_the_traffic_does_not_keep_a_schedule_going(simulate):
+    change = {"op": "set_limit", "name": "concurrency/reindex()", "limit": 2}
+    result = simulate("capped_nightly", [{"t": 0, "topic": "controls", "value": change}], "--json")
+    assert json.loads(result.stderr)["until"] == 0

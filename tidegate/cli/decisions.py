@@ -146,7 +146,7 @@ def _reply(value: Json) -> Line:
 def _ledger(value: Json) -> Line:
     detail, subject = value["detail"] or {}, value["subject"]
     if value["type"] == "waiting":
-        limit = f", limit {detail['limit']}" if detail.get("limit") else ""
+        limit = f", limit {detail['limit']}" if detail.get("limit") is not None else ""
         word = "queued" if detail["control"] in ("concurrency", "throttle") else "waiting"
         where = f"{detail['control']}{wording.at_key(detail.get('key'))}{limit}"
         return Line(word, value["workflow"], f"{subject} for {where}")

@@ -150,7 +150,17 @@ def list_(app: App, kind: str, settings: Settings, as_json: bool, limit: int, **
     print_items(found)
 
 
+def _key_row(key: Json) -> Json:
+    """A key's queue, with its rarer facts only where they apply."""
+    usual = {name: key[name] for name in ("key", "limit", "period_ms", "in_use", "waiting", "until")}
+    rare = {name: key[name] for name in ("oversize", "waiting_elsewhere", "max_waiting")}
+    rare |= {"declared": key["override"] and key["override"]["declared"]}
+    rare |= {"on_hold": key["hold_until"] and "yes"}
+    return {"name": key["limit_name"], **usual, **{name: it for name, it in rare.items() if it}}
+
+
 def print_items(found: Sequence[Json]) -> None:
+    found = [_key_row(item) if "limit_name" in item else item for item in found]
     names, now = list({name: None for item in found for name in item}), now_ms()
 
     def cell(name: str, value: Any) -> object:

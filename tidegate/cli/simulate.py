@@ -1,6 +1,7 @@
 """`tidegate simulate`: what an app's declarations would do to some traffic."""
 
 import gc
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ from tidegate.cli.options import SECONDS, Parsed, app_argument, offline_options
 from tidegate.cli.terminal import counted, json_text, printable, shortened
 from tidegate.schemas import json_records
 from tidegate.schemas.durations import clock_ms, duration_text
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.limits import UNITS, check_whole
 from tidegate.schemas.records import TOPIC_OF, Output
 from tidegate.simulation.traffic import read_traffic
 from tidegate.simulation.what_if import WhatIf
@@ -25,10 +28,26 @@ _PRINTED_AT_ONCE = 256
 Rows = dict[str, str]
 
 
+def _setting(text: str) -> tuple[str, int]:
+    name, _, number = map(str.strip, text.rpartition("="))
+    if not (name and re.fullmatch(r"[0-9][0-9_]{0,24}", number)):
+        raise InvalidInput(
+            f"{text[:200]!r} is not NAME=N with a whole number, such as throttle/pool:tokens=5000"
+        )
+    return name, check_whole("N", int(number.replace("_", "")), UNITS)
+
+
 @click.command()
 @app_argument
 @click.argument("file")
 @click.option("--against", metavar="OTHER_APP", help="Summarise this app too, side by side.")
+@click.option(
+    "--set",
+    "tried",
+    type=Parsed("NAME=N", _setting),
+    multiple=True,
+    help="Try another number for a limit, side by side with the declared one. Repeatable.",
+)
 @click.option("--execute", is_flag=True, help="Run the bodies, in virtual time.")
 @click.option("--run-for", type=SECONDS, default="0", help="How long a run lasts.  [default: 0]")
 @click.option("--from", "from_ms", type=_TIME, help="Start the clock earlier than the first line.")
@@ -38,6 +57,7 @@ def simulate(
     app: App,
     file: str,
     against: str | None,
+    tried: tuple[tuple[str, int], ...],
     execute: bool,
     run_for: float,
     from_ms: int | None,
@@ -51,32 +71,38 @@ def simulate(
     as `tail --json` prints them. A start's line may add "runs": seconds. Records go to standard
     output in the same shape, and a summary to standard error.
     """
-    other = load_app(against) if against else None
+    other = load_app(against) if against else app if tried else None
     gc.set_threshold(100_000, 50, 1000)  # it makes millions of objects, and next to no cycles
     lines = read_traffic(file)
     beginnings = (from_ms, lines[0].at_ms if lines else None)
     first_ms = min((each for each in beginnings if each is not None), default=0)
 
-    def play(which: App, on_record: Callable[[Output], None] | None) -> dict[str, Any]:
-        run_for_ms = round(run_for * 1000)
+    def prepare(which: App, on_record: Callable[[Output], None] | None) -> WhatIf:
         return WhatIf(
             which.catalog,
             settings.partitions,
             first_ms,
-            run_for_ms,
+            round(run_for * 1000),
             execute=execute,
             on_record=on_record,
-        ).play(lines, until_ms)
+        )
 
+    limits, second = dict(tried), other and prepare(other, None)
+    if second:
+        second.override(limits)
+        if not execute:  # else a name may be that of a step's limit
+            second.check_names(limits)
     with _printer() as show:
-        summaries = [play(app, show)]
-    if other:
-        summaries.append(play(other, None))
+        summaries = [prepare(app, show).play(lines, until_ms)]
+    if second:
+        summaries.append(second.play(lines, until_ms))
+        second.check_names(limits)
     if as_json:
         merged = summaries[0] | ({"against": summaries[1]} if other else {})
         click.echo(json_text(merged), err=True)
     else:
-        titles = [click.get_current_context().params["app"], against] if against else []
+        title = " ".join(filter(None, [against, "with --set" if tried else None]))
+        titles = [click.get_current_context().params["app"], title] if other else []
         click.echo("\n".join(_describe(summaries, titles)), err=True)
 
 
@@ -142,9 +168,9 @@ def _sections(figures: dict[str, Any] | None) -> list[Rows]:
     if figures is None:
         return []
 
-    def counts(title: str, total: int, parts: dict[str, int]) -> Rows:
+    def counts(title: str, total: int | None, parts: dict[str, int]) -> Rows:
         rows = {f"    {name}\0{title}": f"{count:,}" for name, count in parts.items() if count}
-        return {f"  {title}": f"{total:,}", **rows}
+        return ({f"  {title}\0": ""} if total is None else {f"  {title}": f"{total:,}"}) | rows
 
     def times(title: str, parts: dict[str, int]) -> Rows:
         rows = {f"    {name}\0{title}": _time(ms) for name, ms in parts.items()}
@@ -154,12 +180,21 @@ def _sections(figures: dict[str, Any] | None) -> list[Rows]:
         f"{each['control']} {shortened(printable(each['key']), 40)}": each["waited_ms"]
         for each in figures["waited_ms_by_key"]
     }
+    shares = {
+        f"{shortened(printable(each['share']), 40)} at {printable(each['limit'])}": each["p99"]
+        for each in figures.get("wait_ms_by_share", [])
+    }
+    dropped = figures.get("dropped_by", {})
+    units = {printable(name): count for name, count in figures.get("units_by_limit", {}).items()}
     waiting, running = figures["still_waiting"], figures["still_running"]
     return [
         counts("starts", figures["starts"], figures["fates"] | {"still waiting": waiting}),
+        counts("dropped, by cause", None, dropped) if dropped else {},
         counts("runs", figures["runs"], figures["outcomes"] | {"still running": running}),
         counts("peak concurrency", figures["peak_concurrency"], {}),
+        counts("units admitted, by limit", None, units) if units else {},
         times("wait until admission", figures["wait_ms"]),
+        times("p99 wait, by fair share", shares),
         times("total waiting, by control", figures["waited_ms_by_control"]),
         times("total waiting, by key", keys),
     ]

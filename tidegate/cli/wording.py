@@ -3,13 +3,13 @@
 from datetime import datetime
 from typing import Any
 
+from tidegate.cli.limit_wording import MOST_NAMED, holders, queued
 from tidegate.cli.terminal import counted
 from tidegate.schemas.durations import duration_text
 from tidegate.schemas.seals import hidden
 
 Json = dict[str, Any]
 
-_MOST_NAMED = 5
 _PASSING = {
     "id": "its id is being claimed",
     "idempotency_key": "its idempotency key is being claimed",
@@ -80,9 +80,9 @@ def _waiting(wait: Json, now_ms: int) -> list[str]:
         case "pause":
             return _paused(wait)
         case "singleton":
-            return [f"the singleton{key} is held by {_holders(wait)}, which must stop first."]
+            return [f"the singleton{key} is held by {holders(wait)}, which must stop first."]
         case "concurrency" | "throttle" if wait.get("limit") is not None:
-            return _queued(wait, due)
+            return queued(wait, key, lambda at_ms: relative(max(at_ms, now_ms + 1), now_ms))
     return [f"{_PASSING.get(control, 'it is about to be admitted')}."]
 
 
@@ -98,25 +98,6 @@ def _paused(wait: Json) -> list[str]:
     return [f"the workflow is paused{whose}{by}{reason}."]
 
 
-def _queued(wait: Json, due: str) -> list[str]:
-    limit, key = wait["limit"], at_key(wait["key"])
-    behind = f"The limit is {wait['name']}, and its queue there is {wait['waiting']:,} long."
-    if wait["control"] == "throttle":
-        terms = f"{limit:,} per {duration_text(wait['period_ms'])}"
-        return [f"the throttle of {terms}{key} is used up, and next admits {due}.", behind]
-    slots = "the only concurrency slot" if limit == 1 else f"all {limit:,} concurrency slots"
-    verb = "is" if limit == 1 else "are"
-    return [f"{slots}{key} {verb} held by {_holders(wait)}.", behind]
-
-
-def _holders(wait: Json) -> str:
-    holders = wait.get("holders") or []
-    named = [f"run {each['run_id']} of {each['workflow']}" for each in holders[:_MOST_NAMED]]
-    if (others := max(wait.get("in_use", 0), len(holders)) - len(named)) > 0:
-        named.append(counted(others, "other run"))
-    return " and ".join(filter(None, [", ".join(named[:-1]), *named[-1:]])) or "another run"
-
-
 def _run(run: str, found: Json, now_ms: int) -> list[str]:
     state, outcome = found["state"], found["outcome"]
     if outcome is not None:
@@ -127,7 +108,13 @@ def _run(run: str, found: Json, now_ms: int) -> list[str]:
     lines = [
         f"{run} was admitted {relative(found['admitted_at'], now_ms)}, and {_doing(found, now_ms)}."
     ]
-    for step in found.get("retrying", [])[:_MOST_NAMED]:
+    steps = [each for each in found["waits"] if "waiting_for" in each]
+    waiters = {f"Its step {each['name']!r} waits for a permit": each for each in steps}
+    for who, waiter in ({"It must first take its slots again": found} | waiters).items():
+        if "cause" in (wait := waiter.get("waiting_for", {})):
+            first, *more = _waiting(wait, now_ms)
+            lines += [f"{who}: {first}", *more]
+    for step in found.get("retrying", [])[:MOST_NAMED]:
         failed = f"has failed {counted(step['attempts'], 'time')}"
         lines.append(f"Its step {step['name']!r} {failed}, last with {error_text(step['error'])}.")
     if found["stopping"]:
@@ -142,8 +129,10 @@ def _doing(found: Json, now_ms: int) -> str:
         case "parked":
             cause = f" after {error_text(found['error'])}" if found["error"] else ""
             return f"is parked{cause}; `tidegate resume` continues it"
+        case "sleeping" if "waiting_for" in found:
+            return "has woken"
         case "sleeping" if found["waits"]:
-            waits = [wait_text(each, now_ms) for each in found["waits"][:_MOST_NAMED]]
+            waits = [wait_text(each, now_ms) for each in found["waits"][:MOST_NAMED]]
             return f"waits for {', '.join(waits)}"
     return f"is {found['state']}" + (f" on {found['executor']}" if found["executor"] else "")
 

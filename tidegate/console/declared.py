@@ -48,7 +48,7 @@ def _route(workflow: Workflow[Any, Any]) -> list[Json]:
         text = f"{batch.max_size:,} items or {duration_text(batch.timeout_ms)}{quiet or ''}"
         add("batch", text, workflow.batch_key)
     for limit in workflow.rates:
-        add(limit.kind, _terms(limit), limit.key)
+        add(limit.kind, _terms(limit), limit.key, name=limit.name)
     if workflow.singleton:
         text = "skips the new" if workflow.singleton == "skip" else "cancels the old"
         add("singleton", text, workflow.singleton_key)
@@ -58,9 +58,15 @@ def _route(workflow: Workflow[Any, Any]) -> list[Json]:
 
 
 def _terms(limit: Limit) -> str:
-    if limit.period_ms:
-        return f"{limit.limit:,} in {duration_text(limit.period_ms)}"
-    return f"{limit.limit:,} at once"
+    amount = f"{limit.limit:,}" + (" units" if limit.cost else "")
+    when = f"in {duration_text(limit.period_ms)}" if limit.period_ms else "at once"
+    notes = [
+        limit.cost and f"cost {limit.cost.label}",
+        limit.share and f"fair by {limit.share.label}",
+        None if limit.max_waiting is None else f"at most {limit.max_waiting:,} waiting",
+    ]
+    aside = ", ".join(each for each in notes if isinstance(each, str))
+    return f"{amount} {when}" + (f" ({aside})" if aside else "")
 
 
 def _facts(workflow: Workflow[Any, Any]) -> dict[str, str | None]:

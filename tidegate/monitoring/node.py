@@ -23,6 +23,8 @@ from tidegate.schemas.records import (
     OutcomeStatus,
     Receipt,
     ReceiptStatus,
+    DROPPED_BY,
+    dropped_by,
 )
 from tidegate.topology.engine.observer import Vitals
 
@@ -30,6 +32,13 @@ OTHER = "(other)"
 MOST_LIMITS = 500  # a step's pool is named while it runs, so the declarations do not bound those
 _WAITS_MS = (10, 50, 250, 1000, 5000, 30_000, 120_000, 600_000, 3_600_000, 21_600_000, 86_400_000)
 _DELAYS_MS = (5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000)
+_OF_LIMITS = {
+    "permits": ("permits_in_use", "Units, over all of a limit's keys."),
+    "queued": ("limit_queued", "Jobs, steps and waking runs in a limit's queues."),
+    "oversize": ("limit_oversize", "Those of them that cost more than the whole limit."),
+    "on_hold": ("limit_holds", "Keys of a limit that are on hold."),
+    "overrides": ("limit_overrides", "Overrides of a limit."),
+}
 
 
 class NodeMetrics(Collector):
@@ -41,6 +50,7 @@ class NodeMetrics(Collector):
         # From zero, because Prometheus takes no rate from a series' first value.
         self._starts = self._zeros(get_args(ReceiptStatus))
         self._outcomes = self._zeros(get_args(OutcomeStatus))
+        self._dropped = self._zeros(DROPPED_BY)
         self._waits: dict[Labels, Histogram] = {
             (name,): Histogram(_WAITS_MS) for name in (*self._declared, OTHER)
         }
@@ -54,18 +64,21 @@ class NodeMetrics(Collector):
         starts = Counter([(r.workflow, r.status) for r in records if type(r) is Receipt])
         outcomes = Counter([(r.workflow, r.status) for r in records if type(r) is Outcome])
         waits: defaultdict[str, list[int]] = defaultdict(list)
-        dead_letters = 0
+        dead_letters, dropped = 0, []
         for record in records:
             if type(record) is Admission:
                 waits[record.workflow].append(record.waited_ms)
             elif type(record) is DeadLetter:
                 dead_letters += 1
+            elif type(record) is Receipt and record.status == "dropped":
+                dropped.append((self._workflow(record.workflow), dropped_by(record)))
         with self._lock:
             for total, counts in ((self._starts, starts), (self._outcomes, outcomes)):
                 for (workflow, status), count in counts.items():
                     total[self._workflow(workflow), status] += count
             for workflow, waited_ms in waits.items():
                 self._waits[self._workflow(workflow),].add(waited_ms)
+            self._dropped.update(dropped)
             self._lateness.add(late_ms)
             self._durations.add([seconds * 1000])
             self._transactions += 1
@@ -85,6 +98,7 @@ class NodeMetrics(Collector):
     def _totals(self) -> Iterator[Metric]:
         fate = ("workflow", "status")
         yield counter("starts", "Starts, by their receipt.", fate, self._starts)
+        yield counter("dropped", "Starts that were dropped.", ("workflow", "by"), self._dropped)
         yield counter("outcomes", "Generations of runs that ended.", fate, self._outcomes)
         yield counter("dead_letters", "Records of no use.", (), {(): self._dead_letters})
         yield counter("transactions", "Transactions committed.", (), {(): self._transactions})
@@ -97,11 +111,14 @@ class NodeMetrics(Collector):
         found: defaultdict[str, Counter[Labels]] = defaultdict(Counter)
         for name, count in self._vitals.tallies.items():
             kind, owner, detail = tally.parts(name)
-            labels = (self._limit(owner),) if kind == "permits" else (self._workflow(owner), detail)
-            found[kind][labels] += count
+            if kind in tally.OF_LIMITS:
+                found[detail or kind][self._limit(owner),] += count
+            else:
+                found[kind][self._workflow(owner), detail] += count
         yield gauge("waiting", "Starts that wait.", ("workflow", "control"), found["waiting"])
         yield gauge("runs", "Live runs.", ("workflow", "state"), found["runs"])
-        yield gauge("permits_in_use", "Over all of a limit's keys.", ("limit",), found["permits"])
+        for kind, (name, text) in _OF_LIMITS.items():
+            yield gauge(name, text, ("limit",), found[kind])
 
     def _share(self) -> Iterator[Metric]:
         vitals = self._vitals

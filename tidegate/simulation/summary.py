@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from tidegate.schemas.keys import key_of
-from tidegate.schemas.records import Admission, DeadLetter, Outcome, Output, Receipt
+from tidegate.schemas.keys import control_of, key_of
+from tidegate.schemas.records import Admission, DeadLetter, Outcome, Output, Receipt, dropped_by
+from tidegate.schemas.starts import Charge
 
 _TOP_KEYS = 5
 
@@ -20,6 +21,9 @@ class _Figures:
     peak: int = 0
     waiting: int = 0
     waited_ms: Counter[tuple[str, str | None]] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)
+    units: Counter[str] = field(default_factory=Counter)  # by limit
+    shares: dict[tuple[str, str], list[int]] = field(default_factory=dict)  # their runs' waits
 
 
 class Summary:
@@ -31,6 +35,8 @@ class Summary:
     def on_record(self, record: Output) -> None:
         if type(record) is Receipt:
             self._workflows[record.workflow].fates[record.status] += 1
+            if record.status == "dropped":
+                self._workflows[record.workflow].dropped[dropped_by(record)] += 1
         elif type(record) is Admission:
             figures = self._workflows[record.workflow]
             figures.waits_ms.append(record.waited_ms)
@@ -42,6 +48,16 @@ class Summary:
             figures.live -= 1
         elif type(record) is DeadLetter:
             self._dead_letters += 1
+
+    def on_charges(self, admission: Admission, charges: dict[str, Charge]) -> None:
+        """What an admitted run has taken of the limits that have a cost or are fair."""
+        figures = self._workflows[admission.workflow]
+        for bucket, charge in charges.items():
+            if charge.cost is not None:
+                figures.units[control_of(bucket)] += charge.cost
+            if charge.share is not None:
+                share = control_of(bucket), charge.share
+                figures.shares.setdefault(share, []).append(admission.waited_ms)
 
     def on_wait(
         self,
@@ -71,8 +87,6 @@ class Summary:
 
 
 def _plain(figures: _Figures) -> dict[str, Any]:
-    waits = sorted(figures.waits_ms)
-    shares = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "max": 1} if waits else {}
     controls: Counter[str] = Counter()
     for (control, _), waited_ms in figures.waited_ms.items():
         controls[control] += waited_ms
@@ -81,14 +95,33 @@ def _plain(figures: _Figures) -> dict[str, Any]:
         "starts": figures.fates.total() + figures.waiting,
         "fates": dict(figures.fates.most_common()),
         "still_waiting": figures.waiting,
-        "runs": len(waits),
+        "runs": len(figures.waits_ms),
         "outcomes": dict(figures.outcomes.most_common()),
         "still_running": figures.live,
         "peak_concurrency": figures.peak,
-        "wait_ms": {name: waits[math.ceil(len(waits) * at) - 1] for name, at in shares.items()},
+        "wait_ms": _percentiles(figures.waits_ms),
         "waited_ms_by_control": dict(controls.most_common()),
         "waited_ms_by_key": [
             {"control": control, "key": key, "waited_ms": waited_ms}
             for (control, key), waited_ms in keyed.most_common(_TOP_KEYS)
         ],
+    } | {name: found for name, found in _of_quotas(figures).items() if found}
+
+
+def _of_quotas(figures: _Figures) -> dict[str, Any]:
+    """Of fair shares, it gives those with the most runs and those with the fewest."""
+    shares = sorted(figures.shares.items(), key=lambda each: (-len(each[1]), each[0]))
+    return {
+        "dropped_by": dict(figures.dropped.most_common()),
+        "units_by_limit": dict(sorted(figures.units.items())),
+        "wait_ms_by_share": [
+            {"limit": limit, "share": share, "runs": len(waits), **_percentiles(waits)}
+            for (limit, share), waits in shares[:_TOP_KEYS] + shares[_TOP_KEYS:][-_TOP_KEYS:]
+        ],
     }
+
+
+def _percentiles(waits_ms: list[int]) -> dict[str, int]:
+    waits = sorted(waits_ms)
+    parts = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "max": 1} if waits else {}
+    return {name: waits[math.ceil(len(waits) * at) - 1] for name, at in parts.items()}

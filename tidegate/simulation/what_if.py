@@ -1,12 +1,14 @@
 """Plays traffic through an app's declarations."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from typing import Any
 
+from tidegate.processors import limit_names, limit_overrides
+from tidegate.processors.rows import Override
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.keys import placed_id
+from tidegate.schemas.keys import partition_of, placed_id
 from tidegate.schemas.records import Admission, Output
 from tidegate.simulation.engine import SimulationEngine
 from tidegate.simulation.summary import Summary
@@ -30,6 +32,11 @@ class WhatIf:
         self._summary, self._observe, self._run_for_ms = Summary(), on_record, run_for_ms
         self._durations: dict[str, int] = {}
         self._slots = 0
+        self._charged = {
+            name
+            for name, workflow in catalog.workflows.items()
+            if any(each.cost or each.share for each in workflow.rates + workflow.permits)
+        }
         self._engine = SimulationEngine(
             catalog,
             partitions,
@@ -40,6 +47,20 @@ class WhatIf:
         )
         for partition in self._engine.node.partitions:
             partition.turn.on_wait = self._summary.on_wait
+
+    def override(self, limits: Mapping[str, int]) -> None:
+        """Put these numbers in place of the declared ones, also of steps that have yet to ask."""
+        for partition in self._engine.node.partitions:
+            for name, limit in limits.items():
+                override = Override(limit, None, self._engine.now_ms)
+                limit_overrides.store_copy(partition.turn, name, override)
+
+    def check_names(self, limits: Iterable[str]) -> None:
+        """Refuse a name that is neither declared, nor that of a step's limit met so far."""
+        known = limit_names.names(self._engine.node.partitions[0].turn)
+        for name in limits:
+            if name not in known:
+                raise InvalidInput(limit_names.unknown(name, known))
 
     def play(self, lines: Iterable[TrafficLine], until_ms: int | None) -> dict[str, Any]:
         """Until that time or, without one, until nothing is waiting or running."""
@@ -68,9 +89,17 @@ class WhatIf:
 
     def _on_record(self, record: Output) -> None:
         self._summary.on_record(record)
+        if type(record) is Admission and record.workflow in self._charged:
+            self._on_charged(record)
         self._slots += getattr(record, "start_id", "").startswith("schedule:")
         if self._observe is not None:
             self._observe(record)
+
+    def _on_charged(self, admission: Admission) -> None:
+        partitions = self._engine.node.partitions
+        turn = partitions[partition_of(admission.run_id, len(partitions))].turn
+        if run := turn.runs.find(admission.run_id) or turn.ended.find(admission.run_id):
+            self._summary.on_charges(admission, run.route.charges or {})
 
     def _duration_ms(self, admission: Admission) -> int:
         known, start_id = self._durations, admission.start_id

@@ -2,6 +2,7 @@
 
 import { actionsFor, unpause } from "./actions.js";
 import { h } from "./dom.js";
+import { remarks } from "./limits.js";
 import { badge, code, empty, itemLink, link, meter, none, notice, quiet, table, when, workflowLink } from "./parts.js";
 import { controlName, duration, now, number } from "./words.js";
 
@@ -40,12 +41,13 @@ export function keysTable(items, { brief = false } = {}) {
     key.period_ms && quiet(` in ${duration(key.period_ms)}`)];
   return table([
     ["Key", (key) => (key.key === null ? quiet("no key") : code(key.key))],
-    ["Limit", (key) => h("span.clip", { title: key.name }, key.control, " ", quiet(key.name.replace(/\(\)$/, "")))],
+    ["Limit", (key) => h("span.clip", { title: key.limit_name }, key.control, " ", quiet(key.name.replace(/\(\)$/, "")))],
     ["In use", limit, "figure"],
+    items.some(remarks) && ["Note", (key) => quiet(remarks(key))],
     !brief && ["Next permit", (key) => when(key.until)],
     ["Waiting", (key) => [number(key.waiting), meter(key.waiting, longest, "warn")], "figure"],
   ], items, (key) => `${key.control} ${key.name} ${key.key}`,
-  empty("No key has a queue", "Keys show here while starts wait for their concurrency limit or throttle."));
+  empty("No key has a queue", "Keys show here while starts or steps wait for their concurrency limit or throttle."));
 }
 
 const RUN_ID = /^[0-9a-f]{20,40}x?$/;

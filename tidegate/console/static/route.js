@@ -2,7 +2,7 @@
 
 import { href } from "./api.js";
 import { h } from "./dom.js";
-import { controlName, number, sentence, sum } from "./words.js";
+import { controlName, counted, number, sentence, sum } from "./words.js";
 
 const TURNED_AWAY = { debounce: "superseded", idempotency_key: "duplicate", rate_limit: "dropped", singleton: "skipped" };
 const ORDER = ["id", "cancel_on", "delay", "debounce", "idempotency_key", "batch", "rate_limit", "pause", "singleton"];
@@ -33,8 +33,10 @@ export function chips(workflow, state) {
 
 function rule({ text, key, pool, name }, counts) {
   const used = name && tally(counts, { kind: "permits", control: name });
+  const overrides = name && tally(counts, { kind: "overrides", control: name });
   return h("li", text, key && [" per ", h("code", key)], pool && [" in pool ", h("code", pool)],
-    used > 0 && h("div.quiet", `${number(used)} in use${key ? " over all keys" : ""}`));
+    used > 0 && h("div.quiet", `${number(used)} in use${key ? " over all keys" : ""}`),
+    overrides > 0 && h("div.quiet", counted(overrides, "override")));
 }
 
 const box = (tone, address, title, figure, unit, lines) =>

@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { errorText, notesTable, workerNotice } from "../lists.js";
 import { badge, card, code, facts, heading, link, notice, value, workflowLink } from "../parts.js";
 import { timeline } from "../timeline.js";
-import { why } from "../why.js";
+import { whys } from "../why.js";
 import { counted, duration, instant, now } from "../words.js";
 
 function verdict(item) {
@@ -41,7 +41,7 @@ export async function run(view) {
   const kept = item.run_id || (item.state === "waiting" && item.waiting_for.control !== "deploy");
   return [
     heading([item.run_id ? "Run " : "Start ", h("code", item.run_id ?? item.start_id), " ", badge(item.state)], null, actionsFor(item)),
-    h("div.stack", workerNotice(await view.members, [item]), verdict(item), item.waiting_for && await why(item)),
+    h("div.stack", workerNotice(await view.members, [item]), verdict(item), await whys(item)),
     h("div.stack", item.steps && timeline(item)),
     h("div.columns",
       card("Details", null, details(item)),
