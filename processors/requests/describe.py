@@ -46,7 +46,9 @@ def start_summary(turn: Turn, row: Waiting) -> Json:
 
 def waiting(turn: Turn, row: Waiting, request: Request) -> None:
     description = start_summary(turn, row) | {"payload": Raw(row.start.payload)}
-    _answer(turn, request, description, _bucket_to_ask(turn.jobs.find(row.job) if row.job else None))
+    _answer(
+        turn, request, description, _bucket_to_ask(turn.jobs.find(row.job) if row.job else None)
+    )
 
 
 def _start_wait(turn: Turn, row: Waiting) -> Json:

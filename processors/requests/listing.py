@@ -75,7 +75,9 @@ def result(turn: Turn, page: Page, request: Request) -> Json:
         state = {"external": "running", "waiting": "sleeping"}.get(detail, detail)
         if kind in tally.OF_LIMITS:
             if not detail:  # the others are for metrics
-                items.append({"kind": kind, "control": turn.plan.declared_name(owner), "count": count})
+                items.append(
+                    {"kind": kind, "control": turn.plan.declared_name(owner), "count": count}
+                )
         elif request.workflow in (None, owner):
             field = "state" if kind == "runs" else "control"
             items.append({"kind": kind, "workflow": owner, field: state, "count": count})

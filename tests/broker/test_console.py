@@ -10,6 +10,7 @@ from tests.support.browser import chromium
 from tests.support.console_app import make_app
 from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
+from tidegate import Client
 
 APP = "tests.support.console_app:app"
 TOKEN = "a-token-of-some-length"
@@ -115,6 +116,18 @@ def test_a_waiting_start_says_why_and_runs_once_its_holder_is_cancelled(shop):
     assert shop.deployment.wait_for("outcomes", run_id=holder["run_id"], status="cancelled")
     shop.open("workflow?name=ship")
     shop.shows("cancelled 1", "section[aria-label=Outcomes]")
+
+
+def test_a_step_says_why_it_waits_at_a_limit_that_was_lowered(shop, brokers):
+    shop.deployment.start("ask", "dear", customer=MARKUP, n=500)
+    shop.open("run?workflow=ask&start_id=dear")
+    shop.shows("The throttle of 100 in 1h in pool tokens is less than its cost of 500.")
+    with Client(make_app(shop.deployment.name), brokers) as client:
+        client.set_limit("throttle/pool:tokens", 0, reason=MARKUP)
+    shop.shows(f"It is declared as 100, and was set for all keys ({MARKUP}).")
+    expect(shop.card("Why its step call waits")).to_contain_text("lets nothing pass")
+    shop.open("keys")
+    shop.shows("set from 100, 1 over the whole limit")
 
 
 def test_search_finds_a_run_by_its_id_its_starts_id_or_its_idempotency_key(shop):

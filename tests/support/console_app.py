@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tidegate import App, Concurrency, PermanentError, Schedule
+from tidegate import App, Concurrency, PermanentError, Schedule, Throttle
 
 KEY = "A" * 43 + "="
 
@@ -36,6 +36,11 @@ def make_app(name, *, with_refund=False):
     @app.workflow(encrypt=True)
     async def secret(ctx, order: Order) -> str:
         return await ctx.step("read", _echo, order.note)
+
+    @app.workflow
+    async def ask(ctx, order: Order) -> str:
+        tokens = Throttle(100, "1h", pool="tokens", cost="n", fair="customer")
+        return await ctx.step("call", _echo, order.note, throttle=tokens)
 
     app.external("yearly", Order, schedule=Schedule("0 0 29 2 *", "Europe/Paris"))
     if with_refund:

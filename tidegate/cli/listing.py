@@ -152,7 +152,9 @@ def list_(app: App, kind: str, settings: Settings, as_json: bool, limit: int, **
 
 def _key_row(key: Json) -> Json:
     """A key's queue, with its rarer facts only where they apply."""
-    usual = {name: key[name] for name in ("key", "limit", "period_ms", "in_use", "waiting", "until")}
+    usual = {
+        name: key[name] for name in ("key", "limit", "period_ms", "in_use", "waiting", "until")
+    }
     rare = {name: key[name] for name in ("oversize", "waiting_elsewhere", "max_waiting")}
     rare |= {"declared": key["override"] and key["override"]["declared"]}
     rare |= {"on_hold": key["hold_until"] and "yes"}

@@ -17,13 +17,13 @@ from tidegate.monitoring.histogram import Histogram
 from tidegate.processors import tally
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.records import (
+    DROPPED_BY,
     Admission,
     DeadLetter,
     Outcome,
     OutcomeStatus,
     Receipt,
     ReceiptStatus,
-    DROPPED_BY,
     dropped_by,
 )
 from tidegate.topology.engine.observer import Vitals
