@@ -63,24 +63,24 @@ class _Turns(Generic[T]):
 
     def __init__(self) -> None:
         self.all: dict[str, T] = {}
-        self._changed: set[str] = set()
+        self.changed: set[str] = set()  # those of them that must be ranked again
         self._ranking: Ranking[tuple[float, int, int]] = Ranking()
 
-    def update(self, each: T, waits: object) -> None:
-        if waits:
-            self.all[each.name] = each
-            self._changed.add(each.name)
-        elif each.name in self.all:
-            del self.all[each.name]
-            self._changed.discard(each.name)
-            self._ranking.remove(each.name)
+    def note(self, each: T) -> None:
+        self.all[each.name] = each
+        self.changed.add(each.name)
+
+    def remove(self, each: T) -> None:
+        del self.all[each.name]
+        self.changed.discard(each.name)
+        self._ranking.remove(each.name)
 
     def first(self) -> T:
         if len(self.all) == 1:
             [only] = self.all.values()
             return only
-        while self._changed:
-            name = self._changed.pop()
+        while self.changed:
+            name = self.changed.pop()
             self._ranking.put(name, self.all[name].rank())
         first = self._ranking.first()
         assert first is not None
@@ -206,8 +206,17 @@ class RunQueue:
         workflow = tenant.workflow
         tenant.running += running
         workflow.running += running
-        workflow.waiting.update(tenant, tenant.runs.keys or tenant.more)
-        self._turns.update(workflow, workflow.waiting.all)
+        tenants, workflows = workflow.waiting, self._turns
+        if tenant.runs.keys or tenant.more:
+            if tenant.name not in tenants.changed:
+                tenants.note(tenant)
+        elif tenant.name in tenants.all:
+            tenants.remove(tenant)
+        if tenants.all:
+            if workflow.name not in workflows.changed:
+                workflows.note(workflow)
+        elif workflow.name in workflows.all:
+            workflows.remove(workflow)
         if not (tenant.running or tenant.runs.keys) and (running or tenant.more):
             self._parting[tenant] = None
 
