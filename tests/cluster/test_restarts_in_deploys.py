@@ -3,7 +3,8 @@
 import pytest
 
 from tests.cluster import histories
-from tests.cluster.test_deploys import Stage, new_code, old_code
+from tests.cluster.stage import Stage
+from tests.cluster.test_deploys import new_code, old_code
 from tidegate.topology.roster import MEMORY_MS
 
 
