@@ -12,8 +12,9 @@ real broker. It cannot read encrypted payloads, and takes a tenant to use a star
 
 import math
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, namedtuple
 from heapq import heappop, heappush
+from itertools import accumulate
 
 import msgspec
 
@@ -23,6 +24,7 @@ from tidegate.schemas import records as r
 from tidegate.schemas.limits import BATCH_BYTES
 
 _READS = ("describe", "result", "list")
+Taken = namedtuple("Taken", "run most most_ever cost")  # a run's part of one bucket
 
 
 class Auditor(History):
@@ -36,6 +38,7 @@ class Auditor(History):
     def __init__(self, app, *, instant=False, deploy_lag_ms=0, skew_ms=0, children=()):
         super().__init__(app)
         self.instant, self.children = instant, children
+        self.settled = defaultdict(list)  # by run id, the costs that its body has settled
         self.deploy_lag_ms, self.skew_ms = deploy_lag_ms, skew_ms
 
     def check(self, *, settled=True):
@@ -163,16 +166,23 @@ class Auditor(History):
             routed, current = self._governing(run)
             if not routed:
                 continue
-            declared, item = routed[-1], items_of(routed[-1], run.admission)[0]
+            declared, items = routed[-1], items_of(routed[-1], run.admission)
             for name, (reader, *_) in limits_of(declared).items():
-                key = self.key(declared, reader, item)
+                key = self.key(declared, reader, items[0])
                 labels = {name in limits_of(it) and _label(limits_of(it)[name][0]) for it in routed}
                 if key is not UNREADABLE and len(labels) == 1:
                     most = max(limits_of(it)[name][1] for it in current)
                     most_ever = max(limits_of(it)[name][1] for it in routed)
                     tenant = run.admission.tenant if name.startswith("singleton/") else None
-                    buckets[name, key, tenant].append((run, most, most_ever))
+                    raised = self.most_set(name, run.at + self.skew_ms)
+                    cost = min(self._cost(it, limits_of(it)[name][2], items) for it in routed)
+                    taken = Taken(run, max(most, raised), max(most_ever, raised), cost)
+                    buckets[name, key, tenant].append(taken)
         return buckets
+
+    def _cost(self, declared, reader, items):
+        costs = [self.read(declared, reader, item) for item in items] if reader else [1]
+        return sum(1 if each is UNREADABLE else each for each in costs)
 
     def _shortest_period(self, name):
         flows = [it for each in self.catalogs() for it in each.workflows.values()]
@@ -184,32 +194,43 @@ class Auditor(History):
         def limits_of(declared):
             found = _terms(declared.permits, "concurrency")
             if declared.singleton:
-                found[f"singleton/{declared.name}"] = (declared.singleton_key, 1)
+                found[f"singleton/{declared.name}"] = (declared.singleton_key, 1, None)
             return found
 
         for bucket, members in self._buckets(runs, limits_of).items():
-            ends = []
-            spans = [(self._span(run), most, run) for run, most, _ in members]
-            for (begin, end), most, run in sorted(spans, key=lambda each: each[0]):
-                while ends and ends[0] <= begin:
-                    heappop(ends)
+            ends, held = [], 0
+            for run, most, _, cost in sorted(members, key=lambda it: self._span(it.run)):
+                begin, end = self._span(run)
+                while ends and ends[0][0] <= begin:
+                    held -= heappop(ends)[1]
                 if end < begin:  # shorter than the skew, so nothing shows when it ran
                     continue
-                heappush(ends, end)
-                if len(ends) > most:
-                    yield f"{bucket} has {len(ends)} runs at once, over {most}, with {run}"
+                if (held := held + cost) > most:
+                    yield f"{bucket} has {held} runs at once, over {most}, with {run}"
+                # No record tells when a run frees its slots to wait, so it counts only at first.
+                frees = any(it.release_on_wait for it in self.versions(run.admission.workflow))
+                is_singleton = bucket[0].startswith("singleton/")
+                heappush(ends, (begin if frees and not is_singleton else end, cost))
 
     def _span(self, run):
         return (run.began, run.ended) if self.instant else (run.at, run.until - self.skew_ms)
 
     def _throttles(self, runs):
+        """A run counts as the least of its estimate and what it settled: overruns are allowed."""
+        settled = defaultdict(list, {name: [*each] for name, each in self.settled.items()})
+        for it in self.inputs["controls"]:
+            if isinstance(it.fields.get("cost"), int):
+                settled[it.text("run_id")].append(it.fields["cost"])
         buckets = self._buckets(runs, lambda it: _terms(it.permits, "throttle"))
         for bucket, members in buckets.items():
             period_ms = self._shortest_period(bucket[0]) - self.skew_ms
-            members.sort(key=lambda each: (each[0].at, each[0].began))
-            times = [run.at for run, *_ in members]
-            for index, (run, most, _) in enumerate(members):
-                if (count := index + 1 - bisect_right(times, run.at - period_ms)) > most:
+            members.sort(key=lambda each: (each.run.at, each.run.began))
+            times = [it.run.at for it in members]
+            costs = [min([it.cost, *settled[it.run.admission.run_id]]) for it in members]
+            sums = [0, *accumulate(costs)]
+            for index, (run, most, _, cost) in enumerate(members):
+                since = min(index, bisect_right(times, run.at - period_ms))
+                if (count := cost + sums[index] - sums[since]) > most:
                     yield f"{bucket} has {count} admissions in a window, over {most}, with {run}"
 
     def _rates(self, runs):
@@ -218,10 +239,12 @@ class Auditor(History):
         arrivals = self._arrivals(firsts) if buckets else {}
         for bucket, members in buckets.items():
             period_ms, most = self._shortest_period(bucket[0]), max(it[2] for it in members)
-            spans = sorted(filter(None, (arrivals[it[0].admission.run_id] for it in members)))
-            for index, (earliest, _) in enumerate(spans):
+            known = [(arrivals[it.run.admission.run_id], it.cost) for it in members]
+            spans = sorted((*span, cost) for span, cost in known if span)
+            for index, (earliest, *_) in enumerate(spans):
                 near = spans[index : bisect_right(spans, (earliest + period_ms, -1))]
-                if (count := sum(latest < earliest + period_ms for _, latest in near)) > most:
+                count = sum(cost for _, latest, cost in near if latest < earliest + period_ms)
+                if count > most:
                     yield f"{bucket} let {count} arrivals pass from {earliest} on, over {most}"
 
     def _arrivals(self, runs):
@@ -286,13 +309,17 @@ class Auditor(History):
             size = len(msgspec.json.encode(run.admission.payload))
             if len(items) > most or (len(items) > 1 and size > BATCH_BYTES):
                 yield f"{run} is a batch of {len(items)} items and {size} bytes, over its limits"
+            if len(items) > 1 and all(it.batch_cost for it in routed):
+                cost = min(self._cost(it, it.batch_cost, items) for it in routed)
+                if cost > max(it.batch.max_cost for it in routed):
+                    yield f"{run} is a batch that costs {cost}, over its max_cost"
             keyed = [{self.key(it, it.batch_key, item) for item in items} for it in routed]
             if min(map(len, keyed)) > 1:
                 yield f"{run} mixes the batch keys {keyed[-1]}"
 
 
 def _terms(limits, kind):
-    return {it.name: (it.key, it.limit) for it in limits if it.kind == kind}
+    return {it.name: (it.key, it.limit, it.cost) for it in limits if it.kind == kind}
 
 
 def _label(reader):

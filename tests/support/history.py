@@ -139,15 +139,24 @@ class History:
             if it.fields.get("op") == "erase" and it.fields.get("tenant") == tenant
         )
 
+    def most_set(self, limit, until_ms):
+        """The highest override of a limit that was sent by then, for any key, or 0."""
+        sent = [it for it in self.inputs["controls"] if it.fields.get("op") == "set_limit"]
+        found = [it for it in sent if it.text("name") == limit and (it.at or 0) <= until_ms]
+        return max((it.fields["limit"] for it in found), default=0)
+
     def key(self, declared, reader, payload):
         """A key's text, None for no key, or UNREADABLE."""
         if reader is None:
             return None
+        return self.read(declared, reader, payload, key_text)
+
+    def read(self, declared, reader, payload, convert=int):
         text = msgspec.json.encode(payload)
         try:
             if (declared, text) not in self._values:
                 self._values[declared, text] = declared.payload.load(text)
-            return key_text(reader.read(self._values[declared, text]))
+            return convert(reader.read(self._values[declared, text]))
         except (InvalidInput, LookupError, AttributeError, TypeError):
             return UNREADABLE
 

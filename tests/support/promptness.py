@@ -10,6 +10,7 @@ from collections import defaultdict
 from itertools import pairwise
 
 from tests.support.history import UNREADABLE, items_of, name_of
+from tidegate.processors.permits import bids
 from tidegate.schemas import records as r
 
 
@@ -61,7 +62,7 @@ def _missed_cancels(history, receipts):
 
 
 def _needless_waits(history, runs, receipts):
-    judged = _workflows_whose_keys_nest(history)
+    judged = _workflows_to_judge(history)
     taken = _occupancy(history, runs)
     moments = [at for at, _ in history.deploys] + [it.at for it in history.inputs["controls"]]
     last_ms = max((it.at for each in history.outputs.values() for _, it in each), default=0)
@@ -133,10 +134,12 @@ def _has_cause(history, workflow, buckets, taken, at):
     return bool(paused)
 
 
-def _workflows_whose_keys_nest(history):
+def _workflows_to_judge(history):
     """Those in which each limit's key settles the next one's, also in a pool's other members.
 
-    One whose controls a deploy added, removed or gave another key is left out.
+    Elsewhere a start that insists may keep a permit idle, so those count only if none ever does.
+    One whose controls a deploy added, removed or gave another key is left out. So is one with a
+    cost or an override, where room for a start is not room for the one ahead of it.
     """
     following, spoiled = defaultdict(set), set()
     first = history.deploys[0][1].workflows
@@ -144,6 +147,8 @@ def _workflows_whose_keys_nest(history):
         versions = history.versions(name)
         if len(versions) < len(history.deploys) or len(set(map(_outline, versions))) > 1:
             spoiled |= {name, *(it.name for each in versions for it in each.permits)}
+        spoiled |= {it.name for each in versions for it in each.permits if it.cost}
+    spoiled |= {it.text("name") for it in history.inputs["controls"]}
     payloads = [
         (w, it.fields.get("payload")) for (w, *_), all in history.starts.items() for it in all
     ]
@@ -155,7 +160,8 @@ def _workflows_whose_keys_nest(history):
             if all(key is not UNREADABLE for _, key in chain):
                 for bucket, after in pairwise([*chain, None]):
                     following[bucket].add(after)
-    spoiled |= {bucket[0] for bucket, after in following.items() if len(after) > 1}
+    if math.inf > bids.PATIENCE:
+        spoiled |= {bucket[0] for bucket, after in following.items() if len(after) > 1}
     return {
         name
         for name, declared in first.items()
