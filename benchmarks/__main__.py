@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import crowds, floods, large, others, scale, takeover, workloads
+from benchmarks import crowds, floods, large, others, scale, shares, takeover, workloads
 from benchmarks.targets import judge
 
 PEERS = {
@@ -44,6 +44,7 @@ def measurements(peers, results):
         "long_run": scale.long_run,
         "simulate": scale.simulate,
         "crowds": crowds.measure,
+        "shares": shares.measure,
         "payloads": large.payloads,
         "journals": large.journals,
         "callers": large.callers,
@@ -75,7 +76,7 @@ def main():
     if unknown := set(args.names) - known.keys():
         parser.error(f"unknown: {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
     wanted = {*args.names, *(["plain"] if "timers" in args.names else [])} or known.keys()
-    if any("." not in name and name != "crowds" for name in wanted):
+    if any("." not in name and name not in ("crowds", "shares") for name in wanted):
         workloads.warm_up_broker()
     for turn in range(1, args.rounds + 1):
         for name in (each for each in known if each in wanted and (turn == 1 or each not in ONCE)):

@@ -10,6 +10,7 @@ from tidegate import (
     Context,
     Debounce,
     FailureReport,
+    Fair,
     RateLimit,
     Schedule,
     Singleton,
@@ -31,6 +32,14 @@ class Item(BaseModel):
 
 def _same_tenant(event, item):
     return event.tenant == item.tenant and event.rank == 0
+
+
+def _cost(item):
+    return 1 + item.rank % 2
+
+
+def _weight(item):
+    return 1 + 2 * (item.tenant == "t0")
 
 
 def _slot_item(slot):
@@ -86,6 +95,7 @@ class Blueprint:
                 continue
             if name in self.external:
                 options.pop("suspend_on_failure", None)
+                options.pop("release_on_wait", None)
                 app.external(name, Item, **options)
             else:
                 messages = {"signals": {"go": int}, "updates": {"set": int}}
@@ -99,8 +109,9 @@ class Blueprint:
     def _draw_fixed(self):
         pick = self._world.pick
         overlap, backfill = pick("skip", "buffer", "cancel_other"), pick("skip", "latest", "all")
+        cost = pick({}, {"cost": _cost, "max_cost": 4})
         return self._some(
-            batch=(0.25, Batch(pick(2, 3, 6), pick(0.5, 2), "tenant", pick(None, 0.4))),
+            batch=(0.25, Batch(pick(2, 3, 6), pick(0.5, 2), "tenant", pick(None, 0.4), **cost)),
             finish_timeout=(0.4, pick(1, 3, 6)),
             cancel_grace=(1, pick(0, 1, 3)),
             on_failure=(0.3, "handler"),
@@ -110,13 +121,20 @@ class Blueprint:
                 Schedule(SCHEDULE, "UTC", _slot_item, overlap=overlap, backfill=backfill),
             ),
             suspend_on_failure=(0.2, True),
+            release_on_wait=(0.25, True),
         )
+
+    def _draw_quota(self):
+        fair = self._world.pick("tenant", Fair("tenant", _weight))
+        return self._some(cost=(0.3, _cost), fair=(0.3, fair), max_waiting=(0.15, 3))
 
     def _draw_pools(self):
         between = self._world.between
         return {
-            "concurrency": Concurrency(between(2, 5), pool="slots"),
-            "throttle": Throttle(between(2, 4), 1, key="tenant", pool="calls"),
+            "concurrency": Concurrency(between(2, 5), pool="slots", **self._draw_quota()),
+            "throttle": Throttle(
+                between(2, 4), 1, key="tenant", pool="calls", **self._draw_quota()
+            ),
         }
 
     def _draw_controls(self, name):
@@ -125,18 +143,24 @@ class Blueprint:
         if "batch" not in self.fixed[name]:  # later controls may only read a batch's key
             keys += ("doc", ("tenant", "doc"))
         slots = dict.fromkeys(pick(*keys) for _ in range(pick(0, 1, 1, 2)))
+        throttle = Throttle(between(2, 4), pick(0.5, 1.5), pick(*keys), **self._draw_quota())
         by_key = CancelOn("gone", key="doc", within=pick(None, 3))
         return self._some(
             debounce=(0.3, Debounce(pick(0.3, 1, 2), pick("doc", "tenant"), pick(None, 3))),
             idempotency_key=(0.2, pick(("tenant", "doc", "rank"), ("doc", "plot"))),
-            rate_limit=(0.2, RateLimit(between(2, 6), pick(1, 4), pick(*keys))),
+            rate_limit=(
+                0.2,
+                RateLimit(between(2, 6), pick(1, 4), pick(*keys), cost=pick(None, _cost)),
+            ),
             singleton=(0.25, Singleton(pick("skip", "cancel"), pick(*keys))),
             priority=(0.2 * ("doc" in keys), "rank"),
             start_timeout=(0.3, pick(4.5 if "batch" in self.fixed[name] else 2.1, 6)),
             cancel_on=(0.3, pick(by_key, CancelOn("gone", match=_same_tenant))),
         ) | {
-            "concurrency": [Concurrency(between(1, 3) + (not key), key) for key in slots],
-            "throttle": [Throttle(between(2, 4), pick(0.5, 1.5), pick(*keys))] * world.chance(0.3),
+            "concurrency": [
+                Concurrency(between(1, 3) + (not key), key, **self._draw_quota()) for key in slots
+            ],
+            "throttle": [throttle] * world.chance(0.3),
             "pooled_concurrency": name != "child" and world.chance(0.25),
             "pooled_throttle": world.chance(0.15),
         }

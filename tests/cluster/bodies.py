@@ -6,6 +6,7 @@ from itertools import count
 
 from tidegate import (
     Concurrency,
+    InvalidStep,
     NotAdmitted,
     PermanentError,
     Retry,
@@ -13,6 +14,7 @@ from tidegate import (
     RunFailed,
     SizeLimitExceeded,
     Throttle,
+    Unavailable,
     WaitTimeout,
 )
 from tidegate.schemas import limits
@@ -20,7 +22,7 @@ from tidegate.schemas.tasks import UNDO
 
 PLOTS = (
     *("quick", "quick", "steps", "sleep", "gather", "retry", "fail", "undo", "permits"),
-    *("signal", "update", "event", "child", "budget", "large", "wide"),
+    *("signal", "update", "event", "child", "budget", "large", "wide", "quota"),
 )
 _RETRY = Retry(max_attempts=3, initial=0.2)
 LARGE_BYTES = 70_000  # four do not fit in one envelope
@@ -86,6 +88,23 @@ class Bodies:
     async def _permits(self, ctx, item):
         slots, calls = Concurrency(2, pool="step-slots"), Throttle(3, 1, pool="step-calls")
         await self.step(ctx, "a", item.ms, OSError, concurrency=slots, throttle=calls)
+
+    async def _quota(self, ctx, item):
+        """Its step is refused now and then. It settles the step's cost, and the run's."""
+
+        async def call() -> None:
+            self._checks.step_begins(ctx, "call")
+            if self._world.chance(0.3):
+                raise Unavailable(retry_after=0.3, hold=True)
+            ctx.settle(item.rank * 2)
+
+        tokens = Throttle(4, 1, pool="step-tokens", cost=1 + item.rank, fair="tenant")
+        await ctx.step(
+            "call", call, throttle=tokens, concurrency=Concurrency(1, "tenant"), retry=_RETRY
+        )
+        self._checks.auditor.settled[ctx.run_id].append(item.rank * 2)
+        with suppress(InvalidStep):  # its workflow has no throttle with a cost
+            ctx.settle(item.rank * 2)
 
     async def _signal(self, ctx, item):
         with suppress(WaitTimeout):

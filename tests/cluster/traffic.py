@@ -5,6 +5,7 @@ from itertools import count
 import msgspec
 
 from tests.cluster.bodies import LARGE_BYTES, PLOTS
+from tests.support.oversize import oversize_runs
 from tidegate.schemas import records as r
 from tidegate.schemas.limits import PAYLOAD_BYTES
 from tidegate.topology.ports import BY_KEY
@@ -32,6 +33,7 @@ class Traffic:
         world = self._world
         actions = [self._start] * world.between(LEAST_STARTS, LEAST_STARTS + 10)
         actions += [self._event] * 6 + [self._op] * 10 + [self._pause, self._garbage, self._erase]
+        actions += [self._set_limit]
         bursts = [world.between(0, span_ms) for _ in range(world.between(4, 12))]
         for action in actions:
             self._later(world.pick(*bursts) + world.pick(0, 0, world.between(0, 700)), action)
@@ -54,9 +56,11 @@ class Traffic:
         self.send("controls", {"op": op, "id": f"q{next(self._numbers)}", **fields})
 
     def clear_up(self):
-        """What only an operator can end: pauses, and runs whose code is gone."""
+        """What only an operator can end: pauses, runs whose code is gone, and oversize work."""
         for name in self._paused:
             self.ask("unpause", workflow=name)
+        for run_id in oversize_runs(self._checks.state):
+            self.ask("terminate", run_id=run_id)
         for run_id, workflow in self.live.items():
             if workflow in self._blueprint.removed and workflow not in self._blueprint.external:
                 self.ask("terminate", run_id=run_id)
@@ -137,6 +141,12 @@ class Traffic:
             self.ask("pause", workflow=name)
             self._later(self._world.between(500, 4000), lambda: self.ask("unpause", workflow=name))
 
+    def _set_limit(self):
+        pick = self._world.pick
+        pools = ("concurrency/pool:slots", "throttle/pool:calls", "throttle/pool:step-tokens")
+        name = pick(*pools, "concurrency/w0(tenant)", "concurrency/w1()")
+        self.ask("set_limit", name=name, key=pick(None, "t0"), limit=pick(0, 1, 5), duration=2)
+
     def _garbage(self):
         world = self._world
         topic = world.pick("starts", "events", "controls", "commands", "asks")
@@ -180,4 +190,4 @@ class Traffic:
 
     def _finish(self, run, status):
         report = {"run_id": run.run_id, "generation": run.generation, "status": status}
-        self.ask("finish", **report)
+        self.ask("finish", **report, cost=self._world.pick(None, None, 0, 3))

@@ -177,6 +177,10 @@ class Rig(Simulation):
 
     # The stores.
 
+    def stored(self):
+        self.node.flush()
+        return self.node.backings
+
     def leftovers(self):
         """The rows that are neither declarations, schedules nor an idle partition's meta row."""
         self.node.flush()

@@ -1,19 +1,21 @@
 """Hypothesis strategies for apps and their traffic, and the player of both."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from tests.rules.rig import Rig
+from tests.support.oversize import oversize_runs
 from tidegate import (
     App,
     Batch,
     CancelOn,
     Concurrency,
     Debounce,
+    Fair,
     RateLimit,
     Singleton,
     Throttle,
@@ -51,6 +53,19 @@ def same_doc(event, payload):
     return event["doc"] == payload["doc"]
 
 
+def cost_of(payload):
+    return 1 + payload["rev"] % 2
+
+
+def weight_of(payload):
+    return 1 + 2 * (payload["tenant"] == "t")
+
+
+costs = one_of(None, None, cost_of, 2)
+shares = one_of(None, None, "tenant", Fair("tenant", weight_of))
+most_waiting = one_of(None, None, None, 0, 2)
+
+
 @st.composite
 def controls(draw, pools):
     """One workflow's options. `pools` are the limits that it may share."""
@@ -61,6 +76,10 @@ def controls(draw, pools):
             )
         )
     )
+    if batch and draw(st.booleans()):
+        batch = replace(batch, cost=cost_of, max_cost=3)
+    quotas = {"cost": costs, "max_waiting": most_waiting}
+    quotas["fair"] = st.none() if batch and not batch.key else shares
     keys = one_of(
         *{None: [None], "tenant": [None, "tenant"]}.get(
             batch.key if batch else DOC, [None, "tenant", DOC]
@@ -70,10 +89,10 @@ def controls(draw, pools):
     options = {
         "debounce": st.builds(Debounce, seconds, any_keys, maybe(seconds)),
         "idempotency_key": one_of("rev", ("doc", "rev")),
-        "rate_limit": st.lists(st.builds(RateLimit, limits, seconds, keys), max_size=2),
+        "rate_limit": st.lists(st.builds(RateLimit, limits, seconds, keys, cost=costs), max_size=2),
         "singleton": st.builds(Singleton, one_of("skip", "cancel"), keys),
-        "concurrency": st.lists(st.builds(Concurrency, limits, keys), max_size=2),
-        "throttle": st.lists(st.builds(Throttle, limits, seconds, keys), max_size=2),
+        "concurrency": st.lists(st.builds(Concurrency, limits, keys, **quotas), max_size=2),
+        "throttle": st.lists(st.builds(Throttle, limits, seconds, keys, **quotas), max_size=2),
         "priority": st.just("rev"),
         "start_timeout": one_of(4, 15),
         "finish_timeout": one_of(4, 15),
@@ -90,7 +109,8 @@ def controls(draw, pools):
     for pool in pools:
         if (batch is None or pool.key is None) and draw(st.booleans()):
             kind = type(pool).__name__.lower()
-            chosen[kind] = [*chosen.get(kind, ()), pool]
+            own = replace(pool, cost=draw(costs), fair=draw(quotas["fair"]))
+            chosen[kind] = [*chosen.get(kind, ()), own]
     return {"batch": batch, **chosen}
 
 
@@ -100,6 +120,19 @@ def nested_limits(draw):
     options = {"concurrency": [], "throttle": []}
     for key, limit in draw(st.permutations([(DOC, 1), ("tenant", 2), (None, 3)])):
         it = draw(st.just(Concurrency(limit, key)) | seconds.map(partial(Throttle, limit, key=key)))
+        options[type(it).__name__.lower()].append(it)
+    return options
+
+
+@st.composite
+def crossing_limits(draw):
+    """Two or three limits whose keys need not nest, with priorities and fair shares."""
+    options = {"concurrency": [], "throttle": [], "priority": draw(one_of(None, "rev"))}
+    for key in draw(st.lists(one_of(None, "tenant", "doc"), min_size=2, max_size=3)):
+        it = draw(
+            st.builds(Concurrency, limits, st.just(key), fair=shares)
+            | st.builds(Throttle, limits, seconds, st.just(key), fair=shares)
+        )
         options[type(it).__name__.lower()].append(it)
     return options
 
@@ -153,6 +186,7 @@ _others = st.one_of(
     st.tuples(one_of("cancel", "terminate", "describe", "result", "fail", "restart"), _earlier),
     st.tuples(one_of("pause", "unpause"), one_of(None, "t")),
     st.tuples(st.just("erase"), st.just("u")),
+    st.tuples(st.just("set_limit"), st.tuples(limits, one_of(None, "t"), one_of(0, 1, 4), seconds)),
     st.tuples(st.just("list"), one_of("runs", "waiting", "keys", "counts")),
 )
 inputs = st.one_of(_starts, _starts.map(tuple), _others.map(tuple))
@@ -183,6 +217,8 @@ class Player:
                 self._request(kind, tenant=detail)
             case "pause" | "unpause":
                 self._request(kind, workflow="w", tenant=detail)
+            case "set_limit":
+                self._set_limit(*detail)
             case "list":
                 self._request(kind, kind=detail)
             case "restart_node":
@@ -200,7 +236,7 @@ class Player:
             case "fail":
                 runs = sorted(rig.admissions(), key=lambda it: (it.workflow, it.start_id))
                 for it in [it for it in runs if it.start_id == self._target(detail)["start_id"]]:
-                    self._request("finish", run_id=it.run_id, status="failed")
+                    self._request("finish", run_id=it.run_id, status="failed", cost=detail + 1)
             case "cancel" | "terminate" | "describe" | "result" | "restart":
                 self._request(kind, **self._target(detail))
 
@@ -217,6 +253,12 @@ class Player:
         self.rig._note_duration(StartName(record["workflow"], start_id, go.tenant or ""), go.runs)
         self.rig.send("starts", record, key=go.kafka_key)
 
+    def _set_limit(self, which, key, limit, duration):
+        flow = self.rig.auditor.versions("w")[-1]
+        if declared := flow.permits + flow.rates:
+            name = declared[which % len(declared)].name
+            self._request("set_limit", name=name, key=key, limit=limit, duration=duration)
+
     def _target(self, ago):
         index = max(0, len(self._starts) - 1 - ago)
         known = index < len(self._starts)
@@ -232,7 +274,12 @@ class Player:
     def finish(self):
         """Work everything off, audit it, and let retention pass."""
         self.play("unpause", None)
-        self.rig.advance(KEEP_S / 2)
+        self.rig.advance(KEEP_S / 4)
+        while stuck := oversize_runs(self.rig.stored()):
+            for run_id in stuck:
+                self._request("terminate", run_id=run_id)
+            self.rig.advance(60)
+        self.rig.advance(KEEP_S / 4)
         self.rig.drain()
         assert not (rows := self.rig.unsaved_rows()), rows
         self.rig.advance(8 * KEEP_S)  # an erase keeps a timer for a week

@@ -1,6 +1,9 @@
 """Any combination of controls keeps the promises, under any traffic, and leaves nothing behind."""
 
+import math
+from collections import defaultdict
 from dataclasses import replace
+from unittest.mock import patch
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +11,8 @@ from hypothesis import strategies as st
 from tests.rules.scenarios import (
     Player,
     actions,
+    crossing_limits,
+    gos,
     inputs,
     limits,
     nested_limits,
@@ -16,6 +21,7 @@ from tests.rules.scenarios import (
     waits,
     workflows,
 )
+from tidegate.processors.permits import bids
 
 partitions, budgets = st.integers(1, 7), one_of(1, 3, 2000)
 traffic = st.lists(actions, min_size=10, max_size=40)
@@ -40,6 +46,34 @@ def test_any_controls_keep_the_promises_and_leave_nothing(declared, steps, count
 @given(nested_limits(), traffic, partitions)
 def test_where_keys_nest_a_full_key_delays_no_other_that_has_room(options, steps, count):
     play({"w": options}, steps, partitions=count)
+
+
+bursts = st.lists(
+    st.tuples(st.just("go"), st.lists(gos, max_size=8)) | waits, min_size=6, max_size=20
+)
+
+
+@seeded(40)
+@given(crossing_limits(), bursts, partitions)
+def test_however_keys_cross_no_start_waits_with_room_until_one_insists(options, steps, count):
+    with patch.object(bids, "PATIENCE", math.inf):
+        play({"w": options}, steps, partitions=count)
+
+
+@seeded(40)
+@given(crossing_limits(), bursts, partitions, one_of(0, 1, bids.PATIENCE))
+def test_however_keys_cross_starts_with_the_same_keys_keep_their_order(options, steps, count, odds):
+    def plain(go):
+        return replace(go, delay=None, kafka_key="x")
+
+    steps = [(kind, [*map(plain, it)] if kind == "go" else it) for kind, it in steps]
+    with patch.object(bids, "PATIENCE", odds):
+        rig = play({"w": options}, steps, partitions=count, instant=False)
+    lines = defaultdict(list)
+    for it in rig.admissions():
+        keys = it.payload | ({} if options["priority"] else {"rev": 0})
+        lines[*keys.values()].append((it.at, int(it.start_id[1:])))
+    assert all(sorted(line) == sorted(line, key=lambda it: it[1]) for line in lines.values())
 
 
 def races(extra):

@@ -14,6 +14,11 @@ def ids(prefix, count):
     return [f"{prefix}{n}" for n in range(count)]
 
 
+def times(sim):
+    """Starts that have no key have no one home, so those of one instant come in any order."""
+    return dict(sim.ran())
+
+
 def order(sim, workflow="w"):
     return [name for name, _ in sim.ran(workflow)]
 
@@ -41,9 +46,9 @@ def test_the_highest_priorities_go_next_whichever_limit_is_full():
     with Rig(app, runs=60) as sim:
         sim.go(*ids("routine", 30), p=0)
         sim.at(5).go(*ids("urgent", 4), p=5)
-        ran = sim.drain().ran()
-        assert ran[3:7] == [("urgent0", 60), ("urgent1", 60), ("urgent2", 60), ("urgent3", 120)]
-        assert [name for name, _ in ran if "routine" in name] == ids("routine", 30)
+        at = times(sim.drain())
+        assert [at[name] for name in ids("urgent", 4)] == [60, 60, 60, 120]
+        assert sorted(ids("routine", 30), key=at.get) == ids("routine", 30)
 
 
 def test_a_start_that_needs_two_busy_pools_is_not_starved():
@@ -89,7 +94,7 @@ def test_the_first_in_the_queue_is_not_overtaken_by_cheaper_ones(cost):
     with Rig(declare(concurrency=Concurrency(10, cost=cost)), runs=10) as sim:
         for name, n in [("a", 6), ("b", 6), ("c", 1), ("d", 3), ("e", 1)]:
             sim.go(name, n=n)
-        assert sim.drain().ran() == [("a", 0), ("b", 10), ("c", 10), ("d", 10), ("e", 20)]
+        assert times(sim.drain()) == {"a": 0, "b": 10, "c": 10, "d": 10, "e": 20}
 
 
 def test_a_fixed_cost_counts_in_a_pool_beside_other_costs():

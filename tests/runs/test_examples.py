@@ -1,3 +1,4 @@
+import random
 import runpy
 from collections import Counter
 from pathlib import Path
@@ -5,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from benchmarks import gateway
 from tests.runs.support import failure, ledger
 from tidegate import RunCancelled
 
@@ -78,3 +80,33 @@ def test_manuals_share_the_throttle_and_a_failed_edition_costs_no_other(simulate
     assert (list(second.result().editions), list(second.result().failed)) == (["es"], ["xx"])
     calls = Counter(each.at // 2000 for each in ledger(sim, "step"))
     assert max(calls.values()) == 5 and len(calls) >= 4
+
+
+def test_the_gateway_fills_its_quota_is_never_refused_and_spares_a_light_tenant():
+    draw = random.Random(0).randint
+    requests = [
+        {"ms": n * 1000, "input": draw(1, 900), "output": draw(1, 400), "conversation": n}
+        for n in range(400)
+    ]
+    exact, unfair = (gateway.play(requests, exact=True, fair=it) for it in (True, False))
+    settled, unsettled = (gateway.play(requests, settles=it) for it in (True, False))
+    assert {(it["served"], it["refused"]) for it in (exact, settled, unsettled)} == {(400, 0)}
+    assert exact["quota_used"] > 0.97
+    assert settled["quota_used"] > unsettled["quota_used"] + 0.1
+    assert exact["light_p99_s"] < unfair["light_p99_s"] / 10
+
+
+def test_the_gateways_tenants_back_off_together_and_then_share_by_tier(simulate):
+    example = load("llm_gateway")
+    sim, provider = simulate(example.app), example.provider
+    provider.quota = 0
+    sim.start("answer", {"org": "first", "tokens": 1})
+    for tier in ("free", "pro"):
+        sim.start_many("answer", [{"org": tier, "tier": tier, "tokens": 98_000}] * 40)
+    sim.advance(1)
+    refused, provider.quota = provider.refused, example.QUOTA
+    sim.advance(3)
+    assert (provider.refused, provider.used) == (refused, 0)
+    sim.advance(30)
+    served = Counter(each.tenant for each in sim.outcomes())
+    assert served["pro"] in range(15, 18) and served["free"] in range(3, 6)

@@ -211,7 +211,8 @@ def test_a_waking_run_takes_its_cost_at_each_limit_and_no_throttle_again(app, si
     slots = [Concurrency(4, cost="n"), Concurrency(2, "org")]
     flow = napping(app, trace, concurrency=slots, throttle=Throttle(2, 1000))
     sim = simulate(app)
-    start_each(sim, flow, {"name": "a", "n": 3, "naps": 10}, {"name": "b", "n": 2, "works": 30})
+    jobs = [{"name": "a", "n": 3, "naps": 10}, {"name": "b", "n": 2, "works": 30}]
+    start_each(sim, flow, *[{"org": "a"} | each for each in jobs])
     sim.run_until_idle()
     assert seconds(trace) == [0, 2, 32]
 

@@ -142,8 +142,11 @@ class History:
     def most_set(self, limit, until_ms):
         """The highest override of a limit that was sent by then, for any key, or 0."""
         sent = [it for it in self.inputs["controls"] if it.fields.get("op") == "set_limit"]
-        found = [it for it in sent if it.text("name") == limit and (it.at or 0) <= until_ms]
-        return max((it.fields["limit"] for it in found), default=0)
+        # A deploy may give a limit the name of its neighbour.
+        prefix = limit.partition("(")[0] if len(self.deploys) > 1 else limit
+        found = [it for it in sent if (it.text("name") or "").startswith(prefix)]
+        limits = [it.fields.get("limit") for it in found if (it.at or 0) <= until_ms]
+        return max((each for each in limits if isinstance(each, int)), default=0)
 
     def key(self, declared, reader, payload):
         """A key's text, None for no key, or UNREADABLE."""

@@ -70,6 +70,8 @@ def _needless_waits(history, runs, receipts):
         receipt, sent = receipts.get(name), history.first_sent(*name)
         if name[0] not in judged or name[1] is None or sent is None:
             continue
+        if len(history.starts[name]) > 1 and history.erased_between(name[2], 0, math.inf):
+            continue  # it may have two lives
         if receipt is not None and receipt.status == "rejected":
             continue
         versions = history.versions(name[0])
