@@ -34,9 +34,10 @@ from tidegate.processors.tickets import (
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import Revalidate
-from tidegate.schemas.keys import is_sealed_run, key_of, kind_of, new_run_id
+from tidegate.schemas.keys import ControlName, control_of, is_sealed_run, key_of, kind_of, new_run_id
 from tidegate.schemas.records import ReceiptStatus
 from tidegate.schemas.seals import is_sealed
+from tidegate.schemas.starts import Route
 
 
 def new_job(turn: Turn, row: Waiting, *others: Waiting) -> Job:
@@ -147,6 +148,8 @@ def holder(job: Job) -> c.Holder:
 
 def advance(turn: Turn, job: Job) -> None:
     """Ask the next control on the job's route, or admit it."""
+    if job.permit_ticket is None and (job.route.charges or len(job.route.permits) > 1):
+        job.route = up_to_date(turn, job.route)
     route = job.route
     if turn.is_closed(job.tenant):
         refuse(turn, job, "cancelled", "erase")
@@ -182,6 +185,16 @@ def advance(turn: Turn, job: Job) -> None:
         _admit(turn, job)
 
 
+def up_to_date(turn: Turn, route: Route) -> Route:
+    """A route in today's order of asking, without the costs that its own limits no longer have."""
+    charges = route.charges and dict(route.charges)
+    for address, charge in (route.charges or {}).items():
+        rule = turn.plan.limit(control := control_of(address))
+        if charges and rule and rule.cost_reads is None and not ControlName.parse(control).pool:
+            charges[address] = replace(charge, cost=None)
+    return replace(route, permits=turn.plan.in_order(route.permits), charges=charges)
+
+
 def _bid(job: Job) -> Bid:
     who, route = (job.permit_ticket or "", job.rank, job.workflow, job.tenant), job.route
     return Bid(job, *who, route.permits, route.charges, (), job.restart is None)
@@ -190,8 +203,6 @@ def _bid(job: Job) -> Bid:
 def _ask_permit(turn: Turn, job: Job) -> None:
     if job.permit_ticket is None:
         job.permit_ticket = job_ticket(job.id, turn.serial())
-        if len(job.route.permits) > 1:
-            job.route = replace(job.route, permits=turn.plan.in_order(job.route.permits))
     is_throttle = kind_of(job.route.permits[asking(job)]) == "throttle"
     move_job(turn, job, "throttle" if is_throttle else "concurrency")
     _bid(job).ask(turn)

@@ -130,6 +130,13 @@ def test_one_that_a_lowered_limit_has_made_too_large_blocks_nobody():
         assert sim.drain().ran() == [("first", 0), ("small", 60), ("large", 100), ("larger", 160)]
 
 
+def test_waiting_starts_count_as_one_each_when_a_deploy_takes_the_cost_away():
+    with Rig(declare(throttle=Throttle(1000, 60, cost="n")), instant=False) as sim:
+        sim.go("a", "b", "c", "d", n=900)
+        sim.deploy(declare(throttle=Throttle(2, 60)))
+        assert times(sim.drain()) == {"a": 0, "b": 60, "c": 60, "d": 120}
+
+
 def test_a_rate_limit_counts_units_and_drops_what_can_never_fit():
     with Rig(declare(rate_limit=RateLimit(10, 60, "k", cost="n"))) as sim:
         for at, n in enumerate([3, 4, 11, 6, 3]):
