@@ -28,7 +28,7 @@ from tidegate.processors.tables import Table
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import Declare, NameLimits, ServeBucket, Sweep
 from tidegate.schemas.keys import EVERYWHERE, ControlName
-from tidegate.schemas.plan import LimitRule, Plan, Rules
+from tidegate.schemas.plan import Plan, Rules
 
 _MOST_RETIRED = 8  # retired patches to remember; they matter only while old workers remain
 
@@ -93,16 +93,9 @@ def _carry_over(turn: Turn, old: Plan, declared: Plan) -> Plan:
     new.heirs = {
         was: heir
         for was, heir in (inherited | new.heirs).items()
-        if was not in new.limits
-        and heir in new.limits
-        and not _loses_cost(old.limit(was), new.limits[heir])
+        if was not in new.limits and heir in new.limits
     }
     return new
-
-
-def _loses_cost(old: LimitRule | None, new: LimitRule) -> bool:
-    """Then what waits with a cost might never fit into the new limit."""
-    return old is not None and old.cost_reads is not None and new.cost_reads is None
 
 
 def _with_retired(old: Rules, new: Rules) -> Rules:

@@ -34,7 +34,14 @@ from tidegate.processors.tickets import (
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import Revalidate
-from tidegate.schemas.keys import ControlName, control_of, is_sealed_run, key_of, kind_of, new_run_id
+from tidegate.schemas.keys import (
+    ControlName,
+    control_of,
+    is_sealed_run,
+    key_of,
+    kind_of,
+    new_run_id,
+)
 from tidegate.schemas.records import ReceiptStatus
 from tidegate.schemas.seals import is_sealed
 from tidegate.schemas.starts import Route

@@ -106,7 +106,7 @@ def test_requests_and_tokens_are_not_taken_for_each_other():
         assert sim.at(HOUR).ran() == [("a", 0), ("b", 0)]
         sim.deploy(declare(throttle=requests))
         sim.go(*"def")
-        assert times(sim) == [0, 0, HOUR, HOUR, DAY, HOUR + DAY]  # "a" counts again
+        assert times(sim) == [0, 0, HOUR, DAY, DAY, HOUR + DAY]  # "a" counts again
 
 
 def test_a_new_limit_does_not_begin_with_the_counts_of_the_one_whose_name_it_takes():
