@@ -32,6 +32,7 @@ class Tethered:
             process_group=0,
         )
         _tethers.add(self)
+        self._asked = False
         try:
             with log.open("ab") as output:
                 self.process = subprocess.Popen(
@@ -47,10 +48,16 @@ class Tethered:
             self._watcher.wait()
             raise
 
+    def ask_to_stop(self) -> None:
+        """Only once, since a worker takes a second SIGTERM as the end of its steps' time."""
+        if not self._asked:
+            self._asked = True
+            self.process.terminate()
+
     def stop(self, patience_s: float) -> None:
         """Ask the child to end, and kill it if it has not after `patience_s`."""
         try:
-            self.process.terminate()
+            self.ask_to_stop()
             self.process.wait(patience_s)
         except subprocess.TimeoutExpired:
             pass

@@ -236,4 +236,4 @@ def test_missing_topics_and_a_missing_broker_are_named(brokers, monkeypatch):
         client.start("double", Job())
     nowhere = f"127.0.0.1:{free_port()}"
     with Client(app, nowhere) as client, pytest.raises(BrokerUnavailable, match=nowhere):
-        client.describe("some-run")
+        client.describe("some-run", timeout=0.5)

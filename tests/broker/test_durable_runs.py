@@ -214,6 +214,17 @@ def test_sigterm_lets_steps_in_flight_finish_and_hands_their_runs_to_another_wor
     assert executed == {("hold", leaving.popen.pid): 3, ("after", heir.popen.pid): 3}
 
 
+def test_a_stopping_worker_names_the_step_that_it_waits_for_until_a_second_sigterm(app, marks):
+    worker = app.worker()
+    app.thread_node(app=make_app(app.name)).ready()
+    app.start("held", "a", name="a", marks=marks)
+    wait_for_marks(marks, 1)
+    gave_up = "stopping without step 'hold'"
+    wait_until(lambda: gave_up in worker.output or worker.popen.terminate(), 30, gave_up)
+    assert worker.wait() == 0
+    assert "waiting for step 'hold' of held (run " in worker.output
+
+
 def test_a_body_that_kills_its_process_is_parked_and_its_neighbour_is_not(app, marks):
     workers = [app.command("worker", *SHORT_LEASE)]
     app.thread_node(app=make_app(app.name, max_crashes=2)).ready()

@@ -97,15 +97,19 @@ def worker(
     lease: float,
     monitor: Monitor,
 ) -> None:
-    """Run workflows' bodies. Start more to scale. SIGTERM lets the steps in flight finish."""
+    """Run workflows' bodies. Start more to scale.
+
+    SIGTERM lets the steps in flight finish, and a second one ends that wait.
+    """
 
     async def serve() -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
-        on_stop(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
+        hurry = threading.Event()
+        on_stop(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set), hurry.set)
         from tidegate.worker.link import Worker
 
         this = Worker(app.catalog, settings, capacity, drain_timeout, round(lease * 1000))
         monitor.watch_worker(this)
-        await this.run(stop)
+        await this.run(stop, hurry)
 
     asyncio.run(serve())

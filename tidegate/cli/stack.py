@@ -111,7 +111,7 @@ class Stack:
         """The node goes last, so that it is still there for the worker's last reports."""
         for part in self._parts:
             if part.name != "node":
-                part.child.process.terminate()
+                part.child.ask_to_stop()
         while self._parts:
             part = self._parts.pop()
             for line in part.stop():

@@ -87,6 +87,10 @@ class Execution:
         return any(runner.executing for runner in self._runners.by_name.values())
 
     @property
+    def steps_in_flight(self) -> list[str]:
+        return [name for name, runner in self._runners.by_name.items() if runner.executing]
+
+    @property
     def idle(self) -> bool:
         """The run could leave memory, and nothing would be lost."""
         home, runners = self.home, self._runners

@@ -130,6 +130,16 @@ class Executor:
     def in_step(self) -> bool:
         return any(run.in_step for run in self._runs.values())
 
+    @property
+    def steps_in_flight(self) -> list[str]:
+        """Those that a drain waits for, in words."""
+        steps = [
+            f"step {name!r} of {run.task.workflow} (run {run.task.run_id})"
+            for run in self._runs.values()
+            for name in run.steps_in_flight
+        ]
+        return steps + ["a step's abandoned thread that holds permits"] * len(self._host.lingering)
+
     def deliver(self, notice: AnyNotice) -> None:
         self._notices += 1
         run = self._runs.get(notice.run_id)

@@ -60,8 +60,9 @@ class Worker:
     def runs(self) -> int:
         return 0 if (session := self._session) is None else session.runs
 
-    async def run(self, stop: asyncio.Event) -> None:
-        """Work until `stop`, then drain. After a lost lease it goes on under a new id."""
+    async def run(self, stop: asyncio.Event, hurry: threading.Event | None = None) -> None:
+        """Work until `stop`, then drain until `hurry`. After a lost lease it takes a new id."""
+        hurry = hurry or threading.Event()
         self._catalog.check()
         await asyncio.to_thread(clients.connect, self._settings)
         self._lifespan = lifespan = Lifespan(self._catalog, asyncio.get_running_loop())
@@ -70,7 +71,7 @@ class Worker:
         try:
             await asyncio.wait([lifespan.entered, stopping], return_when=asyncio.FIRST_COMPLETED)
             if lifespan.entered.done():
-                await self._serve_sessions(stop, lifespan.entered.result())
+                await self._serve_sessions(stop, hurry, lifespan.entered.result())
         finally:
             stopping.cancel()
             self.threads.close()
@@ -81,7 +82,9 @@ class Worker:
         if lifespan.failure is not None:
             raise lifespan.failure
 
-    async def _serve_sessions(self, stop: asyncio.Event, resources: object) -> None:
+    async def _serve_sessions(
+        self, stop: asyncio.Event, hurry: threading.Event, resources: object
+    ) -> None:
         setup = WorkerSetup(
             self._catalog, self._settings, self.capacity, self._lease_ms, self.threads, resources
         )
@@ -93,7 +96,7 @@ class Worker:
             self._session = session
             greeting = asyncio.create_task(self._greet(session))
             try:
-                await session.serve(stop, predecessor, self._drain_s)
+                await session.serve(stop, hurry, predecessor, self._drain_s)
             finally:
                 greeting.cancel()
             if session.failure is not None:

@@ -31,6 +31,7 @@ from tidegate.topology.ports import Fetched, Interrupted
 from tidegate.topology.roster import Goodbye, WorkerBeat
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import META_KEY, Layout
+from tidegate.worker.draining import drain
 from tidegate.worker.executor import Executor
 from tidegate.worker.lease import Lease
 from tidegate.worker.threads import StepThreads
@@ -102,7 +103,11 @@ class WorkerSession:
         return self._executor.in_memory
 
     async def serve(
-        self, stop: asyncio.Event, predecessor: str | None, drain_s: float | None
+        self,
+        stop: asyncio.Event,
+        hurry: threading.Event,
+        predecessor: str | None,
+        drain_s: float | None,
     ) -> None:
         """Until the lease is lost, or `stop` is set and the bodies drain, within `drain_s`."""
         if predecessor is not None:
@@ -112,9 +117,7 @@ class WorkerSession:
         try:
             await self._while_alive(asyncio.create_task(stop.wait()))
             if self.lease.alive():
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(drain_s):
-                        await self._while_alive(asyncio.create_task(self._executor.drain()))
+                await self._while_alive(asyncio.create_task(drain(self._executor, drain_s, hurry)))
         finally:
             self._flush()
             self._executor.abandon()
