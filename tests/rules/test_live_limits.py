@@ -287,3 +287,13 @@ def test_finish_settles_an_external_runs_estimate(cost, next_at):
     sim.go("second", n=60)
     assert sim.at(1).finish(sim.run_id("first"), cost=cost).status == "confirmed"
     assert sim.at(100).ran() == [("first", 0), ("second", next_at)]
+
+
+@pytest.mark.parametrize("hops", [1, 2, 4])
+def test_a_pause_that_a_repartition_interrupts_undoes_no_later_unpause(sim, hops):
+    with sim.unread():
+        for op in ("pause", "unpause"):
+            sim._engine.feed("controls", "w", json.dumps({"op": op, "workflow": "w"}).encode())
+        sim.deliver(hops, seed=hops)
+        sim.repartition(4)
+    assert sim.list("pauses").result["items"] == []
