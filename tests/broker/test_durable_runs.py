@@ -128,7 +128,7 @@ def test_a_body_that_blocks_the_event_loop_costs_no_other_run_its_worker(app, ma
     app.thread_node(app=make_app(app.name)).ready()
     app.start("held", "neighbour", name="neighbour", marks=marks)
     wait_for_marks(marks, 1)
-    [before] = app.members().workers
+    [before] = wait_until(lambda: app.members().workers)
     app.start("blocking", "culprit", name="culprit", marks=marks, seconds=6)
     wait_for_marks(marks, 2)
     release(marks)
