@@ -189,7 +189,7 @@ def test_paused_starts_block_no_pool_and_come_back_in_order():
         sim.go("v1", workflow="v")
         sim.at(1).pause("w")
         sim.go("urgent", p=1)
-        assert sim.ran("v") == [("v1", 1)]
+        assert sim.ran("v") == [("v1", 0)]
         sim.at(50).unpause("w")
         assert sim.drain().ran() == [("live", 0), ("urgent", 50), ("w1", 60), ("w2", 70)]
 
