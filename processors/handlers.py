@@ -13,9 +13,9 @@ from tidegate.processors.runs import (
     endings,
     repairs,
     reports,
-    slots,
     step_permits,
     waits,
+    waking,
     workers,
 )
 from tidegate.processors.starts import jobs, route, stopping, stranded
@@ -40,9 +40,9 @@ def _on_permit_answer(turn: Turn, answer: c.PermitGranted | c.PermitQueued) -> N
     if (job := jobs.by_ticket(turn, answer.to)) is not None:
         jobs.on_permit_answer(turn, job, answer)
     elif (ticket := parse_step_ticket(answer.to)) is not None:
-        step_permits.on_answer(turn, ticket, answer)
+        waking.on_step_answer(turn, ticket, answer)
     else:
-        slots.on_answer(turn, answer)
+        waking.on_slot_answer(turn, answer)
 
 
 def _on_offer(turn: Turn, offer: c.Offer) -> None:

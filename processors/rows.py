@@ -233,7 +233,7 @@ class Ticket(Stored):
     share: str | None = None
     weight: float = 1.0
     others: tuple[str, ...] = ()
-    has_others: bool = False
+    tell: bool = False
 
 
 class FairLine(Stored):
@@ -289,6 +289,8 @@ class Slots(Stored):
     buckets: tuple[str, ...] = ()
     permits: int = 0
     detour: Detour | None = None
+    queued: bool = False  # a limit has made it wait
+    put_off: list[str] = field(default_factory=list)  # see `runs.waking`
 
 
 class Input(Stored):

@@ -228,7 +228,7 @@ class AskPermit(Command):
     period_ms: int = 0
     charge: Charge | None = None
     others: tuple[str, ...] = ()  # the lines that it needs at its other limits
-    has_others: bool = False  # some of those have served it, so it must be told if it waits
+    tell: bool = False  # it has permits of others, so it must be told if it waits
     droppable: bool = False  # `max_waiting` applies to it
 
 

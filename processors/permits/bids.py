@@ -49,6 +49,7 @@ class Bid:
     charges: dict[str, Charge] | None
     numbers: Sequence[StepLimit] = ()  # a step's; those of runs are in the plan
     droppable: bool = False
+    tell: bool = False  # its asker must know when it waits, also at its first limit
 
     def ask(self, turn: Turn) -> None:
         row, at = self.row, asking(self.row)
@@ -60,10 +61,9 @@ class Bid:
             ask.limit, ask.period_ms = self.numbers[at].limit, self.numbers[at].period_ms
         if at < row.permits:
             ask.rank, ask.droppable = returning(self.rank), False
-        if len(self.buckets) > 1:
-            ask.has_others = row.permits > 0
-            if not self._insists:
-                ask.others = tuple([self._name(turn, it) for it in self.buckets if it != ask.to])
+        ask.tell = self.tell or row.permits > 0
+        if len(self.buckets) > 1 and not self._insists:
+            ask.others = tuple([self._name(turn, it) for it in self.buckets if it != ask.to])
         turn.send(ask)
 
     @property

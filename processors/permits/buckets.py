@@ -42,7 +42,7 @@ def on_ask(turn: Turn, ask: c.AskPermit) -> None:
         turn.buckets.put(address, bucket)
         return
     ticket.rank, ticket.share, ticket.weight = ask.rank, charge.share, charge.weight
-    ticket.has_others = ask.has_others
+    ticket.tell = ask.tell
     queue.add(turn, address, bucket, ticket, ask.to)
     if 0 < limit < ticket.cost:
         _set_apart(turn, address, bucket, ticket)
@@ -68,7 +68,7 @@ def _may_wait(turn: Turn, address: str, bucket: Bucket, ask: c.AskPermit, ticket
             _serve(turn, address, bucket)
             turn.send(c.PermitRefused(ticket.id))
             return False
-    if ticket.has_others:
+    if ticket.tell:
         first = queue.first(turn, address, bucket)
         turn.send(c.PermitQueued(ticket.id, first is not None and first.id == ticket.id))
     return True
@@ -152,7 +152,7 @@ def _grant(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
 
 def _set_apart(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
     queue.set_apart(turn, address, bucket, ticket)
-    if ticket.has_others:
+    if ticket.tell:
         turn.send(c.PermitQueued(ticket.id, oversize=True))
 
 

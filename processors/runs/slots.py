@@ -11,7 +11,7 @@ import math
 from tidegate.processors.permits import bids
 from tidegate.processors.rows import Run, Slots
 from tidegate.processors.runs import dispatch
-from tidegate.processors.tickets import job_rank, job_ticket, run_id_of
+from tidegate.processors.tickets import job_rank, job_ticket
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.keys import ControlName, control_of, kind_of
@@ -23,15 +23,15 @@ def of(run: Run) -> list[str]:
     return [address for address in run.route.permits if kind_of(address) == "concurrency"]
 
 
-def _bid(run: Run, slots: Slots) -> bids.Bid:
+def bid_of(run: Run, slots: Slots) -> bids.Bid:
     who = (slots.ticket, slots.rank, run.workflow, run.tenant)
-    return bids.Bid(slots, *who, slots.buckets, run.route.charges)
+    return bids.Bid(slots, *who, slots.buckets, run.route.charges, tell=True)
 
 
 def give_back(turn: Turn, run: Run) -> None:
     """Return a run's concurrency permits. Its throttles' were spent at admission."""
     if run.slots is not None:
-        _bid(run, run.slots).withdraw(turn)
+        bid_of(run, run.slots).withdraw(turn)
         run.slots = None
     elif run.route.permits:
         for address in of(run):
@@ -40,6 +40,8 @@ def give_back(turn: Turn, run: Run) -> None:
 
 def rest(turn: Turn, run: Run) -> None:
     """Free the slots of a run that leaves memory, if its workflow says so. The caller stores it."""
+    if run.slots and any(turn.waits.get(run.id, name) for name in run.slots.put_off):
+        return  # or that step and the slots might never be had together
     if turn.plan.workflows[run.workflow].release_on_wait and of(run):
         give_back(turn, run)
         run.slots = Slots()
@@ -53,19 +55,9 @@ def wake(turn: Turn, run: Run) -> None:
         serial = turn.serial()
         rank, buckets = job_rank(math.inf, turn.now_ms, serial), turn.plan.in_order(of(run))
         run.slots = Slots(job_ticket(run.id, serial), rank, buckets)
-        _bid(run, run.slots).ask(turn)
+        bid_of(run, run.slots).ask(turn)
     elif bids.asking(run.slots) == len(run.slots.buckets):
         dispatch.make_ready(turn, run)
-
-
-def on_answer(turn: Turn, answer: c.PermitGranted | c.PermitQueued) -> None:
-    """Go on with a waking run's bid. An answer to a ticket that no run has is ignored."""
-    run = turn.runs.find(run_id_of(answer.to))
-    if run is None or run.slots is None or run.slots.ticket != answer.to:
-        return
-    if _bid(run, run.slots).hear(turn, answer):
-        dispatch.make_ready(turn, run)
-    turn.runs.save(run.id, run)
 
 
 def settle(

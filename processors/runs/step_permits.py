@@ -8,26 +8,24 @@ and the others are returned when the wait is closed.
 from tidegate.processors.limit_names import saw_step_limit
 from tidegate.processors.permits.bids import Bid
 from tidegate.processors.rows import Run, Wait
-from tidegate.processors.runs import journal, slots
+from tidegate.processors.runs import slots
 from tidegate.processors.tickets import StepTicket, job_rank
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.commands import Linger, ThreadEnded
 from tidegate.schemas.limits import LATEST_MS
-from tidegate.schemas.tasks import PERMITS, ForPermits, Proceed
+from tidegate.schemas.tasks import PERMITS, ForPermits
 
 _LOOK_FOR_WORKER_MS = 5000
 
 
-def _bid(run_id: str, name: str, wait: Wait, run: Run | None = None) -> Bid:
+def bid_of(run_id: str, name: str, wait: Wait, run: Run | None = None) -> Bid:
     """Only one that will ask needs its run."""
     wanted = wait.what
     assert isinstance(wanted, ForPermits)
     who = (run.workflow, run.tenant) if run else ("", None)
-    ticket, buckets = (
-        StepTicket(run_id, wait.serial, name).text,
-        [it.bucket for it in wanted.limits],
-    )
+    ticket = StepTicket(run_id, wait.serial, name).text
+    buckets = [each.bucket for each in wanted.limits]
     return Bid(wait, ticket, wait.rank, *who, buckets, wanted.charges, wanted.limits)
 
 
@@ -37,21 +35,10 @@ def _throttles(bid: Bid) -> list[str]:
 
 def ask(turn: Turn, run: Run, name: str, wait: Wait) -> None:
     wait.rank = job_rank(run.priority, wait.started_ms, wait.serial)
-    bid = _bid(run.id, name, wait, run)
+    bid = bid_of(run.id, name, wait, run)
     for limit in bid.numbers:
         saw_step_limit(turn, run.workflow, limit)
     bid.ask(turn)
-
-
-def on_answer(turn: Turn, ticket: StepTicket, answer: c.PermitGranted | c.PermitQueued) -> None:
-    """Go on with an attempt's bid. An answer to a wait that has been closed is ignored."""
-    run_id, name = ticket.run_id, ticket.wait
-    run, wait = turn.runs.find(run_id), turn.waits.get(run_id, name)
-    if run is None or wait is None or wait.serial != ticket.serial:
-        return
-    turn.waits.update(run_id, name, wait)
-    if _bid(run_id, name, wait, run).hear(turn, answer):
-        journal.tell(turn, run, Proceed(run.id, run.token, name))
 
 
 def begin(turn: Turn, run: Run, name: str, wait: Wait) -> None:
@@ -60,14 +47,14 @@ def begin(turn: Turn, run: Run, name: str, wait: Wait) -> None:
         return
     wait.begun, wait.begun_ms = True, turn.now_ms
     turn.waits.update(run.id, name, wait)
-    bid = _bid(run.id, name, wait)
+    bid = bid_of(run.id, name, wait)
     for bucket in _throttles(bid):
         turn.send(c.ReturnPermit(bucket, bid.ticket, "", turn.now_ms))
 
 
 def give_back(turn: Turn, run_id: str, name: str, wait: Wait) -> None:
     """Return an attempt's unspent permits, and leave the queue of the one that it awaits."""
-    bid = _bid(run_id, name, wait)
+    bid = bid_of(run_id, name, wait)
     bid.withdraw(turn, _throttles(bid) if wait.begun else ())
 
 
@@ -75,14 +62,14 @@ def settle(turn: Turn, run: Run, report: c.Settle) -> None:
     if not report.call:
         slots.settle_run(turn, run, report.costs)
     elif (wait := turn.waits.get(run.id, name := report.call + PERMITS)) and wait.begun:
-        bid = _bid(run.id, name, wait)
+        bid = bid_of(run.id, name, wait)
         slots.settle(turn, bid.charges or {}, report.costs, bid.ticket, wait.begun_ms)
 
 
 def hold(turn: Turn, run: Run, report: c.Hold) -> None:
     """Close the buckets of a step for a while. If it has none, those that admitted its run."""
     wait = turn.waits.get(run.id, name := report.call + PERMITS)
-    for bucket in run.route.permits if wait is None else _bid(run.id, name, wait).buckets:
+    for bucket in run.route.permits if wait is None else bid_of(run.id, name, wait).buckets:
         turn.send(c.HoldBucket(bucket, min(LATEST_MS, turn.now_ms + report.for_ms)))
 
 

@@ -247,3 +247,21 @@ def test_a_run_without_its_slot_keeps_its_singleton_key(app, simulate, trace):
     sim.start(flow, {"name": "b"})
     sim.run_until_idle()
     assert trace.names == ["a", "a again"]
+
+
+def test_a_step_holds_no_permit_while_its_run_queues_for_a_slot(app, simulate, trace):
+    """The slot's holder does not free it to wait, and needs the same permit."""
+    slot, db = Concurrency(1, pool="slot"), Concurrency(1, pool="db")
+
+    async def body(ctx, name: str):
+        await ctx.step("a", trace.do, name, 10, concurrency=db)
+
+    free = app.workflow("free")(body)
+    releasing = app.workflow("releasing", concurrency=slot, release_on_wait=True)(body)
+    keeping = app.workflow("keeping", concurrency=slot)(body)
+    sim = simulate(app)
+    for flow in (free, releasing, keeping, free, keeping):
+        start_each(sim, flow, flow.name)
+    sim.advance(100)
+    assert trace.names == ["free", "free", "keeping", "releasing", "keeping"]
+    assert seconds(trace) == [0, 10, 20, 30, 40]
