@@ -3,6 +3,7 @@
 import pytest
 
 from tests.cluster import histories
+from tests.cluster.faults import Faults
 from tidegate.processors.handlers import HANDLERS
 from tidegate.processors.permits import buckets, counter
 from tidegate.processors.store import Tables
@@ -40,6 +41,8 @@ def test_turns_that_send_no_offsets_to_fence_them_are_caught(monkeypatch):
         commit(self, transaction, assignment, **options)
 
     monkeypatch.setattr(Committer, "commit", unfenced)
+    for other in ("_crash", "_interrupt", "_tear", "_lose_disk", "_damage_store", "_restart"):
+        monkeypatch.setattr(Faults, other, Faults._freeze)  # only a node that wakes shows it
     assert_caught(monkeypatch, ["differs from the changelog", "a replay of"])
 
 
