@@ -140,7 +140,7 @@ def _apply(turn: Turn, name: str, plan: Plan, old: Rules, new: Rules) -> None:
         pause.release(turn, name)
     if _of_starts(old) != _of_starts(new):
         sweep("starts")
-    if old.batch != new.batch or old.limits != new.limits:
+    if old.batch != new.batch or (old.limits != new.limits and len(old.limits) > 1):
         sweep("jobs")
     if old.singleton and not new.singleton:
         sweep("slots")
@@ -188,7 +188,7 @@ def _visit_restart(turn: Turn, _key: str, job: Job) -> None:
 def _visit_job(turn: Turn, _key: str, job: Job) -> None:
     if job.stage == "batch":
         batch.arm(turn, job)
-    elif job.stage in AT_PERMITS and jobs.up_to_date(turn, job.route) != job.route:
+    elif job.stage in AT_PERMITS and turn.plan.in_order(job.route.permits) != job.route.permits:
         jobs.return_permits(turn, job)
         jobs.advance(turn, job)
 

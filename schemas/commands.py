@@ -121,6 +121,7 @@ class Strand(Command):
 class Revalidated(Command):
     shape: str
     problem: str | None
+    charges: dict[str, Charge] | None = None  # by the limit's declared name; None if not read
 
 
 # Controls. A ticket is the id of the run to be, a dot and a serial number.
@@ -243,6 +244,8 @@ class PermitQueued(Command):
 
 class PermitRefused(Command):
     """It found `max_waiting` others."""
+
+    bucket: str
 
 
 class LendPermit(Command):

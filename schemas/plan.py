@@ -54,7 +54,7 @@ class ScheduleRule(Stored):
 
 
 class Rules(Stored):
-    """One workflow's declarations. `shape` changes with its payload's type.
+    """One workflow's declarations. `shape` changes when waiting payloads must be read again.
 
     `limits` names its entries in `Plan.limits`.
     """

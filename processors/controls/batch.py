@@ -18,7 +18,7 @@ from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import BatchDue
 from tidegate.schemas.limits import BATCH_BYTES
-from tidegate.schemas.starts import Route
+from tidegate.schemas.starts import Charge
 
 _OPENING, _CLOSING = b'{"items":[', b"]}"
 
@@ -58,16 +58,16 @@ def parts(turn: Turn, job: Job, items: list[Waiting]) -> list[list[Waiting]]:
     return found
 
 
-def costed(route: Route, items: list[Waiting]) -> Route:
-    """A job's route, on which it costs the sum of its items at each limit that has a cost."""
-    if not route.charges:
-        return route
-    charges = dict(route.charges)
-    for bucket, charge in route.charges.items():
+def charges_of(items: list[Waiting]) -> dict[str, Charge] | None:
+    """The first item's charges, with the sum of all items at each limit that has a cost."""
+    if not (first := items[0].start.route.charges):
+        return None
+    charges = dict(first)
+    for bucket, charge in first.items():
         if charge.cost is not None:
             cost = sum([row.start.route.charge_at(bucket).cost or 1 for row in items])
             charges[bucket] = replace(charge, cost=cost)
-    return replace(route, charges=charges)
+    return charges
 
 
 def collecting(turn: Turn, address: str) -> Job | None:

@@ -78,6 +78,11 @@ class Bid:
         is_capped = not self.numbers and terms.max_waiting(turn, bucket) is not None
         return loans.CAPPED * is_capped + digest(f"{bucket}\x00{self._charge(bucket).share}")
 
+    def forbids_waiting(self, turn: Turn) -> str | None:
+        """A bucket that has served it, and at whose key nobody may wait."""
+        served = self.buckets[: self.row.permits] if self.droppable else ()
+        return next((each for each in served if terms.max_waiting(turn, each) == 0), None)
+
     def hear(self, turn: Turn, answer: c.PermitGranted | c.PermitQueued) -> bool:
         """Act on a bucket's answer, and ask on. True if the bid is complete."""
         if isinstance(answer, c.PermitQueued):

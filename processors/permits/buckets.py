@@ -47,31 +47,38 @@ def on_ask(turn: Turn, ask: c.AskPermit) -> None:
     if 0 < limit < ticket.cost:
         _set_apart(turn, address, bucket, ticket)
         _serve(turn, address, bucket)
-    elif bucket.held >= limit and not bucket.spent:  # only a returned permit can make room
-        turn.buckets.put(address, bucket)
-    elif ask.ticket in _serve(turn, address, bucket):
-        return
-    if not 0 < limit < ticket.cost and not _may_wait(turn, address, bucket, ask, ticket):
+    elif not _waits(turn, address, bucket, ask, ticket, limit):
         return
     run_id, control, key = run_id_of(ask.ticket), kind_of(address), key_of(ask.to)
     turn.note(run_id, "waiting", ask.workflow, control=control, key=key, limit=limit)
 
 
-def _may_wait(turn: Turn, address: str, bucket: Bucket, ask: c.AskPermit, ticket: Ticket) -> bool:
-    """Tell a ticket that has joined the queue what it must know. False if it is one too many."""
-    if ask.droppable and (most := terms.max_waiting(turn, address)) is not None:
-        waiting = bucket.waiting - bucket.oversize + bucket.loans
-        if ticket.share is not None:
-            waiting = shares.waiting(turn, address, ticket.share)
-        if waiting > most:
-            queue.withdraw(turn, address, bucket, ticket.id, ticket.rank, ask.charge or UNIT)
-            _serve(turn, address, bucket)
-            turn.send(c.PermitRefused(ticket.id))
-            return False
-    if ticket.tell:
+def _waits(
+    turn: Turn, address: str, bucket: Bucket, ask: c.AskPermit, ticket: Ticket, limit: float
+) -> bool:
+    """Serve a ticket that has joined the queue, refuse it, or tell it that it waits."""
+    if is_full := bucket.held >= limit and not bucket.spent:  # only a return can make room
+        turn.buckets.put(address, bucket)
+    is_served = not is_full and ticket.id in _serve(turn, address, bucket)
+    if is_served and not loans.has(turn, address, bucket, ticket.id):
+        return False
+    if ask.droppable and _are_too_many(turn, address, bucket, ticket.share):
+        on_return(turn, c.ReturnPermit(ask.to, ticket.id, ask.rank, None, ask.charge))
+        turn.send(c.PermitRefused(ticket.id, ask.to))
+        return False
+    if ticket.tell and not is_served:
         first = queue.first(turn, address, bucket)
         turn.send(c.PermitQueued(ticket.id, first is not None and first.id == ticket.id))
-    return True
+    return not is_served
+
+
+def _are_too_many(turn: Turn, address: str, bucket: Bucket, share: str | None) -> bool:
+    """Those that have gone on to wait at another limit count too, but in no share."""
+    if (most := terms.max_waiting(turn, address)) is None:
+        return False
+    if share is not None:
+        return shares.waiting(turn, address, share) > most
+    return bucket.waiting - bucket.oversize + bucket.loans > most
 
 
 def _take_back(
@@ -151,6 +158,9 @@ def _grant(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
 
 
 def _set_apart(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
+    """A step's own numbers no longer bind, or no deploy could raise the limit for it."""
+    terms.count(turn, bucket, ticket, -1)
+    ticket.limit = None
     queue.set_apart(turn, address, bucket, ticket)
     if ticket.tell:
         turn.send(c.PermitQueued(ticket.id, oversize=True))
@@ -193,6 +203,7 @@ def _serve_queue(turn: Turn, address: str, bucket: Bucket, limit: float, served:
             return True
         if first.cost > limit:
             _set_apart(turn, address, bucket, first)
+            limit, _ = terms.of(turn, address, bucket)
             continue
         room = limit - bucket.held - bucket.spent - first.cost
         if room < 0 or (bucket.loans and room < loans.ahead_of(turn, address, bucket, first)):

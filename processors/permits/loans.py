@@ -28,6 +28,10 @@ def add(turn: Turn, address: str, bucket: Bucket, ticket_id: str, loan: Loan) ->
     bucket.loans += 1
 
 
+def has(turn: Turn, address: str, bucket: Bucket, ticket_id: str) -> bool:
+    return bucket.loans > 0 and turn.lenders.get(f"{address}\x00{ticket_id}") is not None
+
+
 def remove(turn: Turn, address: str, bucket: Bucket, ticket_id: str) -> Loan | None:
     key = f"{address}\x00{ticket_id}"
     if (loan := turn.lenders.get(key) if bucket.loans else None) is not None:

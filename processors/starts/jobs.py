@@ -4,7 +4,8 @@
 
 A job is one start, a batch or a restart. It stays at its home, and sends a ticket to one control at
 a time. Each answer is noted in the job's row. Then `advance` reads from the row what is still
-missing, and asks for that. Validation is needed only if a deploy has changed the payload's type.
+missing, and asks for that. Validation is needed only if a deploy has changed the payload's type,
+or how a limit's costs and shares are read.
 
 Invariants:
 - The home alone decides a job's fate, so a cancel, an expiry and an admission cannot race.
@@ -35,7 +36,6 @@ from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.asks import Revalidate
 from tidegate.schemas.keys import (
-    ControlName,
     control_of,
     is_sealed_run,
     key_of,
@@ -44,7 +44,6 @@ from tidegate.schemas.keys import (
 )
 from tidegate.schemas.records import ReceiptStatus
 from tidegate.schemas.seals import is_sealed
-from tidegate.schemas.starts import Route
 
 
 def new_job(turn: Turn, row: Waiting, *others: Waiting) -> Job:
@@ -127,15 +126,25 @@ def items_changed(turn: Turn, job: Job) -> None:
         if job.singleton != "no" and job.route.singleton:
             turn.send(c.RenameHolder(job.route.singleton, holder(job)))
     move_job(turn, job, job.stage)
-    if job.stage == "validation":
+    if job.route.charges or job.stage == "validation":
+        reconsider(turn, job)
+
+
+def reconsider(turn: Turn, job: Job) -> None:
+    """Go on with a job whose items have changed, or were validated. A new cost is a new bid."""
+    has_changed = job.stage != "batch" and _recost(turn, job, items_of(turn, job))
+    if job.stage == "validation" or (has_changed and job.stage in AT_PERMITS):
         advance(turn, job)
-    elif job.route.charges and job.stage != "batch":
-        route = batch.costed(job.route, items_of(turn, job))
-        if asks_again := job.stage in AT_PERMITS and route != job.route:
-            return_permits(turn, job)
-        job.route = route
-        if asks_again:
-            advance(turn, job)
+
+
+def _recost(turn: Turn, job: Job, items: list[Waiting]) -> bool:
+    """Have a job cost what these items do. If that is a change, it gives up its bid."""
+    if (charges := batch.charges_of(items)) == job.route.charges:
+        return False
+    return_permits(turn, job)
+    job.route = replace(job.route, charges=charges)
+    turn.jobs.save(job.id, job)
+    return True
 
 
 def close_batch(turn: Turn, job: Job) -> None:
@@ -155,8 +164,6 @@ def holder(job: Job) -> c.Holder:
 
 def advance(turn: Turn, job: Job) -> None:
     """Ask the next control on the job's route, or admit it."""
-    if job.permit_ticket is None and (job.route.charges or len(job.route.permits) > 1):
-        job.route = up_to_date(turn, job.route)
     route = job.route
     if turn.is_closed(job.tenant):
         refuse(turn, job, "cancelled", "erase")
@@ -192,16 +199,6 @@ def advance(turn: Turn, job: Job) -> None:
         _admit(turn, job)
 
 
-def up_to_date(turn: Turn, route: Route) -> Route:
-    """A route in today's order of asking, without the costs that its own limits no longer have."""
-    charges = route.charges and dict(route.charges)
-    for address, charge in (route.charges or {}).items():
-        rule = turn.plan.limit(control := control_of(address))
-        if charges and rule and rule.cost_reads is None and not ControlName.parse(control).pool:
-            charges[address] = replace(charge, cost=None)
-    return replace(route, permits=turn.plan.in_order(route.permits), charges=charges)
-
-
 def _bid(job: Job) -> Bid:
     who, route = (job.permit_ticket or "", job.rank, job.workflow, job.tenant), job.route
     return Bid(job, *who, route.permits, route.charges, (), job.restart is None)
@@ -210,6 +207,8 @@ def _bid(job: Job) -> Bid:
 def _ask_permit(turn: Turn, job: Job) -> None:
     if job.permit_ticket is None:
         job.permit_ticket = job_ticket(job.id, turn.serial())
+        if len(job.route.permits) > 1:
+            job.route = replace(job.route, permits=turn.plan.in_order(job.route.permits))
     is_throttle = kind_of(job.route.permits[asking(job)]) == "throttle"
     move_job(turn, job, "throttle" if is_throttle else "concurrency")
     _bid(job).ask(turn)
@@ -231,7 +230,7 @@ def _admit(turn: Turn, job: Job) -> None:
 
 
 def recheck(turn: Turn, row: Waiting) -> None:
-    """Have intake validate a payload again, because its type has changed."""
+    """Have intake validate a payload again, and read its costs, because those have changed."""
     start = row.start
     shape = turn.plan.workflows[start.workflow].shape
     if start.shape != shape and not row.rechecking:
@@ -247,14 +246,12 @@ def _split(turn: Turn, job: Job, parts: list[list[Waiting]]) -> None:
     if rest:
         job.items = [row.start.ref for row in first]
         job.size = sum(map(batch.size_of, first))
-    if (route := batch.costed(job.route, first)) != job.route:
-        return_permits(turn, job)
-        job.route = route
+    _recost(turn, job, first)
     advance(turn, job)
     for rows in rest:
         part = new_job(turn, *rows)
-        part.route = batch.costed(part.route, rows)
         turn.jobs.insert(part.id, part)
+        _recost(turn, part, rows)
         for row in rows:
             add_item(turn, part, row)
         advance(turn, part)
@@ -352,17 +349,25 @@ def on_singleton_refused(turn: Turn, refusal: c.SingletonRefused) -> None:
 
 
 def on_permit_answer(turn: Turn, job: Job, answer: c.PermitGranted | c.PermitQueued) -> None:
-    if isinstance(answer, c.PermitQueued):
-        _bid(job).on_queued(turn, answer)
-        turn.jobs.save(job.id, job)
-    else:
-        _bid(job).on_granted(answer)
+    bid = _bid(job)
+    if isinstance(answer, c.PermitGranted):
+        bid.on_granted(answer)
         advance(turn, job)
+    elif (strict := bid.forbids_waiting(turn)) is not None:
+        _drop(turn, job, strict)
+    else:
+        bid.on_queued(turn, answer)
+        turn.jobs.save(job.id, job)
 
 
 def on_permit_refused(turn: Turn, refusal: c.PermitRefused) -> None:
     if (job := by_ticket(turn, refusal.to)) is not None:
-        refuse(turn, job, "dropped", _at_key("max_waiting", job.route.permits[asking(job)]))
+        _drop(turn, job, refusal.bucket)
+
+
+def _drop(turn: Turn, job: Job, bucket: str) -> None:
+    limit = turn.plan.declared_name(control_of(bucket))
+    refuse(turn, job, "dropped", f"{_at_key('max_waiting', bucket)} of {limit}")
 
 
 def on_drain_held(turn: Turn, command: c.DrainHeld) -> None:

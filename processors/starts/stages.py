@@ -5,8 +5,9 @@ wait, and after the last. So whatever never has to wait is never written.
 
 A start only moves forward, and skips the stages that it has no need of. Its last is `job`: from
 then on it is an item of a job, and the job's stage tells where it waits. A job moves forward too,
-except that a pause takes it back from its permits or from validation. It may stay at a stage: to
-ask the next limit of the same kind, or because its items have changed.
+except that a pause takes it back from its permits or from validation, and a new cost to its
+permits. It may stay at a stage: to ask the next limit of the same kind, or because its items have
+changed.
 
 Invariants:
 - A start is in `starts`, and a job in `jobs`, exactly while it has a stage.
@@ -40,7 +41,7 @@ _JOB_MOVES: dict[JobStage, tuple[JobStage, ...]] = {
     "singleton": (*_LAST_STAGES, "singleton"),
     "concurrency": _LAST_STAGES,
     "throttle": _LAST_STAGES,
-    "validation": ("", "pause", "validation"),
+    "validation": _LAST_STAGES,
 }
 
 

@@ -5,6 +5,7 @@ valid. An eviction, an expiry and the abandonment of a workflow take the whole j
 """
 
 import msgspec
+from msgspec.structs import replace
 
 from tidegate.processors import failures
 from tidegate.processors.controls import pause
@@ -15,7 +16,7 @@ from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.durations import duration_text
-from tidegate.schemas.keys import PLACE
+from tidegate.schemas.keys import PLACE, control_of
 from tidegate.schemas.records import (
     ErrorInfo,
     ReceiptStatus,
@@ -23,7 +24,7 @@ from tidegate.schemas.records import (
     raw,
     start_letter,
 )
-from tidegate.schemas.starts import RoutedStart
+from tidegate.schemas.starts import Charge, Route, RoutedStart
 from tidegate.schemas.tasks import Stopping
 
 
@@ -126,26 +127,33 @@ def abandon_gone(turn: Turn, row: Waiting) -> None:
 
 
 def on_revalidated(turn: Turn, verdict: c.Revalidated) -> None:
-    """Act on intake's verdict on a payload whose type has changed."""
+    """Act on intake's verdict on a payload whose type, or whose limits' costs, have changed."""
     if (row := turn.starts.get(verdict.to)) is None:
         return
     row.rechecking = False
-    if (
-        verdict.problem is not None
-        and verdict.shape == turn.plan.workflows[row.start.workflow].shape
-    ):
+    is_current = verdict.shape == turn.plan.workflows[row.start.workflow].shape
+    if verdict.problem is not None and is_current:
         _dead_letter(turn, row, verdict.problem)
         failures.report_starts(turn, [row], "abandoned", ErrorInfo("Abandoned", verdict.problem))
         withdraw(turn, row, "abandoned", verdict.problem)
         return
-    if verdict.problem is None:
+    if is_current:
         row.start.shape = verdict.shape
+        if verdict.charges is not None:
+            row.start.route = _charged(turn, row.start.route, verdict.charges)
     turn.starts.put(verdict.to, row)
     job = turn.jobs.find(row.job) if row.job else None
-    if job is None or job.stage != "validation":
-        return
-    if not any(turn.starts[ref].rechecking for ref in reversed(job.items)):
-        jobs.advance(turn, job)
+    if job and not any(turn.starts[ref].rechecking for ref in reversed(job.items)):
+        jobs.reconsider(turn, job)
+
+
+def _charged(turn: Turn, route: Route, declared: dict[str, Charge]) -> Route:
+    """A route on which each bucket has the charge of its limit, or of that one's successor."""
+    plan = turn.plan
+    by_limit = {plan.stored_name(name): charge for name, charge in declared.items()}
+    limits = {it: control_of(it) for it in route.rates + route.permits}
+    found = {it: by_limit.get(plan.heirs.get(name, name)) for it, name in limits.items()}
+    return replace(route, charges={it: each for it, each in found.items() if each} or None)
 
 
 def _give_up(

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from tidegate.schemas import limits
@@ -24,6 +25,7 @@ from tidegate.schemas.declarations.options import BodyOptions, ExternalOptions
 from tidegate.schemas.declarations.schedules import check_schedule
 from tidegate.schemas.declarations.timing import check_start_timeout
 from tidegate.schemas.declarations.values import ValueType
+from tidegate.schemas.keys import place
 from tidegate.schemas.plan import BatchRule, DebounceRule, Rules, SingletonMode
 
 P = TypeVar("P")
@@ -189,10 +191,20 @@ class Workflow(Generic[P, R]):
                         f"({', '.join(shared)}), so a batch could mix its values; add it there"
                     )
 
+    @cached_property
+    def shape(self) -> str:
+        """Changes with the payload's type, and with what its limits read as costs and shares."""
+        reads = [
+            (limit.name, [each and each.label for each in (limit.cost, limit.share, limit.weight)])
+            for limit in self.rates + self.permits
+            if limit.cost or limit.share
+        ]
+        return self.payload.shape + (place(repr(reads)) if reads else "")
+
     def rules(self) -> Rules:
         default_finish_ms = None if self.body else EXTERNAL_FINISH_TIMEOUT_MS
         return Rules(
-            shape=self.payload.shape,
+            shape=self.shape,
             external=self.body is None,
             encrypt=self.encrypt,
             debounce=self.debounce,

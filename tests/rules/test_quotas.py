@@ -137,6 +137,24 @@ def test_waiting_starts_count_as_one_each_when_a_deploy_takes_the_cost_away():
         assert times(sim.drain()) == {"a": 0, "b": 60, "c": 60, "d": 120}
 
 
+@pytest.mark.parametrize("pool", [None, "p"])
+def test_waiting_starts_are_charged_a_cost_that_a_deploy_adds(pool):
+    with Rig(declare(throttle=Throttle(1, 60, pool=pool)), instant=False) as sim:
+        sim.go("a", "b", "c", n=60)
+        sim.go("priceless")
+        sim.deploy(declare(throttle=Throttle(100, 60, pool=pool, cost="n")))
+        assert times(sim.drain()) == {"a": 0, "b": 0, "c": 60}
+        assert "throttle cost 'n' must be" in sim.receipt("priceless").reason
+
+
+def test_a_backlog_is_shared_once_a_deploy_makes_its_limit_fair():
+    with Rig(declare(throttle=Throttle(1, 1)), instant=False) as sim:
+        sim.go(*ids("flood", 20))
+        sim.go("light", k="b")
+        sim.deploy(declare(throttle=Throttle(1, 1, fair="k")))
+        assert times(sim.drain())["light"] <= 2
+
+
 def test_a_rate_limit_counts_units_and_drops_what_can_never_fit():
     with Rig(declare(rate_limit=RateLimit(10, 60, "k", cost="n"))) as sim:
         for at, n in enumerate([3, 4, 11, 6, 3]):
@@ -337,7 +355,7 @@ def test_a_start_that_finds_so_many_waiting_at_its_key_is_dropped():
         sim.go("other", "others", k="b")
         sim.at(10).go("e", "f")
         dropped = {it.start_id: it.reason for it in sim.drain().receipts() if not it.run_id}
-        assert dropped == dict.fromkeys("df", "max_waiting at key 'a'")
+        assert dropped == dict.fromkeys("df", "max_waiting at key 'a' of concurrency/w(k)")
 
 
 def test_with_no_room_to_wait_a_start_runs_at_once_or_not_at_all():
@@ -365,3 +383,12 @@ def test_max_waiting_bounds_the_backlog_whichever_of_two_limits_has_it(capped):
     with Rig(app, runs=1) as sim:
         sim.go(*ids("s", 20))
         assert order(sim.drain()) == ids("s", 4)
+
+
+@pytest.mark.parametrize("most", [0, 2])
+def test_max_waiting_counts_those_of_its_key_that_wait_at_a_later_limit(most):
+    app = declare(concurrency=Concurrency(9, "k", max_waiting=most), throttle=Throttle(1, 60))
+    with Rig(app, runs=1) as sim:
+        sim.go(*ids("s", 6))
+        assert order(sim.drain()) == ids("s", 1 + most)
+        assert {at for status, at in sim.fates().values() if status == "dropped"} == {0}

@@ -265,3 +265,16 @@ def test_a_step_holds_no_permit_while_its_run_queues_for_a_slot(app, simulate, t
     sim.advance(100)
     assert trace.names == ["free", "free", "keeping", "releasing", "keeping"]
     assert seconds(trace) == [0, 10, 20, 30, 40]
+
+
+def test_an_oversize_step_does_not_keep_its_limit_from_being_raised(app, simulate, trace):
+    @app.workflow
+    async def flow(ctx, job: dict):
+        await ctx.step("a", trace.do, job["n"], throttle=Throttle(job["limit"], 60, cost="n"))
+
+    sim = simulate(app)
+    sim.start(flow, {"n": 100, "limit": 50})
+    sim.advance(10)
+    sim.start(flow, {"n": 200, "limit": 1000})
+    sim.run_until_idle()
+    assert (sorted(trace.names), seconds(trace)) == ([100, 200], [10, 10])

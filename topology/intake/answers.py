@@ -21,7 +21,7 @@ from tidegate.schemas.records import LedgerEntry, StartRecord, start_letter
 from tidegate.schemas.sealing import is_secret
 from tidegate.schemas.seals import is_sealed
 from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf
-from tidegate.topology.intake.routing import matches
+from tidegate.topology.intake.routing import charge_of, matches
 from tidegate.topology.intake.starts import Starter, reject, send
 
 log = logging.getLogger("tidegate.intake")
@@ -48,7 +48,7 @@ class Answerer:
             case asks.Match():
                 effects.send(c.Matched(ask.about, self._match(ask, now_ms, effects)))
             case asks.Revalidate():
-                effects.send(c.Revalidated(ask.about, ask.shape, self._revalidate(ask)))
+                effects.send(self._revalidate(ask))
             case asks.CheckMessage():
                 effects.send(c.MessageChecked(ask.about, ask.request, self._check_message(ask)))
             case asks.Stalled():
@@ -146,16 +146,19 @@ class Answerer:
         event = self._starter.load(self._catalog.event(ask.event.name).payload, ask.event.payload)
         return matches(entries[0], event, self._starter.load(workflow.payload, ask.payload))
 
-    def _revalidate(self, ask: asks.Revalidate) -> str | None:
+    def _revalidate(self, ask: asks.Revalidate) -> c.Revalidated:
+        verdict = c.Revalidated(ask.about, ask.shape, None)
         workflow = self._catalog.workflows.get(ask.workflow)
-        if workflow is None or workflow.payload.shape != ask.shape:
-            return None  # this node has other code; the worker will judge the payload
+        if workflow is None or workflow.shape != ask.shape:
+            return verdict  # this node has other code; the worker will judge the payload
         try:
-            self._starter.load(workflow.payload, ask.payload)
+            payload = self._starter.load(workflow.payload, ask.payload)
+            charged = [it for it in workflow.rates + workflow.permits if it.cost or it.share]
+            verdict.charges = {it.name: charge_of(it, payload) for it in charged}
         except InvalidInput as error:
             reason = self._starter.reason(error, workflow.encrypt or is_sealed(ask.payload))
-            return cut(f"workflow {ask.workflow!r}: {reason}")
-        return None
+            verdict.problem = cut(f"workflow {ask.workflow!r}: {reason}")
+        return verdict
 
     def _check_message(self, ask: asks.CheckMessage) -> str | None:
         request = ask.request

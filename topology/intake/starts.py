@@ -129,7 +129,7 @@ class Starter:
             payload = split_notes(payload)[0]
         if secret:
             payload = self._catalog.sealer.seal(payload)
-        start = RoutedStart(ref, start_id, name, payload, sent_ms, workflow.payload.shape, route)
+        start = RoutedStart(ref, start_id, name, payload, sent_ms, workflow.shape, route)
         start.identity = None if ref == address else address
         start.watches, start.origin, start.tenant, start.order = watches, origin, tenant, order
         start.edition = workflow.edition
