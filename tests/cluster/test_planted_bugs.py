@@ -3,7 +3,10 @@
 import pytest
 
 from tests.cluster import histories
-from tests.cluster.faults import Faults
+from tests.cluster.nodes import Node, new_disk
+from tests.cluster.stage import Stage
+from tests.cluster.world import Broken
+from tidegate import App, Debounce
 from tidegate.processors.handlers import HANDLERS
 from tidegate.processors.permits import buckets, counter
 from tidegate.processors.store import Tables
@@ -30,7 +33,30 @@ def assert_caught(monkeypatch, symptom):
     pytest.fail("no history showed the bug")
 
 
-def test_turns_that_send_no_offsets_to_fence_them_are_caught(monkeypatch):
+def wake_a_deposed_node_with_a_timer_due(seed):
+    """Returns the receipts of the one start, whose timer its successor has fired already."""
+    app = App("sim")
+    app.external("job", int, debounce=Debounce(8))
+
+    def freeze(node, _point):
+        cluster.nodes.append(successor := Node(cluster, new_disk(cluster), app))
+        node.freeze(30_000)
+        node.log.fetches_are_stale = True  # so it sees nothing of what its successor wrote
+        node.traps["committed"] = lambda *_: cluster.checks.stores(successor)
+
+    with histories.started(seed) as cluster:
+        stage = Stage(cluster)
+        deposed = stage.node(app)
+        stage.start("job", 1)
+        assert stage.statuses("job") == []
+        deposed.traps["poll"] = freeze
+        stage.world.run_for(1000)  # until it hangs, which takes all the time that is left
+        stage.world.run_for(5000)
+        return stage.statuses("job")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_turns_that_send_no_offsets_to_fence_them_are_caught(monkeypatch, seed):
     commit = Committer.commit
 
     def unfenced(self, transaction, assignment, **options):
@@ -40,10 +66,10 @@ def test_turns_that_send_no_offsets_to_fence_them_are_caught(monkeypatch):
             self._assigned.buffers[shard].committed = offsets.pop(shard)
         commit(self, transaction, assignment, **options)
 
+    assert wake_a_deposed_node_with_a_timer_due(seed) == ["admitted"]
     monkeypatch.setattr(Committer, "commit", unfenced)
-    for other in ("_crash", "_interrupt", "_tear", "_lose_disk", "_damage_store", "_restart"):
-        monkeypatch.setattr(Faults, other, Faults._freeze)  # only a node that wakes shows it
-    assert_caught(monkeypatch, ["differs from the changelog", "a replay of"])
+    with pytest.raises(Broken, match="differs from the changelog"):
+        wake_a_deposed_node_with_a_timer_due(seed)
 
 
 def test_a_store_that_is_written_before_the_commit_is_caught(monkeypatch):
