@@ -2,18 +2,22 @@
 
 Those of runs are in the plan. Those of steps are declared only as a body runs. So the home that
 first meets one tells every partition, and each remembers up to `MOST_OF_STEPS` of them.
+
+An override is *dormant* while its limit is not declared, or has other units. If its name could be
+taken for that of a limit that exists, it is listed and reset with `FORMER` before it.
 """
 
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from tidegate.processors.limit_overrides import save_own_row
-from tidegate.processors.rows import SeenLimit
+from tidegate.processors.limit_overrides import fits_units, save_own_row
+from tidegate.processors.rows import Override, SeenLimit
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import NoteStepLimit
 from tidegate.schemas.keys import EVERYWHERE, control_of, key_of
 from tidegate.schemas.tasks import StepLimit
 
+FORMER = "former:"
 MOST_OF_STEPS = 500
 _CHANGE_MS = 60_000  # how often a change of a limit's numbers is told
 _RENEW_MS = 3_600_000  # how often it is told that a limit is still in use
@@ -42,6 +46,15 @@ def find_stored(turn: Turn, stored: str) -> Known | None:
     if (seen := turn.live_limits.of_steps.get(stored)) is not None:
         return Known(stored, seen.limit, seen.period_ms, seen.keyed)
     return None
+
+
+def is_dormant(turn: Turn, stored: str, override: Override) -> bool:
+    return find_stored(turn, stored) is None or not fits_units(turn, stored, override)
+
+
+def dormant_name(turn: Turn, stored: str) -> str:
+    """The name of a dormant override, which no limit has."""
+    return FORMER + stored if find(turn, stored) or find_stored(turn, stored) else stored
 
 
 def names(turn: Turn) -> list[str]:

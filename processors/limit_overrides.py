@@ -8,6 +8,7 @@ Invariants:
 - A key's override beats one for all keys, which beats the declaration.
 - The tally `overrides` counts each limit's rows, so a limit that has none costs no read.
 - An override counts for nothing from `until_ms` on, even before its row or copy has gone.
+- An override counts for nothing while its limit has other units than it was set in.
 """
 
 import math
@@ -29,17 +30,32 @@ def override_at(turn: Turn, address: str) -> Override | None:
     control = control_of(address)
     if turn.counts_any("overrides", control):
         own = turn.overrides.get(masked(address))
-        if own is not None and is_in_force(turn, own):
+        if own is not None and _applies(turn, control, own):
             return own
     if for_all := turn.live_limits.for_all:
         shared = for_all.get(turn.plan.heirs.get(control, control))
-        if shared is not None and is_in_force(turn, shared):
+        if shared is not None and _applies(turn, control, shared):
             return shared
     return None
 
 
-def is_in_force(turn: Turn, override: Override) -> bool:
-    return override.until_ms is None or override.until_ms > turn.now_ms
+def _applies(turn: Turn, control: str, override: Override) -> bool:
+    return not is_over(turn, override) and fits_units(turn, control, override)
+
+
+def is_over(turn: Turn, override: Override) -> bool:
+    return override.until_ms is not None and override.until_ms <= turn.now_ms
+
+
+def has_cost(turn: Turn, control: str) -> bool | None:
+    """None for a limit that no workflow declares, since each step may give a cost or not."""
+    rule = turn.plan.limit(control)
+    return None if rule is None else rule.cost_reads is not None
+
+
+def fits_units(turn: Turn, control: str, override: Override) -> bool:
+    """False if the limit has gained or lost its cost since. 0 means the same in any unit."""
+    return not override.limit or {override.has_cost, has_cost(turn, control)} != {True, False}
 
 
 def store(turn: Turn, address: str, override: Override | None) -> Override | None:

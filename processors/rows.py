@@ -70,6 +70,7 @@ class Override(Stored):
     reason: str | None = None
     tenant: str | None = None  # whom a part of its key names
     timer: str | None = None
+    has_cost: bool | None = None  # whether its limit had a cost then; None for one of steps
 
     def is_of(self, tenant: str) -> bool:
         return tenant in (self.key, self.tenant)

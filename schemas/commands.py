@@ -381,6 +381,8 @@ class Request(Command):
     until_ms: int | None = None  # when that duration ends, once it has begun
     cost: int | None = None  # what a finished run has used
     back_to: str = ""  # the address from which it went to look among deferred starts
+    was: int | None = None  # the override that it has replaced or lifted
+    has_cost: bool | None = None  # as its override's
 
 
 class Withdraw(Command):

@@ -89,10 +89,9 @@ def on_gathered(turn: Turn, command: Gathered) -> None:
         turn.gatherings.put(command.to, gathering)
         return
     turn.gatherings.delete(command.to)
-    answer(turn, request.caller, "confirmed", _result(turn, request, page))
-
-
-def _result(turn: Turn, request: Request, page: listing.Page) -> object:
-    if request.op == "list":
-        return listing.result(turn, page, request)
-    return limits.result(turn, request) if request.op in limits.OPS else page.counts or None
+    if request.op in limits.OPS:
+        limits.confirm(turn, request)
+    elif request.op == "list":
+        answer(turn, request.caller, "confirmed", listing.result(turn, page, request))
+    else:
+        answer(turn, request.caller, "confirmed", page.counts or None)

@@ -7,7 +7,7 @@ always from that one address, so all partitions apply such changes in the same o
 Invariants:
 - The reply comes once the change is in force everywhere.
 - After each change, the queues that it bears on are served again.
-- An override of a limit that is no longer declared stays until it is reset, for a rollback's sake.
+- A dormant override stays until it is reset or replaced, for a rollback's sake.
 """
 
 from msgspec.structs import replace
@@ -27,12 +27,16 @@ OPS = ("set_limit", "reset_limit")
 def begin(turn: Turn, request: Request) -> Request | None:
     """Act on a request, or send it on. Returns it if every partition has yet to apply it."""
     if request.via == "limit":
-        if (stored := _stored_name(turn, request)) is None:
+        if (addressed := _addressed(turn, request)) is None:
             return None
-        request = replace(request, to=bucket(stored, request.key), via="override", name=stored)
+        request = addressed
         if not turn.owns(request.to):
             turn.send(request)
             return None
+    if request.via == "dormant" and not _is_dormant(turn, request.to):
+        _decline_unknown(turn, request, request.subject or "")
+        return None
+    request = replace(request, has_cost=limit_overrides.has_cost(turn, request.name or ""))
     if request.duration_ms is not None:
         request = replace(request, until_ms=min(turn.now_ms + request.duration_ms, LATEST_MS))
     if request.caller is not None:
@@ -43,23 +47,35 @@ def begin(turn: Turn, request: Request) -> Request | None:
 def end(turn: Turn, command: OverrideOver) -> Request | None:
     """Lift an override whose duration is over. Returns what `begin` does."""
     key, control = turn.overrides[command.to].key, control_of(command.to)
-    request = Request(bucket(control, key), "reset_limit", "override", name=control, key=key)
+    via = "dormant" if _is_dormant(turn, command.to) else "override"
+    request = Request(bucket(control, key), "reset_limit", via, name=control, key=key)
     return _change(turn, request, "limit_expired")
 
 
-def _stored_name(turn: Turn, request: Request) -> str | None:
-    """The stored name of the limit that a request names. If it has none, it is declined."""
+def _addressed(turn: Turn, request: Request) -> Request | None:
+    """The request, with its limit's stored name and its override's address. None if declined."""
     name = request.name or ""
     known = limit_names.find(turn, name)
+    if known is None and request.op == "set_limit":
+        _decline_unknown(turn, request, name)
+        return None
     if known is None:
-        if request.op == "reset_limit" and turn.overrides.get(masked(bucket(name, request.key))):
-            return name
-        decline(turn, request, "not_found", limit_names.unknown(name, limit_names.names(turn)))
+        via, stored = "dormant", name.removeprefix(limit_names.FORMER)
     elif request.key is not None and not known.takes_key:
         decline(turn, request, "rejected", f"{request.op}: {has_no_key(name)}")
+        return None
     else:
-        return known.stored
-    return None
+        via, stored = "override", known.stored
+    return replace(request, to=bucket(stored, request.key), via=via, name=stored)
+
+
+def _is_dormant(turn: Turn, address: str) -> bool:
+    override = turn.overrides.get(masked(address))
+    return override is not None and limit_names.is_dormant(turn, control_of(address), override)
+
+
+def _decline_unknown(turn: Turn, request: Request, name: str) -> None:
+    decline(turn, request, "not_found", limit_names.unknown(name, limit_names.names(turn)))
 
 
 def has_no_key(name: str) -> str:
@@ -71,13 +87,14 @@ def _change(turn: Turn, request: Request, entry_type: str) -> Request | None:
     if override is not None and override.until_ms is not None:
         override.timer = turn.set_timer(OverrideOver(masked(request.to)), override.until_ms)
     before = limit_overrides.store(turn, request.to, override)
-    detail = result(turn, request) | {"was": before and before.limit}
+    request = replace(request, was=before.limit if before else None)
+    detail = result(turn, request)
     name = str(detail.pop("name"))
     turn.note(name, entry_type, None, **detail, by=request.by, reason=request.reason)
     if request.key is None:
         return request
     _serve(turn, request.to)
-    answer(turn, request.caller, "confirmed", result(turn, request))
+    confirm(turn, request)
     return None
 
 
@@ -92,6 +109,7 @@ def _override(turn: Turn, request: Request) -> Override | None:
         request.by,
         request.reason,
         request.tenant,
+        has_cost=request.has_cost,
     )
 
 
@@ -107,12 +125,24 @@ def apply_to_all_keys(turn: Turn, request: Request) -> None:
 
 
 def result(turn: Turn, request: Request) -> dict[str, object]:
+    stored, is_dormant = request.name or "", request.via == "dormant"
+    name = limit_names.dormant_name(turn, stored) if is_dormant else turn.plan.declared_name(stored)
     return {
-        "name": turn.plan.declared_name(request.name or ""),
+        "name": name,
         "key": request.key,
         "limit": request.limit if request.op == "set_limit" else None,
         "until": request.until_ms,
+        "was": request.was,
     }
+
+
+def confirm(turn: Turn, request: Request) -> None:
+    """Reply to a change that is in force. A reset that found nothing to lift says so."""
+    found, reason = result(turn, request), None
+    if request.op == "reset_limit" and request.was is None:
+        scope = "for all keys" if request.key is None else "at that key"
+        reason = f"limit {found['name']!r} had no override {scope}"
+    answer(turn, request.caller, "confirmed", found, reason)
 
 
 def erase(turn: Turn, address: str, override: Override) -> None:

@@ -57,7 +57,7 @@ def on_request(turn: Turn, request: Request) -> None:
             deferred.find_claim(turn, request)
         case "tenant":
             erase.begin(turn, request)
-        case "limit" | "override":
+        case "limit" | "override" | "dormant":
             gather.change_limit(turn, request)
         case _:
             gather.begin(turn, request)

@@ -140,6 +140,9 @@ class Catalog:
             each.name: each.rule(order)
             for order, each in enumerate(sorted(declared, key=lambda each: each.order))
         }
+        for each in declared:
+            if each.cost:  # a pool has a cost if any member has
+                limits[each.name].cost_reads = each.rule().cost_reads
         return Plan(
             workflows={name: each.rules() for name, each in self.workflows.items()},
             limits=limits,

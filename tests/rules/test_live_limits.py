@@ -82,7 +82,7 @@ def test_at_zero_nothing_passes_and_no_run_stops(sim):
 def test_an_override_ends_with_its_duration_and_leaves_nothing(key):
     sim = Rig(declare(concurrency=Concurrency(1, key="k")))
     reply = sim.set_limit(SLOTS, 0, key=key, duration="1h", by="ana", reason="down")
-    assert reply.result == {"name": SLOTS, "key": key, "limit": 0, "until": 3_600_000}
+    assert reply.result == {"name": SLOTS, "key": key, "limit": 0, "until": 3_600_000, "was": None}
     flood(sim, "c", each=1)
     sim.advance("90d")
     assert sim.ran() == [("c0", 3600)]

@@ -84,7 +84,11 @@ def reset(app: App, name: str, key: Parts, settings: Settings, as_json: bool, **
     """Lift the override for one key, or the one for all keys."""
     reply = connect(app, settings).reset_limit(name, key=_key(key), **how)
     others = "" if key else " Overrides for single keys stay."
-    report(reply, as_json, f"Reset {name}{_where(reply.result or {})}.{others}")
+    result = reply.result or {}
+    done = f"Reset {name}{_where(result)}."
+    if result.get("was") is None:
+        done = f"Nothing to do: {name} had no override{_where(result) or ' for all keys'}."
+    report(reply, as_json, done + others)
 
 
 def _key(parts: Parts) -> object:

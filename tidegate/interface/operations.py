@@ -210,7 +210,10 @@ class Operations(ABC, Generic[T]):
         return self._send(record, cast(Common, how), Asking)
 
     def reset_limit(self, name: str, *, key: object = None, **how: Unpack[Asking]) -> T:
-        """Lift one key's override or, with no key, only the one for all keys."""
+        """Lift one key's override or, with no key, only the one for all keys.
+
+        The result's `was` is the number that was lifted, or None if there was no override.
+        """
         return self._send(_about_limit("reset_limit", name, key), cast(Common, how), Asking)
 
     def release_budget(self, budget: str, **how: Unpack[Common]) -> T:
