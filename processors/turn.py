@@ -68,6 +68,8 @@ class Turn(Tables):
         self.dispatched = 0  # bytes of payloads and journals that it has given to workers
         # For a simulation's summary: subject, workflow, control, bucket, starts and time.
         self.on_wait: Callable[[str, str, str, str | None, int, int], None] | None = None
+        # The same of a step's attempt: ticket, workflow, the bucket that it awaits, and time.
+        self.on_step_wait: Callable[[str, str, str | None, int], None] | None = None
         self._forgetting: dict[tuple[str, int], Forget] = {}
 
     def open(self, now_ms: int, effects: Effects) -> None:

@@ -6,7 +6,7 @@ and the others are returned when the wait is closed.
 """
 
 from tidegate.processors.limit_names import saw_step_limit
-from tidegate.processors.permits.bids import Bid
+from tidegate.processors.permits.bids import Bid, asking
 from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs import slots
 from tidegate.processors.tickets import StepTicket, job_rank
@@ -39,6 +39,15 @@ def ask(turn: Turn, run: Run, name: str, wait: Wait) -> None:
     for limit in bid.numbers:
         saw_step_limit(turn, run.workflow, limit)
     bid.ask(turn)
+    show_wait(turn, bid)
+
+
+def show_wait(turn: Turn, bid: Bid) -> None:
+    """Tell a simulation's summary where an attempt waits now, if it does."""
+    if turn.on_step_wait is not None:
+        at = asking(bid.row)
+        bucket = bid.buckets[at] if at < len(bid.buckets) else None
+        turn.on_step_wait(bid.ticket, bid.workflow, bucket, turn.now_ms)
 
 
 def begin(turn: Turn, run: Run, name: str, wait: Wait) -> None:
@@ -56,6 +65,8 @@ def give_back(turn: Turn, run_id: str, name: str, wait: Wait) -> None:
     """Return an attempt's unspent permits, and leave the queue of the one that it awaits."""
     bid = bid_of(run_id, name, wait)
     bid.withdraw(turn, _throttles(bid) if wait.begun else ())
+    if turn.on_step_wait is not None:
+        turn.on_step_wait(bid.ticket, bid.workflow, None, turn.now_ms)
 
 
 def settle(turn: Turn, run: Run, report: c.Settle) -> None:

@@ -22,7 +22,10 @@ def on_step_answer(turn: Turn, ticket: StepTicket, answer: PermitGranted | Permi
     if run is None or wait is None or wait.serial != ticket.serial:
         return
     turn.waits.update(run_id, name, wait)
-    if not step_permits.bid_of(run_id, name, wait, run).hear(turn, answer):
+    bid = step_permits.bid_of(run_id, name, wait, run)
+    is_complete = bid.hear(turn, answer)
+    step_permits.show_wait(turn, bid)
+    if not is_complete:
         return
     if run.slots is not None and run.slots.queued:
         _put_off_steps(turn, run, run.slots)

@@ -183,6 +183,30 @@ def test_set_reaches_a_steps_limit_with_execute(simulate):
     assert "throttle/pool:api" in simulate("stepped", [start(0)], *flags, "api=3").stderr
 
 
+def test_the_summary_has_the_waits_of_steps_by_limit(simulate):
+    def waits(summary):
+        (found,) = summary["workflows"]["reindex"]["step_wait_ms_by_limit"]
+        return [found[it] for it in ("limit", "attempts", "still_waiting", "max", "total")]
+
+    flags = ["--execute", "--until", "200", "--set", "throttle/pool:api=0"]
+    summary = json.loads(simulate("stepped", [start(0)] * 3, "--json", *flags).stderr)
+    assert waits(summary) == ["throttle/pool:api", 3, 0, 120_000, 180_000]
+    assert waits(summary["against"]) == ["throttle/pool:api", 3, 3, 200_000, 600_000]
+    table = simulate("stepped", [start(0)] * 3, *flags).stderr
+    assert "steps' wait at throttle/pool:api" in table and "still waiting" in table
+
+
+def test_a_steps_wait_ends_when_its_run_is_cancelled(simulate):
+    only = start(0)
+    only["value"]["id"] = "only"
+    cancel = {"op": "cancel", "workflow": "reindex", "start_id": "only"}
+    lines = [only, {"t": 10, "topic": "controls", "value": cancel}]
+    flags = ["--execute", "--json", "--until", "200", "--set", "throttle/pool:api=0"]
+    figures = json.loads(simulate("stepped", lines, *flags).stderr)["against"]["workflows"]
+    (found,) = figures["reindex"]["step_wait_ms_by_limit"]
+    assert (found["still_waiting"], found["total"]) == (0, 10_000)
+
+
 def test_the_summary_has_costs_shares_and_drops(simulate):
     lines = [start(0, "flood")] * 5 + [start(1, "few")]
     figures = json.loads(simulate("quota", lines, "--json").stderr)["workflows"]["reindex"]

@@ -176,6 +176,12 @@ def _sections(figures: dict[str, Any] | None) -> list[Rows]:
         rows = {f"    {name}\0{title}": _time(ms) for name, ms in parts.items()}
         return {f"  {title}\0": "", **rows} if rows else {}
 
+    def of_steps(each: dict[str, Any]) -> Rows:
+        title = f"steps' wait at {printable(each['limit'])}"
+        still = {f"    still waiting\0{title}": f"{each['still_waiting']:,}"}  # also if 0
+        waits = {name: each[name] for name in ("p50", "p90", "p99", "max", "total")}
+        return counts(title, None, {"attempts": each["attempts"]}) | still | times(title, waits)
+
     keys = {
         f"{each['control']} {shortened(printable(each['key']), 40)}": each["waited_ms"]
         for each in figures["waited_ms_by_key"]
@@ -184,6 +190,7 @@ def _sections(figures: dict[str, Any] | None) -> list[Rows]:
         f"{shortened(printable(each['share']), 40)} at {printable(each['limit'])}": each["p99"]
         for each in figures.get("wait_ms_by_share", [])
     }
+    steps = figures.get("step_wait_ms_by_limit", [])
     dropped = figures.get("dropped_by", {})
     units = {printable(name): count for name, count in figures.get("units_by_limit", {}).items()}
     waiting, running = figures["still_waiting"], figures["still_running"]
@@ -197,6 +204,7 @@ def _sections(figures: dict[str, Any] | None) -> list[Rows]:
         times("p99 wait, by fair share", shares),
         times("total waiting, by control", figures["waited_ms_by_control"]),
         times("total waiting, by key", keys),
+        {row: it for each in steps for row, it in of_steps(each).items()},
     ]
 
 

@@ -1,4 +1,4 @@
-"""What a simulation did to each workflow's starts."""
+"""What a simulation did to each workflow's starts, runs and steps."""
 
 import math
 from collections import Counter, defaultdict
@@ -24,12 +24,25 @@ class _Figures:
     dropped: Counter[str] = field(default_factory=Counter)
     units: Counter[str] = field(default_factory=Counter)  # by limit
     shares: dict[tuple[str, str], list[int]] = field(default_factory=dict)  # their runs' waits
+    step_waits_ms: dict[str, list[int]] = field(default_factory=dict)  # by limit
+    steps_waiting: Counter[str] = field(default_factory=Counter)  # by limit, at the end
+
+
+@dataclass
+class _Attempt:
+    """A step's attempt that does not have all its permits yet."""
+
+    workflow: str
+    since_ms: int
+    limit: str  # at which it waits
+    waited_ms: Counter[str] = field(default_factory=Counter)  # by limit, until `since_ms`
 
 
 class Summary:
     def __init__(self) -> None:
         self._workflows: defaultdict[str, _Figures] = defaultdict(_Figures)
         self._waits: dict[str, tuple[_Figures, str, str | None, int, int]] = {}
+        self._attempts: dict[str, _Attempt] = {}
         self._dead_letters = 0
 
     def on_record(self, record: Output) -> None:
@@ -78,10 +91,27 @@ class Summary:
             figures, control, bucket, starts, since_ms = wait
             figures.waited_ms[control, bucket and key_of(bucket)] += starts * (now_ms - since_ms)
 
+    def on_step_wait(self, ticket: str, workflow: str, bucket: str | None, now_ms: int) -> None:
+        """An attempt now waits at this bucket; at none, when it has its permits or has left."""
+        if (attempt := self._attempts.get(ticket)) is None:
+            if bucket is not None:
+                self._attempts[ticket] = _Attempt(workflow, now_ms, control_of(bucket))
+            return
+        attempt.waited_ms[attempt.limit] += now_ms - attempt.since_ms
+        if bucket is not None:
+            attempt.since_ms, attempt.limit = now_ms, control_of(bucket)
+            return
+        del self._attempts[ticket]
+        for limit, waited_ms in attempt.waited_ms.items():
+            self._workflows[attempt.workflow].step_waits_ms.setdefault(limit, []).append(waited_ms)
+
     def close(self, now_ms: int) -> dict[str, Any]:
         for subject, (figures, _, _, starts, _) in list(self._waits.items()):
             figures.waiting += starts
             self._end_wait(subject, now_ms)
+        for ticket, attempt in list(self._attempts.items()):
+            self._workflows[attempt.workflow].steps_waiting[attempt.limit] += 1
+            self.on_step_wait(ticket, attempt.workflow, None, now_ms)
         workflows = {name: _plain(each) for name, each in sorted(self._workflows.items())}
         return {"until": now_ms / 1000, "dead_letters": self._dead_letters, "workflows": workflows}
 
@@ -117,6 +147,16 @@ def _of_quotas(figures: _Figures) -> dict[str, Any]:
         "wait_ms_by_share": [
             {"limit": limit, "share": share, "runs": len(waits), **_percentiles(waits)}
             for (limit, share), waits in shares[:_TOP_KEYS] + shares[_TOP_KEYS:][-_TOP_KEYS:]
+        ],
+        "step_wait_ms_by_limit": [
+            {
+                "limit": limit,
+                "attempts": len(waits),
+                "still_waiting": figures.steps_waiting[limit],
+                "total": sum(waits),
+                **_percentiles(waits),
+            }
+            for limit, waits in sorted(figures.step_waits_ms.items())
         ],
     }
 

@@ -47,6 +47,7 @@ class WhatIf:
         )
         for partition in self._engine.node.partitions:
             partition.turn.on_wait = self._summary.on_wait
+            partition.turn.on_step_wait = self._summary.on_step_wait
 
     def override(self, limits: Mapping[str, int]) -> None:
         """Put these numbers in place of the declared ones, also of steps that have yet to ask."""
