@@ -129,6 +129,7 @@ class Faults:
         offset_ms = self._world.pick(-1, 1) * self._world.pick(40, 300, 2000, 7000, 3_600_000)
         self._struck("clock step", f"{node.id} by {offset_ms}")
         node.clock.offset_ms = offset_ms
+        node.had_wrong_clock |= abs(offset_ms) > CLOCK_SKEW_MS
         if abs(offset_ms) <= CLOCK_SKEW_MS:
             self.clock_offsets_ms.append(offset_ms)
             self._world.after(self._duration_ms(), setattr, node.clock, "offset_ms", 0)

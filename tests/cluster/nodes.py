@@ -6,7 +6,6 @@ from tests.cluster.world import Alarm
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import dump
 from tidegate.topology.engine.loop import IDLE_MS, Engine, Ports
-from tidegate.topology.engine.presence import CLOCK_SKEW_MS
 from tidegate.topology.ports import Interrupted, StoreDamaged
 from tidegate.topology.roster import Goodbye
 
@@ -27,6 +26,7 @@ class Node:
         self._pace_ms = self.world.between(*cluster.pace_ms)
         self._damages = int(disk.damaged)
         self.clock = SimulatedClock(self.world)
+        self.had_wrong_clock = False  # a heartbeat may show it after the clock has been set right
         self.log = SimulatedLog(cluster, self.id, self._reach, self.wake)
         self.group = SimulatedGroup(self.world, cluster.coordinator, self.id, self.wake)
         self._commits = 0
@@ -99,7 +99,7 @@ class Node:
         except Killed:
             pass
         except ConfigError:
-            if abs(self.clock.offset_ms) <= CLOCK_SKEW_MS and self._damages < 2:
+            if not self.had_wrong_clock and self._damages < 2:
                 raise
             self._leave()  # as it should; its operator mends the machine and starts it again
             self.cluster.start_node_after(self.world.between(100, 2000), self.disk)
