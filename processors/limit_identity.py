@@ -183,7 +183,9 @@ def _match(old: list[_Limit], new: list[_Limit], former: dict[str, LimitRule]) -
 def _may_continue(was: _Limit, now: _Limit) -> bool:
     """Whether the counts of the one can mean anything to the other."""
     loses_cost = was.rule.cost_reads is not None and now.rule.cost_reads is None
-    if was.kind != now.kind or (loses_cost and now.rule.limit < was.rule.limit):
+    if was.kind != now.kind:
+        return False
+    if loses_cost and now.rule.period_ms and now.rule.limit < was.rule.limit:
         return False  # a day's tokens would fill a limit on requests
     if was.key_label == now.key_label or (was.has_function and now.has_function):
         return True

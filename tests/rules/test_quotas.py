@@ -147,6 +147,14 @@ def test_waiting_starts_are_charged_a_cost_that_a_deploy_adds(pool):
         assert "throttle cost 'n' must be" in sim.receipt("priceless").reason
 
 
+def test_live_runs_still_count_when_a_deploy_takes_their_slots_cost_away():
+    with Rig(declare(concurrency=Concurrency(10, cost="n")), runs=10) as sim:
+        sim.go("a", n=5)
+        sim.deploy(declare(concurrency=Concurrency(1)))
+        sim.go("b")
+        assert times(sim.drain()) == {"a": 0, "b": 10}
+
+
 def test_a_backlog_is_shared_once_a_deploy_makes_its_limit_fair():
     with Rig(declare(throttle=Throttle(1, 1)), instant=False) as sim:
         sim.go(*ids("flood", 20))

@@ -169,7 +169,9 @@ class Auditor(History):
             declared, items = routed[-1], items_of(routed[-1], run.admission)
             for name, (reader, *_) in limits_of(declared).items():
                 key = self.key(declared, reader, items[0])
-                labels = {name in limits_of(it) and _label(limits_of(it)[name][0]) for it in routed}
+                labels = {
+                    name in limits_of(it) and _label(name, *limits_of(it)[name]) for it in routed
+                }
                 if key is not UNREADABLE and len(labels) == 1:
                     most = max(limits_of(it)[name][1] for it in current)
                     most_ever = max(limits_of(it)[name][1] for it in routed)
@@ -322,5 +324,6 @@ def _terms(limits, kind):
     return {it.name: (it.key, it.limit, it.cost) for it in limits if it.kind == kind}
 
 
-def _label(reader):
-    return "" if reader is None else reader.label
+def _label(name, key, _limit, cost):
+    """A throttle or rate limit that loses its cost may begin a new count."""
+    return key and key.label, cost is None or name.startswith("concurrency/")
