@@ -119,6 +119,7 @@ def _next_generation(turn: Turn, job: Job, restart: Restart) -> Run:
     run.route, run.ending, run.stopping, run.worker = job.route, None, None, None
     run.crashes, run.stalled, run.diverged, run.accepts_divergence = 0, False, False, False
     run.shown, run.skipped = -1, None
+    run.checking = 0  # a verdict that came while it had ended was not counted
     for start in lifecycle.linked_starts(turn, run):
         join.watch(turn, start, job.arrived_ms)
     return run

@@ -199,3 +199,20 @@ def test_a_run_that_finds_no_worker_is_a_stall(app, simulate, trace):
     sim.start(flow)
     sim.advance("2h")
     assert [(it.at, it.detail["state"]) for it in ledger(sim, "stalled")] == [(1_800_000, "ready")]
+
+
+def test_a_signal_that_is_being_checked_as_a_run_fails_holds_up_no_later_timeout(app, simulate):
+    @app.workflow(signals={"go": int})
+    async def flow(ctx):
+        await ctx.wait_for_signal("go", timeout=10)
+
+    sim = simulate(app)
+    handle = sim.start(flow)
+    failure(handle)
+    [run_id] = [each.run_id for each in sim.outcomes()]
+    [home] = [it.turn for it in sim._engine.node.partitions if it.turn.owns(run_id)]
+    (run := home.ended.find(run_id)).checking = 1  # as such a signal leaves it
+    home.ended.save(run_id, run)
+    sim.restart(handle)
+    sim.advance(11)
+    assert [each.error.type for each in sim.outcomes()] == ["WaitTimeout"] * 2

@@ -271,6 +271,8 @@ class Auditor(History):
                 for name in ids:
                     ids += folded.pop(name, ())
             times = [getattr(self.first_sent(*it), "arrival", None) for it in ids]
+            freed = [it for it in ids if self.erased_between(it[2], 0, math.inf)]
+            times += [sent.arrival for it in freed for sent in self.starts.get(it, ())]
             spans[run_id] = (min(times), max(times)) if times and None not in times else None
         return spans
 
