@@ -18,6 +18,10 @@ class Charge(Stored):
 UNIT = Charge()
 
 
+def charge_in(charges: dict[str, Charge] | None, bucket: str) -> Charge:
+    return charges.get(bucket, UNIT) if charges else UNIT
+
+
 class Route(Stored):
     """The bucket of each control that the start will meet."""
 
@@ -33,7 +37,7 @@ class Route(Stored):
     batch_cost: int = 1
 
     def charge_at(self, bucket: str) -> Charge:
-        return self.charges.get(bucket, UNIT) if self.charges else UNIT
+        return charge_in(self.charges, bucket)
 
     def queues_like(self, other: "Route") -> bool:
         return (

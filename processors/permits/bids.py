@@ -20,7 +20,7 @@ from tidegate.processors.tickets import returning
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.keys import digest
-from tidegate.schemas.starts import UNIT, Charge
+from tidegate.schemas.starts import Charge, charge_in
 from tidegate.schemas.tasks import StepLimit
 
 PATIENCE = 3
@@ -70,13 +70,11 @@ class Bid:
     def _insists(self) -> bool:
         return self.row.detour is not None and self.row.detour.setbacks >= PATIENCE
 
-    def _charge(self, bucket: str) -> Charge:
-        return self.charges.get(bucket, UNIT) if self.charges else UNIT
-
     def _name(self, turn: Turn, bucket: str) -> str:
         """What other buckets call the line that it joins at this one."""
         is_capped = not self.numbers and terms.max_waiting(turn, bucket) is not None
-        return loans.CAPPED * is_capped + digest(f"{bucket}\x00{self._charge(bucket).share}")
+        share = charge_in(self.charges, bucket).share
+        return loans.CAPPED * is_capped + digest(f"{bucket}\x00{share}")
 
     def forbids_waiting(self, turn: Turn) -> str | None:
         """A bucket that has served it, and at whose key nobody may wait."""
@@ -108,7 +106,7 @@ class Bid:
             if queued.oversize:
                 turn.send(c.ReturnPermit(bucket, self.ticket, ""))
             elif other > at or not self._insists:
-                cost = self._charge(bucket).cost or 1
+                cost = charge_in(self.charges, bucket).cost or 1
                 turn.send(c.LendPermit(bucket, self.ticket, waits_at, rank, cost))
 
     def on_granted(self, grant: c.PermitGranted) -> None:
