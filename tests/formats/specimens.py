@@ -21,7 +21,11 @@ def stored_classes():
         below = kind.__subclasses__()
         return [leaf for each in below for leaf in leaves(each)] if below else [kind]
 
-    return {f"{it.__module__.rpartition('.')[2]}.{it.__name__}": it for it in leaves(Stored)}
+    def module_of(kind):
+        module = kind.__module__
+        return "commands" if ".commands." in module else module.rpartition(".")[2]
+
+    return {f"{module_of(it)}.{it.__name__}": it for it in leaves(Stored)}
 
 
 def specimen_of(name, kind):

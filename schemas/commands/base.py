@@ -1,0 +1,7 @@
+"""What every command has."""
+
+from tidegate.schemas.stored import Tagged
+
+
+class Command(Tagged):
+    to: str

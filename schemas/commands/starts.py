@@ -1,0 +1,61 @@
+"""Commands about a start at its home."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from tidegate.schemas.commands.base import Command
+from tidegate.schemas.commands.requests import Request
+from tidegate.schemas.starts import Charge, RoutedStart
+
+
+class Arrive(Command):
+    start: RoutedStart
+
+
+class NoteRejection(Command):
+    workflow: str
+    start_id: str
+    reason: str
+    tenant: str | None = None
+
+
+class ClaimId(Command):
+    ref: str
+
+
+class IdClaimed(Command):
+    owner: str
+    fresh: bool
+    requests: list[Request] | None = None  # that came before the start
+    identity: str = ""  # where a fresh claim was made
+
+
+class ReleaseId(Command):
+    ref: str
+
+
+class OpenGate(Command):
+    pass
+
+
+class DelayOver(Command):
+    pass
+
+
+class StartExpired(Command):
+    pass
+
+
+class Strand(Command):
+    """Reject the starts whose command was set aside as a bug. `via` says what address `to` is."""
+
+    via: Literal["arrival", "start", "burst", "gate", "ticket", "job", "held", "backlog", "step"]
+    start: RoutedStart | None = None  # of an arrival
+    group: str = ""  # of the pause that held a job
+
+
+class Revalidated(Command):
+    shape: str
+    problem: str | None
+    charges: dict[str, Charge] | None = None  # by the limit's declared name; None if not read
