@@ -29,6 +29,7 @@ from tidegate.processors.lanes import lane_of, needs_of
 from tidegate.processors.permits.bids import asking
 from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs.states import move
+from tidegate.processors.store import Tables
 from tidegate.processors.turn import CHUNK, INLINE_BYTES, Turn
 from tidegate.schemas.commands import Dispatch, FindStalls, HasRoom
 from tidegate.schemas.keys import EVERYWHERE, tag
@@ -189,40 +190,41 @@ def _assign(turn: Turn, run: Run, worker: str) -> None:
     tally.add(turn.meta.loads, worker, 1)
     if worker in turn.meta.wanted:
         tally.add(turn.meta.wanted, worker, -1)
-    given, lanes = run.input or turn.inputs[run.id], turn.lanes
-    journal = turn.journal.all(run.id) if run.entries else ()
-    waits = turn.waits.all(run.id) if run.waits else ()
-    _count_sent(turn, len(given.payload) + (len(run.context) if run.context else 0))
-    turn.tell(
-        worker,
-        Task(
-            run.id,
-            run.token,
-            run.workflow,
-            given.payload,
-            run.start_id,
-            run.sent_ms,
-            run.generation,
-            run.version,
-            len(journal) if journal else 0,
-            run.tenant,
-            run.context,
-            run.patches,
-            _open(waits) if waits else (),
-            run.stopping,
-            run.crashes > 0 and is_suspect(turn, run),
-            turn.number,
-            run.batched,
-            run.shown,
-            {call: bool(token) for call, token in run.begun.items()} if run.begun else None,
-            given.step_ids,
-            run.accepts_divergence,
-            run.new_patches,
-            priority=run.priority,
-            more=run.workflow in lanes.demands
-            and bool(lanes.firsts(run.workflow, tag(run.tenant))),
-        ),
-    )
+    journal, lanes = turn.journal.all(run.id) if run.entries else (), turn.lanes
+    task = task_of(turn, run, len(journal))
+    task.suspect, task.home = run.crashes > 0 and is_suspect(turn, run), turn.number
+    task.more = run.workflow in lanes.demands and bool(lanes.firsts(run.workflow, tag(run.tenant)))
+    _count_sent(turn, len(task.payload) + (len(run.context) if run.context else 0))
+    turn.tell(worker, task)
     for _, entry in journal:
         _count_sent(turn, len(entry.value or b"") + len(entry.traceback or b""))
         turn.tell(worker, Appended(run.id, run.token, entry))
+
+
+def task_of(tables: Tables, run: Run, entries: int) -> Task:
+    """All that a replay needs beside the journal, whether on a worker or in `tidegate check`."""
+    given = run.input or tables.inputs[run.id]
+    waits = tables.waits.all(run.id) if run.waits else ()
+    return Task(
+        run.id,
+        run.token,
+        run.workflow,
+        given.payload,
+        run.start_id,
+        run.sent_ms,
+        run.generation,
+        run.version,
+        entries,
+        run.tenant,
+        run.context,
+        run.patches,
+        _open(waits) if waits else (),
+        run.stopping,
+        batched=run.batched,
+        shown=run.shown,
+        doubtful={call: bool(token) for call, token in run.begun.items()} if run.begun else None,
+        step_ids=given.step_ids,
+        accepts_divergence=run.accepts_divergence,
+        new_patches=run.new_patches,
+        priority=run.priority,
+    )

@@ -85,10 +85,21 @@ def resume(turn: Turn, run: Run, request: Request) -> None:
     if run.state != "parked":
         decline(turn, request, "rejected", f"run {run.id} is {run.state}, not parked")
         return
+    rewind(turn, run)
+    if request.accept_divergence:
+        run.accepts_divergence |= run.stopping is not None
+        journal.loosen(turn, run, 0)
+    run.ending, run.crashes, run.diverged = None, 0, False
+    turn.note(run.id, "resumed", run.workflow, by=request.by)
+    dispatch.make_ready(turn, run)
+    answer(turn, request.caller, "confirmed", {"run_id": run.id})
+
+
+def rewind(turn: Turn, run: Run) -> None:
+    """Take out of a parked run's journal what a `resume` does again."""
     entries = journal.entries(turn, run)
     if run.stopping is not None:
         _undo_again(turn, run, entries)
-        run.accepts_divergence |= request.accept_divergence
     elif not run.intact:
         failed = journal.failed_calls(run, entries)
         children.make_again(turn, run, failed, set())
@@ -96,12 +107,6 @@ def resume(turn: Turn, run: Run, request: Request) -> None:
         journal.drop_calls(turn, run, entries, failed)
         if failed:  # what followed a failure may not follow a success
             journal.loosen(turn, run, min(each.seq for each in entries if each.call in failed))
-    if request.accept_divergence:
-        journal.loosen(turn, run, 0)
-    run.ending, run.crashes, run.diverged = None, 0, False
-    turn.note(run.id, "resumed", run.workflow, by=request.by)
-    dispatch.make_ready(turn, run)
-    answer(turn, request.caller, "confirmed", {"run_id": run.id})
 
 
 def _undo_again(turn: Turn, run: Run, entries: list[Entry]) -> None:

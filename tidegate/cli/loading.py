@@ -26,7 +26,7 @@ def load_app(spec: str) -> App:
         module = _run_file(Path(where)) if is_file else _import(where)
     except _NotFound as error:
         raise ConfigError(f"{error}; {_FORMS}") from None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = str(error) if isinstance(error, TidegateError) else _named(error)
         raise ConfigError(f"cannot load {where}{_place(error)}: {cause}") from None
     return _app_in(module, where, attribute)
@@ -84,11 +84,11 @@ def _app_in(module: ModuleType, where: str, attribute: str) -> App:
     raise ConfigError(f"{where}:{attribute} {what}; its apps are: {', '.join(apps) or 'none'}")
 
 
-def _named(error: Exception) -> str:
+def _named(error: BaseException) -> str:
     return f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
 
 
-def _place(error: Exception) -> str:
+def _place(error: BaseException) -> str:
     """The last line of the user's own code that led to the error."""
     if isinstance(error, SyntaxError):
         return f" ({error.filename}, line {error.lineno})"

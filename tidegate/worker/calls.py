@@ -54,6 +54,7 @@ class BodyCalls:
         self.leaving = False  # and that is only because the run leaves this worker
         self.skipped: dict[str, None] = {}  # the effects that it has asked for since
         self.awaited: dict[str, list[asyncio.Future[Entry]]] = {}
+        self.latest = ""  # the name of the entry that was handed out last
         self._effects: dict[str, None] = {}
         self._ready: list[tuple[int, str]] = []
         self._actions: dict[str, Action] = {}
@@ -186,7 +187,7 @@ class BodyCalls:
             seq, name = heapq.heappop(self._ready)
             entry = self.home.journal.entries.get(name)
             if entry is not None and entry.seq == seq and name in self.awaited:
-                self._position = max(self._position, seq)
+                self._position, self.latest = max(self._position, seq), name
                 self._actions.pop(name, None)
                 for future in self.awaited.pop(name):
                     future.set_result(entry)

@@ -57,6 +57,8 @@ class _Items(msgspec.Struct):
 
 
 class Execution:
+    _traced = staticmethod(traced_run)
+
     def __init__(
         self,
         host: Host,
@@ -207,7 +209,7 @@ class Execution:
             await self._calls.park(error)
         assert workflow.body is not None
         context = Context(self._calls, self._steps, self._runners, workflow, payload)
-        return await traced_run(task, workflow.body(context, payload))
+        return await self._traced(task, workflow.body(context, payload))
 
     def _payload(self) -> Any:
         """A deploy may have added or removed `batch=` since the run was admitted."""
@@ -247,11 +249,14 @@ class Execution:
             return
         elif not (main.done() or self._loop.refusal):
             if calls.awaited:
-                self._steps.begin_doubtful()
-                calls.begin()
+                self._begin_calls()
                 return
             self._loop.refuse(_DEADLOCK)
         self._end()
+
+    def _begin_calls(self) -> None:
+        self._steps.begin_doubtful()
+        self._calls.begin()
 
     def _result(self) -> tuple[Any, BaseException | None]:
         if self._loop.refusal is not None:

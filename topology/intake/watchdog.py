@@ -7,14 +7,14 @@ app's code. If it has found the same call there too often, it raises `TookTooLon
 function reports like any error of the app's. So a call that returns in time costs nothing.
 
 Invariants:
-- It raises only beneath one of `_CALLERS`, where no effect is half made.
+- It raises only beneath one of its `callers`, where no effect is half made.
 - Time is counted in signals, so a process that was frozen blames no function for that.
 """
 
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
 
@@ -43,7 +43,9 @@ class TookTooLong(SystemExit):
 
 
 class Watchdog:
-    def __init__(self) -> None:
+    def __init__(self, callers: Container[CodeType] = _CALLERS) -> None:
+        self._callers = callers
+        self.interruptions = 0
         self.ticked = False  # the present watch has lasted a tick, so it is time to let others work
         self._thread: int | None = None
         self._call: FrameType | None = None
@@ -76,7 +78,7 @@ class Watchdog:
     def _tick(self, _signal: int, frame: FrameType | None) -> None:
         self.ticked = True
         called = frame
-        while frame is not None and frame.f_code not in _CALLERS:
+        while frame is not None and frame.f_code not in self._callers:
             called, frame = frame, frame.f_back
         self._ticks = self._ticks + 1 if frame is self._call else 1
         self._call = frame
@@ -87,6 +89,7 @@ class Watchdog:
         patience_s = SHORT_PATIENCE_S if is_suspect else PATIENCE_S
         if self._ticks >= round(patience_s / TICK_S):
             self._suspects[called.f_code], self._ticks = now, 0
+            self.interruptions += 1
             raise TookTooLong(
                 f"it had not returned after {patience_s:g} s; move slow work into a step"
             )
