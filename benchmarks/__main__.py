@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import crowds, floods, large, others, scale, shares, takeover, workloads
+from benchmarks import checks, crowds, floods, large, others, scale, shares, takeover, workloads
 from benchmarks.targets import judge
 
 PEERS = {
@@ -18,7 +18,7 @@ PEERS = {
 # These take minutes, and are compared with no peer.
 ONCE = (
     *("sleepers", "long_run", "simulate", "payloads", "journals", "callers", "gathered"),
-    *("alarms", "delays", "cancels", "mismatches"),
+    *("alarms", "delays", "cancels", "mismatches", "check"),
 )
 
 
@@ -41,6 +41,7 @@ def measurements(peers, results):
         "client": scale.client,
         "backlog": scale.backlog,
         "sleepers": scale.sleepers,
+        "check": checks.measure,
         "long_run": scale.long_run,
         "simulate": scale.simulate,
         "crowds": crowds.measure,

@@ -108,6 +108,13 @@ async def sleeper(ctx, item: Item) -> None:
 
 
 @app.workflow
+async def subscriber(ctx, item: Item) -> None:
+    for n in range(5):
+        await ctx.step(f"step-{n}", step)
+    await ctx.sleep("renewal", "30d")
+
+
+@app.workflow
 async def long_run(ctx, count: int) -> int:
     return sum([await ctx.step(f"step-{n}", step) for n in range(count)])
 

@@ -57,6 +57,7 @@ TARGETS = [
         le,
         1.2,
     ),
+    ("tidegate check of 10,000 sleeping runs, s", _figure("check", "slowest_s"), le, 60),
     ("a run of 10,000 steps / 1,000", _within("long_run", "steps_10k_s", "steps_1k_s"), le, 12),
     ("a run's cost, 500 workflows / one", _within("crowds", "workflows_500_us", "one_us"), le, 1.5),
     ("a run's cost, 5,000 tenants / one", _within("crowds", "tenants_5000_us", "one_us"), le, 1.5),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tidegate.app import App
+    from tidegate.checking.findings import ReplayFinding
     from tidegate.client import AsyncClient, AsyncHandle, Client
     from tidegate.interface.handles import Handle
     from tidegate.schemas.declarations.controls import (
@@ -99,6 +100,7 @@ __all__ = [
     "RateLimit",
     "Receipt",
     "ReplayDiverged",
+    "ReplayFinding",
     "Reply",
     "Retry",
     "RetryAfter",
@@ -131,6 +133,7 @@ _MODULES = (
     "schemas.declarations.events",
     "schemas.declarations.reports",
     "schemas.declarations.sources",
+    "checking.findings",
     "app",
     "worker.retries",
     "worker.attempts",

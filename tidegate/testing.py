@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import Any, Self, TypeVar, Unpack
 
 from tidegate.app import App
+from tidegate.checking.findings import ReplayFinding
+from tidegate.files.text import FilePath
 from tidegate.interface.asynchronous import AsyncCalls, AsyncHandle
 from tidegate.interface.base import Keyed, StartOptions
 from tidegate.interface.blocking import BlockingCalls
@@ -108,6 +110,12 @@ class Simulation(BaseSimulation, BlockingCalls):
     def deploy(self, app: App, *, workers: bool = True) -> None:
         """Put new declarations in force and, unless told not to, replace the workers."""
         self._engine.block_on(self._deploying(app, workers))
+
+    def check(
+        self, app: App, *, file: FilePath | None = None, save: FilePath | None = None
+    ) -> builtins.list[ReplayFinding]:
+        """The live runs, or those in `file`, that this code would break. As `tidegate check`."""
+        return self._engine.block_on(self._checking(app, file, save))
 
     def restart_node(self) -> None:
         """Forget all that is not stored."""
@@ -227,6 +235,12 @@ class AsyncSimulation(BaseSimulation, AsyncCalls):
     async def deploy(self, app: App, *, workers: bool = True) -> None:
         """Put new declarations in force and, unless told not to, replace the workers."""
         await self._run(self._deploying(app, workers))
+
+    async def check(
+        self, app: App, *, file: FilePath | None = None, save: FilePath | None = None
+    ) -> builtins.list[ReplayFinding]:
+        """The live runs, or those in `file`, that this code would break. As `tidegate check`."""
+        return await self._run(self._checking(app, file, save))
 
     async def restart_node(self) -> None:
         """Forget all that is not stored."""

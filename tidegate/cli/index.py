@@ -51,6 +51,7 @@ SECTIONS: dict[str, dict[str, Listed]] = {
         "dead-letters": Listed("dead_letters", "List and retry records that could not be used."),
     },
     "Administer": {
+        "check": Listed("check", "Replay the live runs against new code, before it is deployed."),
         "doctor": Listed("doctor", "Check the cluster and the app's topics, and name remedies."),
         "topics": Listed("topics", "Print the topics' settings, and each role's ACLs."),
         "schemas": Listed("schemas", "Print or register the Avro schemas."),

@@ -7,6 +7,11 @@ from typing import Any, ClassVar
 import msgspec
 
 from tidegate.app import App
+from tidegate.checking.findings import ReplayFinding
+from tidegate.checking.journal_files import read_journals, save_journals
+from tidegate.checking.journals import LiveJournals
+from tidegate.checking.replaying import Replayer
+from tidegate.files.text import FilePath
 from tidegate.interface.base import Keyed
 from tidegate.interface.handles import StartName, ending_in, opened_reply, result_request
 from tidegate.interface.publishing import Composer, numbered_ids
@@ -190,6 +195,23 @@ class BaseSimulation:
         yield SENT
         if old:
             yield from self._starting_worker(None, None)
+
+    def _checking(
+        self, app: App, file: FilePath | None, save: FilePath | None
+    ) -> Waiting[list[ReplayFinding]]:
+        self._check_open()
+        app.catalog.check()
+        engine = self._engine
+        engine.node.flush()
+        journals = list(LiveJournals(engine.node.backings) if file is None else read_journals(file))
+        if save is not None:
+            save_journals(journals, save)
+
+        def replay(resources: object) -> list[ReplayFinding]:
+            replayer = Replayer(app.catalog, resources, lambda: engine.now_ms)
+            return list(filter(None, map(replayer.check, journals)))
+
+        return (yield from engine.as_worker(app.catalog, replay))
 
     def _restarting_node(self) -> Waiting[None]:
         node = self._engine.node

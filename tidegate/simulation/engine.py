@@ -19,7 +19,7 @@ from tidegate.schemas.tasks import AnyNotice, WorkerInfo
 from tidegate.simulation.lifespans import Lifespans
 from tidegate.simulation.loop import VirtualLoop
 from tidegate.simulation.real_waits import PATIENCE_S
-from tidegate.simulation.waiting import ClockWait, Waiting
+from tidegate.simulation.waiting import SENT, ClockWait, Waiting
 from tidegate.topology.simulator import Simulator
 from tidegate.worker.executor import Executor
 
@@ -102,6 +102,22 @@ class SimulationEngine:
         self._apps[name] = catalog
         node.effects.broadcast(WorkerUp(EVERYWHERE, self.workers[name].info()))
         return name
+
+    def as_worker(self, catalog: Catalog, call: Callable[[object], T]) -> Waiting[T]:
+        """Call it on the workers' loop, with what the app's lifespan yields."""
+        if self.working:
+            raise InvalidInput("a step can start and emit, but not check")
+        yield from self.enter_lifespan(catalog)
+
+        async def on_loop() -> T:
+            try:
+                return call(self._lifespans.resources(catalog))
+            finally:
+                self._leave_unused_lifespans()
+
+        task = self.loop.create_task(on_loop())
+        yield SENT
+        return task.result()
 
     @property
     def in_step(self) -> bool:

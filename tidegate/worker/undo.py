@@ -14,16 +14,25 @@ class Undo:
 
     @property
     def needed(self) -> bool:
-        return bool(self._steps.undoable or self._steps.doubtful or self._left())
+        return bool(self._steps.undoable or self._steps.doubtful or self.left())
 
     def unknown(self) -> list[str]:
         """The steps to undo that the body has not reached, so that their undo is not known."""
         if self._home.task.accepts_divergence:
             return []
-        names = [*(entry.name for entry in self._left()), *sorted(self._steps.doubtful)]
+        names = [*(entry.name for entry in self.left()), *sorted(self._steps.doubtful)]
         return [name for name in names if name not in self._steps.undoable]
 
-    def _left(self) -> list[Entry]:
+    def not_reached(self) -> InvalidStep:
+        """The error for the first of `unknown`."""
+        problem = (
+            "was not reached again with its undo; restore the code and resume, or leave it "
+            "as it is with resume(accept_divergence=True)"
+        )
+        return InvalidStep(self._home.about(self.unknown()[0], problem))
+
+    def left(self) -> list[Entry]:
+        """The steps that are yet to be undone, the latest first."""
         entries = self._home.journal.entries
 
         def is_undone(name: str) -> bool:
@@ -35,14 +44,10 @@ class Undo:
     async def run(self) -> None:
         """Raises what keeps a step from being undone."""
         home, steps = self._home, self._steps
-        for name in self.unknown():
-            problem = (
-                "was not reached again with its undo; restore the code and resume, or leave it "
-                "as it is with resume(accept_divergence=True)"
-            )
-            raise InvalidStep(home.about(name, problem))
+        if self.unknown():
+            raise self.not_reached()
         doubt = None
-        for entry in self._left():
+        for entry in self.left():
             if (step := steps.undoable.get(entry.name)) is None:
                 continue
             if entry.error is None:
