@@ -138,6 +138,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Release: reports.on_release,
     c.Undoing: reports.on_undoing,
     c.Finish: reports.on_finish,
+    c.Continue: reports.on_continue,
     c.Diverged: reports.on_diverged,
     c.ArgumentChanged: reports.on_argument_changed,
     c.WorkerUp: workers.on_up,

@@ -298,6 +298,7 @@ class Input(Stored):
     payload: bytes
     members: list[str]
     step_ids: dict[str, str] | None = None  # see `runs.step_ids`
+    events: bytes | None = None  # as in `Continue`
 
 
 class Run(Stored):
@@ -357,6 +358,9 @@ class Run(Stored):
     journal_bytes: int | None = None  # once they have been counted
     priority: float = 0.0  # the highest of a workflow's ready runs goes first
     slots: Slots | None = None  # see `runs.slots`
+    lap: int = 1
+    lap_ms: int = 0  # when that began, if it is not the first
+    hasty: int = 0  # laps in a row that only spun
 
 
 class Needs(Stored):

@@ -27,6 +27,7 @@ UNTAGGED = 32  # the length of a start's address without a tag
 NO_TENANT = ""  # in a request: only work with no tenant. None means anybody's.
 TAG_MARK = "\x00"  # no key and no id holds it
 _KEY_MARK = "\x1f"
+_LAP_MARK = "\x1d"
 _MASK = "[#"  # no key begins so: one that begins with a bracket is a JSON array
 _PLACED_ID = re.compile(r"st-([0-9a-f]{8})-")
 _RUN_ID = re.compile(r"[0-9a-f]{20,40}x?")
@@ -195,9 +196,23 @@ def run_age(run_id: str) -> str:
     return f"{run_id[PLACE:SERIAL_AT]}{run_id[SERIAL_AT:]:0>13}{run_id[:PLACE]}"
 
 
-def child_id(run_id: str, token: int, name: str) -> str:
+def in_lap(text: str, lap: int) -> str:
+    """The first part of an id, which tells it from those of the run's other laps."""
+    return text if lap == 1 else f"{text}~{lap}"
+
+
+def call_in_lap(name: str, lap: int) -> str:
+    """A call's name, where those of several laps can meet. No call's own name has the mark."""
+    return name if lap == 1 else f"{lap}{_LAP_MARK}{name}"
+
+
+def call_of(name_in_lap: str) -> str:
+    return name_in_lap.rpartition(_LAP_MARK)[2]
+
+
+def child_id(run_id: str, lap: int, token: int, name: str) -> str:
     """A start id that is new each time that a parent makes this call again."""
-    return f"{run_id}:{token}:{name}"
+    return f"{in_lap(run_id, lap)}:{token}:{name}"
 
 
 def is_same_call(child: str, other: str) -> bool:

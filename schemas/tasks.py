@@ -15,6 +15,7 @@ PERMITS = f"{PART}permits"
 INTENT = f"{PART}intent"
 RESULT = f"{PART}result"
 AGAIN = f"{PART}again"  # the latest round of a call that repeats, such as a back-off
+HANDLER = ":handler"  # after the name of a wait for an update, that of the step which answers it
 
 # How long a worker goes on unheard, unless it is told otherwise. A stock failover takes 9 to 15 s.
 LEASE_MS = 17_000
@@ -176,6 +177,8 @@ class Task(Notice):
     new_patches: tuple[str, ...] = ()  # those of `patches` that came after its first generation
     priority: float = 0.0
     more: bool = False  # its home has further ready runs of this workflow and tenant
+    lap: int = 1
+    events: bytes | None = None  # as in `Continue`
 
 
 class Appended(Notice):

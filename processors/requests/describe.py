@@ -163,6 +163,7 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
     description = run_summary(run) | {
         "sent_at": run.sent_ms,
         "collapsed": run.collapsed,
+        "lap": run.lap,
         "version": run.version,
         "executor": run.worker,
         "stopping": run.stopping.reason if run.stopping and run.state != "ended" else None,

@@ -24,8 +24,9 @@ def _group(owner: str, name: str) -> str:
     return f"{owner}\x1f{name}"
 
 
-def add(turn: Turn, owner: str, counts: dict[str, int], request: Request) -> None:
-    serial = f"{turn.serial():012x}"
+def add(turn: Turn, owner: str, counts: dict[str, int], request: Request, was: str = "") -> None:
+    """Add a message at the end, or put it back where it `was`."""
+    serial = was.zfill(12) if was else f"{turn.serial():012x}"
     if request.value is not None and len(request.value) > INLINE_BYTES:
         turn.charge(len(request.value))
         turn.bulk.add(key := f"{owner[:PLACE]}{serial}", request.value)
@@ -40,8 +41,11 @@ def first(turn: Turn, owner: str, name: str) -> Request:
     return replace(request, value=turn.bulk[request.cursor]) if request.cursor else request
 
 
-def drop_first(turn: Turn, owner: str, counts: dict[str, int], name: str) -> None:
+def drop_first(turn: Turn, owner: str, counts: dict[str, int], name: str) -> str:
+    """Gives the place that it had."""
+    serial, _ = _first(turn, owner, name)
     _drop_payload(turn, _take(turn, owner, counts, name))
+    return serial
 
 
 def _first(turn: Turn, owner: str, name: str) -> tuple[str, Request]:

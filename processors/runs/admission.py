@@ -2,9 +2,8 @@
 
 from tidegate.processors.controls import batch
 from tidegate.processors.events import join
-from tidegate.processors.lanes import patch_lane
 from tidegate.processors.rows import Input, Job, Restart, Run, Waiting
-from tidegate.processors.runs import children, dispatch, journal, lifecycle, step_ids
+from tidegate.processors.runs import children, dispatch, journal, laps, lifecycle, step_ids
 from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
@@ -36,8 +35,7 @@ def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
         old = set(run.patches) - set(run.new_patches)
         run.new_patches = tuple(each for each in rules.patches if each not in old)
     run.admitted_ms, run.priority = turn.now_ms, job.route.priority
-    run.version, run.patches, run.retired = rules.version, tuple(rules.patches), rules.retired
-    run.lane = patch_lane(run) if run.patches or run.retired else ""
+    laps.take_todays_code(turn, run)
     run.ticket = job.ticket if job.singleton == "held" else None
     run.permit_ticket = job.permit_ticket
     for address in job.route.permits:

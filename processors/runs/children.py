@@ -1,6 +1,9 @@
 """Child runs: they start through intake like any other, and follow their parent's end.
 
 All of a run's children are often read together, so a large ending is kept apart, in `bulk`.
+
+A child's row has the name of the call that started it. When the parent begins another lap, a child
+that must still follow its end is *carried over*: its row goes by its start id, until it ends.
 """
 
 from msgspec.structs import replace
@@ -10,14 +13,15 @@ from tidegate.processors.rows import Child, Run
 from tidegate.processors.runs import slots, step_ids
 from tidegate.processors.turn import INLINE_BYTES, Turn
 from tidegate.schemas.asks import Submit
-from tidegate.schemas.commands import ChildRouted, Ending, Request
+from tidegate.schemas.commands import ChildEnded, ChildRouted, Ending, Request
 from tidegate.schemas.keys import child_id, control_of, identity, key_of
 from tidegate.schemas.limits import cut
 from tidegate.schemas.starts import ChildOf
 from tidegate.schemas.stored import Loader, dump
-from tidegate.schemas.tasks import StartChild
+from tidegate.schemas.tasks import PART, StartChild
 
 _load_ending: Loader[Ending] = Loader(Ending)
+_AFTER_CARRIED = chr(ord(PART) + 1)  # and before the name of every call
 
 
 def start(turn: Turn, run: Run, name: str, what: StartChild) -> Child | None:
@@ -37,7 +41,7 @@ def start(turn: Turn, run: Run, name: str, what: StartChild) -> Child | None:
             turn.children.update(run.id, name, earlier)
             return earlier
         inherited = earlier.ending.step_ids or inherited
-    child = Child(what.workflow, child_id(run.id, run.token, name), what.policy)
+    child = Child(what.workflow, child_id(run.id, run.lap, run.token, name), what.policy)
     if earlier is not None:
         _drop_bulk(turn, run.id, name, earlier)
     (turn.children.update if earlier else turn.children.add)(run.id, name, child)
@@ -100,13 +104,36 @@ def remove(turn: Turn, run_id: str, name: str, child: Child) -> None:
 
 def make_again(turn: Turn, run: Run, unfinished: set[str], repeated: set[str]) -> None:
     """An unfinished call goes on from its earlier start. A repeated one begins afresh."""
-    for name, child in turn.children.all(run.id) if run.children else ():
+    for name, child in of_this_lap(turn, run):
         will_end = child.ending is not None or (run.state == "new" and child.policy != "abandon")
         if name in repeated or (name in unfinished and not will_end):
             remove(turn, run.id, name, child)
         elif name in unfinished:
             child.again = True
             turn.children.update(run.id, name, child)
+
+
+def of_this_lap(turn: Turn, run: Run) -> list[tuple[str, Child]]:
+    return turn.children.scan(run.id, 2**31, _AFTER_CARRIED) if run.children else []
+
+
+def carry_over(turn: Turn, run: Run) -> None:
+    """Free the names of a lap's children, and forget those that need nothing more of the run."""
+    for name, child in of_this_lap(turn, run):
+        turn.charge()
+        remove(turn, run.id, name, child)
+        if child.ending is None and child.policy != "abandon":
+            turn.children.add(run.id, PART + child.start_id, child)
+
+
+def on_carried_routed(turn: Turn, routed: ChildRouted) -> None:
+    if (child := turn.children.get(routed.to, name := PART + routed.start_id)) is not None:
+        turn.children.update(routed.to, name, replace(child, tenant=routed.tenant))
+
+
+def on_carried_ended(turn: Turn, ended: ChildEnded) -> None:
+    if turn.children.get(ended.to, name := PART + ended.ending.start_id) is not None:
+        turn.children.delete(ended.to, name)
 
 
 def close(turn: Turn, run: Run) -> None:
@@ -123,6 +150,6 @@ def unfinished(turn: Turn, run: Run) -> set[str]:
     """The children that their parent's end stopped, which a restart must start again."""
     return {
         name
-        for name, child in (turn.children.all(run.id) if run.children else ())
+        for name, child in of_this_lap(turn, run)
         if child.policy != "abandon" and (not child.ending or child.ending.status == "cancelled")
     }

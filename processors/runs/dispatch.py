@@ -227,4 +227,6 @@ def task_of(tables: Tables, run: Run, entries: int) -> Task:
         accepts_divergence=run.accepts_divergence,
         new_patches=run.new_patches,
         priority=run.priority,
+        lap=run.lap,
+        events=given.events,
     )

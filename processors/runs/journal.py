@@ -89,6 +89,14 @@ def drop_all(turn: Turn, run: Run) -> None:
         turn.journal.delete(run.id, _name(entry.seq))
 
 
+def clear(turn: Turn, run: Run, journal: list[Entry]) -> None:
+    """Empty the journal, whose entries these are, and count from 0 again."""
+    for entry in journal:
+        turn.charge()
+        turn.journal.delete(run.id, _name(entry.seq))
+    run.entries = run.journal_bytes = 0
+
+
 def failed_calls(run: Run, journal: list[Entry]) -> set[str]:
     """The calls whose failure ended or parked the run. The body dealt with any earlier ones."""
     last = {each.call: each for each in journal if UNDO not in each.name}

@@ -12,10 +12,11 @@ from msgspec import Raw
 
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Run
-from tidegate.processors.runs import dispatch, journal, lifecycle, slots, step_permits, waits
+from tidegate.processors.runs import dispatch, journal, laps, lifecycle, slots, step_permits, waits
 from tidegate.processors.runs.states import move
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
+from tidegate.schemas.keys import in_lap
 from tidegate.schemas.records import ErrorInfo, EventRecord
 from tidegate.schemas.tasks import AGAIN, INTENT, PART, UNDO, Proceed, Revoke
 
@@ -46,7 +47,7 @@ def on_record(turn: Turn, run: Run, report: c.Record) -> None:
     if entry.undo and run.stopping is not None:
         lifecycle.cancel_deadline(turn, run, "grace")  # it ended after the stop, and must be undone
     if report.emits is not None and entry.error is None:
-        event_id = f"{run.id}:{run.entries}"
+        event_id = f"{in_lap(run.id, run.lap)}:{run.entries}"
         turn.publish(EventRecord(report.emits, Raw(entry.value or b"null"), event_id, run.tenant))
     if report.answers is not None and run.updates:
         caller = run.updates.pop(report.answers, None)
@@ -170,6 +171,15 @@ def on_finish(turn: Turn, run: Run, report: c.Finish) -> None:
         requeue(turn, run)  # it was stopped just before it could park
     else:
         park(turn, run, report.error or ErrorInfo(), report.traceback, intact=report.intact)
+        dispatch.serve(turn)
+
+
+@_fenced
+def on_continue(turn: Turn, run: Run, report: c.Continue) -> None:
+    if run.stopping is None:
+        laps.begin_next(turn, run, report)
+    else:
+        requeue(turn, run)  # it was stopped just before, and ends in this lap
         dispatch.serve(turn)
 
 

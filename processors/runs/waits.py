@@ -19,7 +19,7 @@ from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs import children, dispatch, journal, step_permits
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas import commands as c
-from tidegate.schemas.keys import event_bucket, event_buckets, identity
+from tidegate.schemas.keys import call_in_lap, call_of, event_bucket, event_buckets, identity
 from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.records import ErrorInfo
 from tidegate.schemas.stored import dump
@@ -67,7 +67,9 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
         case ForEvent():
             path = event_buckets(what.event, what.key)
             _set_deadline(turn, run, wait, turn.relayed(path, over), what.until_ms)
-            subscriber = c.Subscriber(run.id, what.since_ms, what.until_ms, name)
+            subscriber = c.Subscriber(
+                run.id, what.since_ms, what.until_ms, call_in_lap(name, run.lap)
+            )
             subscriber.taken, subscriber.knows_gap = what.taken, what.knows_gap
             subscriber.tenant = run.tenant
             turn.send(c.Subscribe(event_bucket(what.event, what.key), subscriber, what.after))
@@ -99,7 +101,7 @@ def close(turn: Turn, run: Run, name: str, wait: Wait) -> None:
             turn.cancel_deadline(wait.timer)
         case ForEvent():
             turn.cancel_deadline(wait.timer)
-            subscriber = c.Subscriber(run.id, 0, wait=name)
+            subscriber = c.Subscriber(run.id, 0, wait=call_in_lap(name, run.lap))
             turn.send(c.Unsubscribe(event_bucket(what.event, what.key), subscriber))
         case ForPermits():
             step_permits.give_back(turn, run.id, name, wait)
@@ -195,8 +197,8 @@ def on_wait_over(turn: Turn, over: c.WaitOver) -> None:
 
 
 def on_offer(turn: Turn, offer: c.Offer) -> None:
-    name = offer.wait or ""
-    if found := _find(turn, offer.to, name):
+    name = call_of(offer.wait or "")
+    if (found := _find(turn, offer.to, name)) and offer.wait == call_in_lap(name, found[0].lap):
         (run, wait), event = found, offer.event
         if event.payload:
             _resolve(turn, run, name, wait, event.payload, cursor=offer.cursor, event=event.serial)
@@ -224,8 +226,7 @@ def deliver(turn: Turn, run: Run, message: str) -> None:
             _resolve(turn, run, name, wait, error=JOURNAL_FULL)
     else:
         _, name, wait = min(waits)
-        inbox.drop_first(turn, run.id, run.inbox, message)
-        cursor = f"{turn.serial():x}"
+        cursor = inbox.drop_first(turn, run.id, run.inbox, message)
         if request.op == "update" and request.caller is not None:
             run.updates = {**(run.updates or {}), cursor: request.caller}
         _resolve(turn, run, name, wait, request.value, cursor=cursor)
@@ -244,6 +245,7 @@ def _start_child(turn: Turn, run: Run, name: str, wait: Wait) -> None:
 def on_child_routed(turn: Turn, routed: c.ChildRouted) -> None:
     child = turn.children.get(routed.to, routed.name)
     if child is None or child.start_id != routed.start_id or child.again:
+        children.on_carried_routed(turn, routed)
         return
     child.deadlock, child.tenant = children.deadlock(turn, child, routed), routed.tenant
     turn.children.update(routed.to, routed.name, child)
@@ -254,6 +256,7 @@ def on_child_routed(turn: Turn, routed: c.ChildRouted) -> None:
 def on_child_ended(turn: Turn, ended: c.ChildEnded) -> None:
     child = turn.children.get(ended.to, ended.name)
     if child is None or child.start_id != ended.ending.start_id:
+        children.on_carried_ended(turn, ended)
         return
     if child.ending is not None and child.ending.status == "succeeded":
         return  # news of a failed generation may come late, if it had many to tell

@@ -110,6 +110,16 @@ class Finish(Report):
     skipped: list[str] | None = None  # the calls that it made after it was cancelled
 
 
+class Continue(Report):
+    """The body has called `continue_as_new`, and none of its steps executes any more."""
+
+    payload: bytes
+    read: list[int]  # the entries of the signals that it got
+    batched: bool = False  # the payload is a batch
+    events: bytes | None = None  # which of them the run has taken, in the worker's own terms
+    skipped: list[str] | None = None
+
+
 class Diverged(Report):
     missed: list[str]
     repeated: list[str]

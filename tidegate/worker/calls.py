@@ -17,7 +17,7 @@ Invariants:
 import asyncio
 import heapq
 from collections.abc import Callable, Container
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 
@@ -30,7 +30,7 @@ from tidegate.schemas.errors import (
 )
 from tidegate.schemas.limits import cut
 from tidegate.schemas.sealing import MissingKey
-from tidegate.schemas.tasks import JOURNAL_FULL, PART, Entry, EntryKind, WaitFor
+from tidegate.schemas.tasks import AGAIN, JOURNAL_FULL, PART, Entry, EntryKind, WaitFor
 from tidegate.worker.attempts import current_attempt
 from tidegate.worker.errors import blamed, divergence
 from tidegate.worker.home import HomeLink
@@ -45,11 +45,22 @@ _MOST_REFUSED = 1000
 _CANCEL = f"{PART}cancel"
 
 
+class NextLap(NamedTuple):
+    """As in `Continue`."""
+
+    payload: bytes
+    batched: bool
+    events: bytes | None
+
+
 class BodyCalls:
     def __init__(self, home: HomeLink, loop: BodyLoop, values: Values) -> None:
         self.home, self.loop, self.values = home, loop, values
         self.names = Names(home)
         self.parks: BaseException | None = None  # why this code cannot go on with the run
+        self.next_lap: NextLap | None = None  # what the body has asked to continue with
+        self.read: list[Entry] = []  # the signals that it got
+        self.size = 0  # the bytes of the entries that it got, the same on every replay
         self.over = False  # the body is being unwound, and its calls lead nowhere
         self.leaving = False  # and that is only because the run leaves this worker
         self.skipped: dict[str, None] = {}  # the effects that it has asked for since
@@ -171,6 +182,11 @@ class BodyCalls:
         self.parks = self.parks or error
         await self._hang()
 
+    async def end_lap(self, next_lap: NextLap) -> NoReturn:
+        """Nothing is raised, which the body could catch. Of two branches, the first counts."""
+        self.next_lap = self.next_lap or next_lap
+        await self._hang()
+
     async def _hang(self) -> NoReturn:
         while True:
             await self.loop.create_future()
@@ -188,6 +204,9 @@ class BodyCalls:
             entry = self.home.journal.entries.get(name)
             if entry is not None and entry.seq == seq and name in self.awaited:
                 self._position, self.latest = max(self._position, seq), name
+                if entry.kind != "event":  # a replay does not see the events that were passed over
+                    back_off = self.home.journal.entries.get(name + AGAIN)
+                    self.size += entry.size + (back_off.size if back_off else 0)
                 self._actions.pop(name, None)
                 for future in self.awaited.pop(name):
                     future.set_result(entry)

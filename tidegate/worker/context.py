@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from functools import cached_property, partial
-from typing import Any, Literal, TypeVar, TypeVarTuple, get_args, overload
+from typing import Any, Literal, NoReturn, TypeVar, TypeVarTuple, get_args, overload
 
 import msgspec
 
@@ -24,14 +24,14 @@ from tidegate.schemas.durations import (
     instant_ms,
     to_datetime,
 )
-from tidegate.schemas.errors import InvalidInput, InvalidStep
-from tidegate.schemas.limits import LATEST_MS
+from tidegate.schemas.errors import InvalidInput, InvalidStep, SerializationError, SizeLimitExceeded
+from tidegate.schemas.limits import BATCH_BYTES, JOURNAL_BYTES, JOURNAL_STEPS, LATEST_MS, MIB
 from tidegate.schemas.starts import ClosePolicy
 from tidegate.schemas.tasks import Entry, Sleep, StartChild
 from tidegate.topology.intake.routing import event_key, tenant_of
 from tidegate.worker import arguments
 from tidegate.worker.attempts import Attempt, current_attempt
-from tidegate.worker.calls import BodyCalls
+from tidegate.worker.calls import BodyCalls, NextLap
 from tidegate.worker.children import ChildHandle
 from tidegate.worker.event_waits import EventWaits
 from tidegate.worker.logs import run_log
@@ -76,6 +76,7 @@ class Context:
         self.start_id: str = task.start_id
         self.workflow: str = task.workflow
         self.generation: int = task.generation
+        self.lap: int = task.lap
         self.version: str = task.version
         self.tenant: str | None = task.tenant
         self.resources: Any = calls.home.host.resources
@@ -401,6 +402,23 @@ class Context:
             return sealer.seal(text)
         return sealer.seal(text, provisional=provisional) if seal else text
 
+    # Laps.
+
+    @property
+    def should_continue(self) -> bool:
+        """Whether this lap has used half of what a journal can hold, in calls or in bytes."""
+        calls = self._calls
+        return 2 * len(calls.names.claimed) >= JOURNAL_STEPS or 2 * calls.size >= JOURNAL_BYTES
+
+    async def continue_as_new(self, payload: object = None) -> NoReturn:
+        """Begin the body again with this payload and an empty journal, as the same run."""
+        calls, batched = self._calls, self._workflow.batch is not None
+        await calls.enter("continue_as_new")
+        what = f"run {self.run_id}: continue_as_new has a payload that"
+        dump = partial(calls.values.dump_payload, what, self._workflow.payload)
+        text = _batch_of(what, dump, payload) if batched else dump(payload)
+        await calls.end_lap(NextLap(text, batched, self._event_waits.for_next_lap()))
+
     # Values that a replay must see again.
 
     def now(self) -> datetime:
@@ -408,7 +426,7 @@ class Context:
 
     def uuid(self) -> uuid.UUID:
         def fresh(name: str | None) -> str:
-            seed = f"{self.run_id}:{self.generation}:{name}"
+            seed = self._home.id_of(name)
             return str(uuid.uuid4() if name is None else uuid.uuid5(uuid.NAMESPACE_OID, seed))
 
         return uuid.UUID(self._recorded("uuid", fresh))
@@ -417,6 +435,16 @@ class Context:
         """Inside a step nothing is recorded but the step's result."""
         calls = self._calls
         return calls.value(kind, fresh) if calls.in_body and not calls.over else fresh(None)
+
+
+def _batch_of(what: str, dump: Callable[[object], bytes], items: object) -> bytes:
+    if not isinstance(items, list | tuple):
+        raise SerializationError(f"{what} is no list; a workflow with batch= takes its items")
+    text = msgspec.json.encode({"items": [msgspec.Raw(dump(each)) for each in items]})
+    if len(text) > BATCH_BYTES:
+        limit = f"{BATCH_BYTES // MIB} MiB"
+        raise SizeLimitExceeded(f"{what} is {len(text):,} bytes, over the limit of {limit}")
+    return text
 
 
 def _check_event(event: EventType[Any], tenant: str | None, payload: object) -> None:

@@ -9,7 +9,8 @@ used up (see `calls`). Only then is anything decided, in this order:
 1. The run is stopping: unwind the body, and undo what it has done.
 2. This code cannot go on with the journal: park.
 3. The body has ended or been refused: finish, after the undo if it failed.
-4. Otherwise, begin its new calls.
+4. The body has asked for another lap: end its steps as in a finish, and report that.
+5. Otherwise, begin its new calls.
 
 The run may be dropped in any phase. It may leave, to be replayed later, whenever it is `idle`.
 """
@@ -30,10 +31,10 @@ from tidegate.schemas.errors import (
     ReplayDiverged,
     SerializationError,
 )
-from tidegate.schemas.tasks import UNDO, Entry, Stopping, Task
+from tidegate.schemas.tasks import HANDLER, UNDO, Entry, Stopping, Task
 from tidegate.worker import errors
 from tidegate.worker.attempts import current_attempt
-from tidegate.worker.calls import UNREADABLE, BodyCalls
+from tidegate.worker.calls import UNREADABLE, BodyCalls, NextLap
 from tidegate.worker.context import Context
 from tidegate.worker.home import HomeLink
 from tidegate.worker.host import Host
@@ -188,7 +189,8 @@ class Execution:
                     return True
                 self._main = asyncio.Task(self._body(), loop=loop, context=host.new_context())
             while loop.run():
-                if loop.refusal or calls.parks or self._main.done() or not calls.hand_out():
+                ended = loop.refusal or calls.parks or calls.next_lap or self._main.done()
+                if ended or not calls.hand_out():
                     return True
         return False
 
@@ -248,6 +250,9 @@ class Execution:
             self._park(self._diverged())
             return
         elif not (main.done() or self._loop.refusal):
+            if calls.next_lap is not None:
+                self._end_lap(calls.next_lap)
+                return
             if calls.awaited:
                 self._begin_calls()
                 return
@@ -292,6 +297,20 @@ class Execution:
             self._finish("succeeded", result)
         elif self.home.host.alive():
             self._fail(error)
+
+    def _end_lap(self, next_lap: NextLap) -> None:
+        """An update's handler that has begun goes to its end, or the next lap would repeat it."""
+        self._phase, self._steps.finishing = "ending", True
+        self._calls.skip_new()
+        self._unwind()
+        for name in self._runners.by_name:
+            self._runners.cancel(name, gently=bool(self._steps.undoable) or name.endswith(HANDLER))
+        self._then(self._continue(next_lap, [each.seq for each in self._calls.read]))
+
+    async def _continue(self, next_lap: NextLap, read: list[int]) -> None:
+        await self._runners.all_done()
+        self.home.report(c.Continue, read=read, skipped=self._skipped(), **next_lap._asdict())
+        self.drop()
 
     def _fail(self, error: BaseException) -> None:
         stopped = self._stopping is not None

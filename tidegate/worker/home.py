@@ -10,6 +10,7 @@ from typing import Any
 
 from tidegate.schemas import commands as c
 from tidegate.schemas.errors import SizeLimitExceeded
+from tidegate.schemas.keys import in_lap
 from tidegate.schemas.tasks import INTENT, JOURNAL_FULL, PERMITS, Entry, EntryKind, Task, WaitFor
 from tidegate.worker.host import Host
 from tidegate.worker.journal import Journal
@@ -31,6 +32,11 @@ class HomeLink:
 
     def about(self, name: str, problem: str) -> str:
         return f"run {self.task.run_id}: step {name!r} {problem}"
+
+    def id_of(self, name: str | None, prefix: str | None = None) -> str:
+        """An id for a call, which no other lap or generation has, unless it shares the `prefix`."""
+        task = self.task
+        return f"{in_lap(prefix or f'{task.run_id}:{task.generation}', task.lap)}:{name}"
 
     def has(self, name: str) -> bool:
         """Whether a call has ended, or is under way at the home."""

@@ -17,6 +17,7 @@ from typing import Any
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import InvalidStep, SerializationError, SizeLimitExceeded, exhausted
+from tidegate.schemas.keys import call_in_lap
 from tidegate.schemas.stored import Loader, dump
 from tidegate.schemas.tasks import AGAIN, INTENT, PART, PERMITS, Entry, EntryKind, ForPermits, Sleep
 from tidegate.worker import arguments, errors
@@ -184,10 +185,11 @@ class Steps:
             home.report(c.Begin, permits)
 
     def _step_id(self, step: Step, name: str) -> str:
-        task = self._home.task
+        task, prefix = self._home.task, None
         if task.step_ids and step.answers is None:  # a handler that runs again has another update
-            return f"{task.step_ids.get(step.name.partition(PART)[0], task.step_ids[''])}:{name}"
-        return f"{task.run_id}:{task.generation}:{name}"
+            call = call_in_lap(step.name.partition(PART)[0], task.lap)
+            prefix = task.step_ids.get(call, task.step_ids[""])
+        return self._home.id_of(name, prefix)
 
     async def _attempt(
         self, step: Step, runner: StepRunner, attempt: Attempt, attempts: Attempts

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tidegate.schemas import limits
+from tidegate.schemas.declarations.schedules import or_empty
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import InvalidInput, SerializationError, SizeLimitExceeded
 from tidegate.schemas.sealing import Sealer, is_secret
@@ -27,6 +28,14 @@ class Values:
     def dump(self, what: str, kind: ValueType[Any], value: object) -> bytes:
         try:
             text = kind.dump(value)
+        except InvalidInput as error:
+            raise SerializationError(f"{what} {error}") from None
+        return self._stored(what, text)
+
+    def dump_payload(self, what: str, kind: ValueType[Any], payload: object) -> bytes:
+        """Like a start's, it may be given in any form that validates."""
+        try:
+            _, text = kind.check(or_empty(payload, kind) if payload is None else payload)
         except InvalidInput as error:
             raise SerializationError(f"{what} {error}") from None
         return self._stored(what, text)

@@ -15,7 +15,7 @@ from tidegate.schemas.errors import InvalidStep, StepExhausted, WaitTimeout
 from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.records import ErrorInfo
 from tidegate.schemas.stored import Loader, dump
-from tidegate.schemas.tasks import Entry, EntryKind, ForMessage, Sleep
+from tidegate.schemas.tasks import HANDLER, Entry, EntryKind, ForMessage, Sleep
 from tidegate.worker.attempts import Attempt, current_attempt
 from tidegate.worker.calls import BodyCalls
 from tidegate.worker.errors import blamed
@@ -70,7 +70,9 @@ class Waits:
         entry = await self._message("signal", name, deadline_ms(self._home, timeout_ms))
         if entry.error is not None:
             raise timed_out(self._home, entry.name, f"signal {name!r}", timeout_ms)
-        return await self._payload(kind, entry)
+        payload = await self._payload(kind, entry)
+        self._calls.read.append(entry)
+        return payload
 
     async def update(self, handler: Step, kind: ValueType[Any], timeout_ms: int) -> Any:
         """An update whose handler raises is refused to its sender, and the wait goes on."""
@@ -82,7 +84,7 @@ class Waits:
             if entry.error is not None:
                 raise timed_out(self._home, first, f"update {name!r}", timeout_ms)
             payload = await self._payload(kind, entry)
-            step = replace(handler, name=f"{entry.name}:handler", args=(payload,))
+            step = replace(handler, name=entry.name + HANDLER, args=(payload,))
             step.answers, step.context = entry.cursor, copy_context()
             if step.name not in names.claimed:  # or else a wait that lost a race began it
                 names.claim(step.name)
@@ -124,8 +126,7 @@ class Waits:
     async def _has_headroom(self, call: str, check: Callable[[], Any], runner: StepRunner) -> bool:
         await self._runners.may_execute(runner, check)
         task = self._home.task
-        step_id = f"{task.run_id}:{task.generation}:{call}"
-        attempt = Attempt(self._home, call, step_id, 1, runner.end_reservation)
+        attempt = Attempt(self._home, call, self._home.id_of(call), 1, runner.end_reservation)
         current_attempt.set(attempt)
         runner.executing = True
         try:
