@@ -8,6 +8,7 @@ from tidegate.processors.controls import identity, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
 from tidegate.processors.permits import buckets
 from tidegate.processors.requests import deferred, describe, erase, gather, replies, targets
+from tidegate.processors.requests import schedules as schedule_requests
 from tidegate.processors.runs import (
     dispatch,
     endings,
@@ -153,6 +154,8 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.ChildEnded: waits.on_child_ended,
     # Schedules and failure reports.
     c.SlotDue: schedules.on_due,
+    c.ChangeSchedule: schedule_requests.on_change,
+    c.SlotRouted: schedules.on_slot_routed,
     c.SlotEnded: schedules.on_slot_ended,
     c.Resend: failures.on_resend,
 }

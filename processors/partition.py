@@ -49,6 +49,7 @@ class Partition:
         self.open(now_ms, effects, guard)
         self.work_off_spill()
         self._fire_timers()
+        turn.note_timers_left()
         turn.work = turn.timers_set = 0
         while turn.meta.unread and not turn.meta.spilled and turn.work < self._budget:
             turn.meta.unread -= 1

@@ -150,7 +150,9 @@ class _Mover:
                     yield number, ((code + ONLY).encode(), dump(row))
         commands = [each for each in commands if not isinstance(each, (c.Declare, *_OBSOLETE))]
         # A claim's answer must not overtake its start, which may now share its partition.
-        commands.sort(key=lambda each: (each.to != EVERYWHERE, isinstance(each, c.ClaimId)))
+        # Nor may a request overtake an earlier one that is already on its way to its calendar.
+        ranks = {c.ChangeSchedule: -1, c.ClaimId: 1}
+        commands.sort(key=lambda each: (each.to != EVERYWHERE, ranks.get(type(each), 0)))
         # What was under way goes first, so that it cannot undo a later request, such as an unpause.
         commands[:0] = sorted(self._after_move, key=lambda each: each.to[PLACE:])
         commands += [c.Dispatch(EVERYWHERE), c.FindStalls(EVERYWHERE)]

@@ -7,6 +7,7 @@ from msgspec import field
 from tidegate.processors.tickets import UNRANKED, Rank
 from tidegate.schemas.asks import Deferred
 from tidegate.schemas.commands import Answer, Caller, Ending, EraseStep, Holder, Request
+from tidegate.schemas.plan import Scheduled
 from tidegate.schemas.records import ErrorInfo, ReceiptStatus
 from tidegate.schemas.starts import ClosePolicy, Route, RoutedStart
 from tidegate.schemas.stored import Stored
@@ -49,6 +50,7 @@ class Meta(Stored):
     unread: int = 0  # commands of input in `spill`, which `spilled` does not count
     timers_set: int = 0  # by the last turn's input
     firing: str | None = None  # the timer that goes on with deadlines
+    behind: list[tuple[int, int]] | None = None  # spans of turns that have left due timers
 
 
 class Pause(Stored):
@@ -468,3 +470,8 @@ class Calendar(Stored):
     active_ms: int | None = None
     guard_ms: int = 0
     buffer: list[int] = field(default_factory=list)
+    scheduled: Scheduled | None = None  # if it was made at run time
+    started_ms: int | None = None  # the latest slot that was started
+    status: str | None = None  # of that slot's start or run
+    reason: str | None = None  # why it was rejected
+    payload_tenant: str | None = None  # see `SlotRouted`

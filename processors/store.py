@@ -110,6 +110,8 @@ class Tables:
             "O", rows.Override, keyed("limit_overrides", placement.count_override)
         )
         self.calendars = table("C", rows.Calendar, keyed("schedules"))
+        self.schedule_payloads = table("(", bytes, keyed("schedules"), cached=False)
+        self.schedule_owners = table(")", str, keyed("requests.schedules"), cached=False)
 
         # Events.
         self.events = queues("e", RoutedEvent, keyed("events.join"), cached=False)

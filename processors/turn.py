@@ -38,6 +38,8 @@ from tidegate.schemas.tasks import AnyNotice
 CHUNK = 64  # rows that one command may work through; a further command does the rest
 SHARE = 16 * CHUNK  # the same in units of work, where rows may be large: 4 MiB
 INLINE_BYTES = KIB  # a larger value goes to `bulk`, where many rows of its kind are read together
+_BREAK_MS = 10_000  # between two turns; a longer one is an outage
+_MOST_SPANS = 16
 
 Guard = Callable[["Turn", Command], None]
 
@@ -77,6 +79,21 @@ class Turn(Tables):
         self.now_ms = self.meta.clock_ms = max(self.now_ms, now_ms)
         self.effects, self.dispatched, self.timers_set = effects, 0, 0
         self._forgetting.clear()
+
+    def note_timers_left(self) -> None:
+        """Remember when turns were taken, for as long as they leave due timers to later ones."""
+        if self.timer_agenda.due(self.now_ms) is None:
+            self.meta.behind = None
+            return
+        spans, since_ms = self.meta.behind or [], self.now_ms
+        if spans and self.now_ms - spans[-1][1] <= _BREAK_MS:
+            since_ms = spans.pop()[0]
+        self.meta.behind = [*spans[-_MOST_SPANS:], (since_ms, self.now_ms)]
+
+    def first_turn_ms(self, due_ms: int) -> int:
+        """When a node first came by a timer that was due then, though it may not have fired it."""
+        spans = self.meta.behind or ()
+        return next((max(since, due_ms) for since, until in spans if due_ms <= until), self.now_ms)
 
     def serial(self) -> int:
         self.meta.serial += 1

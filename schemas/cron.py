@@ -14,6 +14,7 @@ Invariant: slots rise strictly, and do not depend on where the search began.
 from collections import deque
 from collections.abc import Iterator
 from datetime import datetime
+from functools import lru_cache
 
 from cronsim import CronSim
 
@@ -29,6 +30,15 @@ def slots_after(cron: str, timezone: str, after_ms: int) -> Iterator[int]:
             if (slot_ms := (minute + second) * 1000) > after_ms:
                 after_ms = slot_ms
                 yield slot_ms
+
+
+def next_slot(cron: str, timezone: str, after_ms: int) -> int | None:
+    return _slot_after_second(cron, timezone, after_ms // 1000)
+
+
+@lru_cache(maxsize=4096)  # many schedules share their times
+def _slot_after_second(cron: str, timezone: str, second: int) -> int | None:
+    return next(slots_after(cron, timezone, second * 1000), None)
 
 
 def _minutes(fields: list[str], timezone: str, after_ms: int) -> Iterator[int]:
@@ -59,6 +69,7 @@ def _earliest_local(after_ms: int, timezone: str) -> datetime:
     return moment.replace(tzinfo=None) + offset
 
 
-def slot_id(slot_ms: int) -> str:
+def slot_id(slot_ms: int, schedule_id: str | None = None) -> str:
     """A slot's start id, so that a firing and a backfill of the same slot make one start."""
-    return f"schedule:{to_datetime(slot_ms):%Y-%m-%dT%H:%M:%SZ}"
+    lead = "schedule" if schedule_id is None else f"schedule:{schedule_id}"
+    return f"{lead}:{to_datetime(slot_ms):%Y-%m-%dT%H:%M:%SZ}"

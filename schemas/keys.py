@@ -166,6 +166,17 @@ def workflow_address(workflow: str) -> str:
     return place(workflow) + workflow
 
 
+def schedule_name(schedule_id: str) -> str:
+    """Where the tenants that have a schedule with this id are noted."""
+    return place(schedule_id) + schedule_id
+
+
+def schedule_address(schedule_id: str, tenant: str | None) -> str:
+    """The calendar of a schedule that was made at run time. No workflow has such an address."""
+    name = scoped(f"{_KEY_MARK}{schedule_id}", tenant)
+    return digest(name)[:PLACE] + name
+
+
 def placed_id(home: str, unique: str) -> str:
     """A start id that names its own home, which spares the claim on another partition."""
     return f"st-{home}-{unique}"

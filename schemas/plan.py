@@ -53,6 +53,15 @@ class ScheduleRule(Stored):
     max_runtime_ms: int
 
 
+class Scheduled(Stored):
+    """What a schedule starts, and when. A declared one has no `id` and no `tenant`."""
+
+    id: str | None
+    workflow: str
+    tenant: str | None
+    rule: ScheduleRule
+
+
 class Rules(Stored):
     """One workflow's declarations. `shape` changes when waiting payloads must be read again.
 

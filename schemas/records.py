@@ -78,6 +78,12 @@ class ControlRecord(Struct, omit_defaults=True, gc=False):
     key: Raw = NULL  # as `idempotency_key`
     duration: int | float | str | None = None  # as a start's `delay`
     cost: int | None = None
+    schedule_id: str | None = None
+    cron: str | None = None
+    timezone: str | None = None
+    overlap: str | None = None
+    backfill: str | None = None
+    max_runtime: int | float | str | None = None  # as `duration`
 
 
 class Receipt(Struct, kw_only=True, gc=False):

@@ -69,6 +69,7 @@ class ChildOf(Tagged):
 
 class SlotOf(Tagged):
     slot_ms: int
+    calendar: str | None = None  # its address, unless the workflow declares the schedule
 
 
 class ReportOf(Tagged):

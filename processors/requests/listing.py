@@ -13,14 +13,14 @@ from msgspec import field
 
 from tidegate.processors import limit_names, tally
 from tidegate.processors.controls import pause
-from tidegate.processors.requests import describe, limit_listing, permit_waits
+from tidegate.processors.requests import describe, limit_listing, permit_waits, schedules
 from tidegate.processors.requests.describe import Json
-from tidegate.processors.rows import Run, Waiting
+from tidegate.processors.rows import Calendar, Run, Waiting
+from tidegate.processors.schedules import definition
 from tidegate.processors.tables import Table, group_of_key
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import Request
-from tidegate.schemas.cron import slots_after
-from tidegate.schemas.keys import PLACE, control_of, covers
+from tidegate.schemas.keys import control_of, covers, workflow_address
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.stored import Loader, Stored
 
@@ -197,20 +197,23 @@ def _budgets(turn: Turn, request: Request) -> Page:
 
 
 def _schedules(turn: Turn, request: Request) -> Page:
-    items = {}
-    for address, calendar in turn.calendars.scan("", _MOST_ROWS):
-        workflow = address[PLACE:]
-        if _wanted(request, workflow, None):
-            slots = slots_after(calendar.cron, calendar.timezone, calendar.last_ms)
-            items[workflow] = {
-                "workflow": workflow,
-                "cron": calendar.cron,
-                "timezone": calendar.timezone,
-                "next_at": next(slots, None),
-                "active_slot": calendar.active_ms,
-                "buffered": len(calendar.buffer),
-            }
-    return _sorted_page(request, items)
+    """The declared ones by workflow, and then those that were made at run time."""
+
+    def show(address: str, calendar: Calendar) -> Json | None:
+        it = definition(turn, address, calendar)
+        fits = request.status in (None, calendar.status) and _wanted(
+            request, it.workflow, it.tenant
+        )
+        return schedules.summary(it, calendar) if fits else None
+
+    declared = {}
+    for workflow, rules in turn.plan.workflows.items():
+        address = workflow_address(workflow)
+        calendar = turn.calendars.get(address) if rules.schedule else None
+        if calendar is not None and (item := show(address, calendar)):
+            declared[f" {workflow}"] = item  # the space sorts before every address
+    made = _walk(turn, turn.calendars, request, lambda at, it: it.scheduled and show(at, it))
+    return merge(_sorted_page(request, declared), made, request)
 
 
 def _counts(turn: Turn, _request: Request) -> Page:

@@ -16,7 +16,7 @@ from tidegate.schemas.commands import Answer, Caller, Open, Request
 from tidegate.schemas.keys import PLACE, unscoped
 from tidegate.schemas.limits import cut
 from tidegate.schemas.notes import without_notes
-from tidegate.schemas.records import Reply, ReplyStatus
+from tidegate.schemas.records import AMBIGUOUS, Reply, ReplyStatus
 
 KEEP_IDS_MS = 24 * 3_600_000
 
@@ -64,6 +64,16 @@ def decline(turn: Turn, request: Request, status: ReplyStatus, reason: str) -> N
     elif not request.item_only:
         detail = {"op": request.op, "status": status, "reason": cut(reason)}
         turn.note(request.subject or request.op, "request_declined", request.workflow, **detail)
+
+
+def decline_ambiguous(turn: Turn, request: Request) -> None:
+    reason = (
+        f"{request.subject!r} is ambiguous, since several tenants have it; give tenant= or "
+        "--tenant, with empty text for work that has none"
+    )
+    if request.caller is None:
+        decline(turn, request, "rejected", reason)
+    answer(turn, request.caller, "rejected", AMBIGUOUS, reason)
 
 
 def on_answer(turn: Turn, command: Answer) -> None:

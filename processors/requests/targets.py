@@ -21,14 +21,13 @@ Invariants:
 from msgspec.structs import replace
 
 from tidegate.processors.controls import identity
-from tidegate.processors.requests import deferred, erase, gather, ops, replies
-from tidegate.processors.requests.replies import answer, decline
+from tidegate.processors.requests import deferred, erase, gather, ops, replies, schedules
+from tidegate.processors.requests.replies import decline, decline_ambiguous
 from tidegate.processors.rows import Fate, Run
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import GiveUpOnStart, MessageChecked, Open, Request
 from tidegate.schemas.keys import TAG_MARK, UNTAGGED, covers, scoped, tag
 from tidegate.schemas.limits import MIB
-from tidegate.schemas.records import AMBIGUOUS
 from tidegate.schemas.starts import is_before
 from tidegate.schemas.stored import dump
 
@@ -57,6 +56,8 @@ def on_request(turn: Turn, request: Request) -> None:
             deferred.find_claim(turn, request)
         case "tenant":
             erase.begin(turn, request)
+        case "schedule":
+            schedules.at_id(turn, request)
         case "limit" | "override" | "dormant":
             gather.change_limit(turn, request)
         case _:
@@ -76,16 +77,6 @@ def on_message_checked(turn: Turn, verdict: MessageChecked) -> None:
 
 def _not_found(turn: Turn, request: Request, more: str = "") -> None:
     decline(turn, request, "not_found", f"nothing is known of {request.subject!r}{more}")
-
-
-def _ambiguous(turn: Turn, request: Request) -> None:
-    reason = (
-        f"{request.subject!r} is ambiguous, since several tenants have it; give tenant= or "
-        "--tenant, with empty text for work that has none"
-    )
-    if request.caller is None:
-        decline(turn, request, "rejected", reason)
-    answer(turn, request.caller, "rejected", AMBIGUOUS, reason)
 
 
 def _may_see(turn: Turn, request: Request, owner: str | None) -> bool:
@@ -126,7 +117,7 @@ def _find_identity(turn: Turn, request: Request) -> None:
     bare = request.to[:UNTAGGED]
     found = identity.owners(turn, bare) if request.tenant is None else [bare + tag(request.tenant)]
     if len(found) > 1:
-        _ambiguous(turn, request)
+        decline_ambiguous(turn, request)
     else:
         _find_start(turn, replace(request, to=found[0] if found else bare))
 
@@ -136,7 +127,7 @@ def _find_deferred(turn: Turn, request: Request) -> None:
     if not rows:
         turn.send(replace(request, to=request.back_to, via="identity"))
     elif len({each.ask.tenant for each in rows}) > 1:
-        _ambiguous(turn, request)
+        decline_ambiguous(turn, request)
     else:
         if request.caller is not None:
             request.caller = replace(request.caller, about=tag(rows[0].ask.tenant))
@@ -228,7 +219,7 @@ def _find_claim(turn: Turn, request: Request) -> None:
         holders += [holder for _, holder in tenants]
     refs = [each.ref for each in holders if each is not None and each.holds]
     if len(refs) > 1:
-        _ambiguous(turn, request)
+        decline_ambiguous(turn, request)
     elif refs:
         turn.send(replace(request, to=refs[0], via="start"))
     elif not request.waited:

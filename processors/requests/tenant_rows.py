@@ -9,7 +9,7 @@ from typing import Any
 
 from tidegate.processors import tally
 from tidegate.processors.controls import pause
-from tidegate.processors.requests import deferred, limits
+from tidegate.processors.requests import deferred, limits, schedules
 from tidegate.processors.rows import Deferral, Fate, Job, Override, Run, SeenRequest, Waiting
 from tidegate.processors.runs import lifecycle
 from tidegate.processors.starts import fates, jobs, stopping
@@ -23,7 +23,7 @@ from tidegate.schemas.starts import RoutedEvent
 from tidegate.schemas.tasks import Stopping
 
 # What a reply counts: the starts and runs that were stopped, and then what was deleted.
-COUNTED = ("cancelled", "terminated", "runs", "events", "pauses")
+COUNTED = ("cancelled", "terminated", "runs", "events", "pauses", "schedules")
 _OTHER = "other"
 _REASON = "erase"
 
@@ -52,6 +52,8 @@ def clear_some(turn: Turn, progress: Erase) -> bool:
 def _walks(turn: Turn) -> list[tuple[Table[Any], Visit]]:
     """In an order in which each walk leaves rows only to later ones."""
     return [
+        (turn.calendars, schedules.erase),
+        (turn.schedule_owners, _schedule_owner),
         (turn.deferrals, _deferral),
         (turn.starts, _start),
         (turn.jobs, _restart),
@@ -64,6 +66,13 @@ def _walks(turn: Turn) -> list[tuple[Table[Any], Visit]]:
         (turn.seen_requests, _reply),
         (turn.timers.table, _timer),
     ]
+
+
+def _schedule_owner(turn: Turn, tenant: str, key: str, owner: str) -> str | None:
+    if owner != tenant:
+        return None
+    turn.schedule_owners.delete(key)
+    return _OTHER
 
 
 def _deferral(turn: Turn, tenant: str, _key: str, row: Deferral) -> str | None:

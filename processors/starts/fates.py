@@ -177,7 +177,9 @@ def tell_origin(turn: Turn, start: RoutedStart, ending: Ending) -> None:
         ending = replace(ending, start_id=start.id)
         turn.send(ChildEnded(start.origin.run_id, start.origin.name, ending))
     elif isinstance(start.origin, SlotOf):
-        turn.send(SlotEnded(workflow_address(start.workflow), start.origin.slot_ms))
+        calendar = start.origin.calendar or workflow_address(start.workflow)
+        reason = ending.reason if ending.status == "rejected" else None
+        turn.send(SlotEnded(calendar, start.origin.slot_ms, ending.status, reason))
 
 
 def _resend(turn: Turn, start: RoutedStart, report: ReportOf, after_ms: int) -> None:

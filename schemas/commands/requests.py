@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import field
 
 from tidegate.schemas.commands.base import Command
+from tidegate.schemas.plan import Scheduled
 from tidegate.schemas.records import ErrorInfo, ReplyStatus
 from tidegate.schemas.starts import RoutedStart
 from tidegate.schemas.stored import Stored
@@ -52,6 +53,7 @@ class Request(Command):
     back_to: str = ""  # the address from which it went to look among deferred starts
     was: int | None = None  # the override that it has replaced or lifted
     has_cost: bool | None = None  # as its override's
+    scheduled: Scheduled | None = None
 
 
 class Withdraw(Command):
@@ -107,6 +109,12 @@ class Gathered(Command):
 
 class Regather(Command):
     """Ask again, because the partitions have changed."""
+
+
+class ChangeSchedule(Command):
+    """A `schedule` or `unschedule` on its way from the place of its id to its calendar."""
+
+    request: Request
 
 
 class OverrideOver(Command):

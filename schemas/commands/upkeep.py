@@ -59,8 +59,17 @@ class SlotDue(Command):
     pass
 
 
+class SlotRouted(Command):
+    """The payload of a schedule with no tenant has named one, as it can after a deploy."""
+
+    slot_ms: int
+    tenant: str | None
+
+
 class SlotEnded(Command):
     slot_ms: int
+    status: str | None = None
+    reason: str | None = None  # why it was rejected
 
 
 class Resend(Command):

@@ -6,17 +6,18 @@ from typing import Any
 
 from cronsim import CronSim, CronSimError
 
-from tidegate.schemas.cron import slots_after
+from tidegate.schemas.cron import next_slot
 from tidegate.schemas.declarations.annotations import field_types
 from tidegate.schemas.declarations.checks import Checker
 from tidegate.schemas.declarations.controls import Schedule
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.durations import to_datetime
-from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.limits import LATEST_MS, cut
+from tidegate.schemas.errors import DeclarationError, InvalidInput
+from tidegate.schemas.limits import LATEST_MS, check_name, cut
 from tidegate.schemas.plan import Backfill, Overlap, ScheduleRule
 from tidegate.schemas.zones import zone, zone_names
 
+_ID_CHARACTERS = 200  # so that a slot's start id is within its limit
 # Each field's name, CronSim's attribute for it, and after how many steps it begins again.
 _FIELDS = (
     ("second", "seconds", 60),
@@ -29,15 +30,34 @@ _FIELDS = (
 
 
 def check_schedule(check: Checker, schedule: Schedule, payload: ValueType[Any]) -> ScheduleRule:
-    timezone = _check_zone(check, schedule.timezone)
-    cron = _check_cron(check, schedule.cron, timezone)
+    rule = _check_rule(check, schedule)
     if not callable(schedule.payload):
         try:
             slot_payload(schedule, payload, 0)
         except InvalidInput as error:
             raise check.error(str(error)) from None
+    return rule
+
+
+def check_schedule_id(given: object) -> str:
+    schedule_id = check_name("schedule_id", given)
+    if len(schedule_id) > _ID_CHARACTERS:
+        raise InvalidInput(f"schedule_id is over the limit of {_ID_CHARACTERS} characters")
+    return schedule_id
+
+
+def rule_of_request(schedule: Schedule) -> ScheduleRule:
+    """Check a schedule that is made at run time, but for its payload."""
+    try:
+        return _check_rule(Checker(""), schedule)
+    except DeclarationError as error:
+        raise InvalidInput(cut(str(error).removeprefix(": schedule "))) from None
+
+
+def _check_rule(check: Checker, schedule: Schedule) -> ScheduleRule:
+    timezone = _check_zone(check, schedule.timezone)
     return ScheduleRule(
-        cron,
+        _check_cron(check, schedule.cron, timezone),
         timezone,
         check.choice("schedule overlap", schedule.overlap, Overlap),
         check.choice("schedule backfill", schedule.backfill, Backfill),
@@ -73,7 +93,7 @@ def _check_cron(check: Checker, given: object, timezone: str) -> str:
                     f"counts only within the {_FIELDS[at][0]} field's range; list the values, "
                     "such as '0 0,6,18 * * *', or sleep in a body for any other interval"
                 )
-    if next(slots_after(cron, timezone, 86_400_000), None) is None:
+    if next_slot(cron, timezone, 86_400_000) is None:
         raise check.error(f"schedule cron {cron!r} never fires; write a day that its months have")
     return cron
 

@@ -56,6 +56,7 @@ def test_after_the_stated_time_no_marker_is_left_and_the_neighbour_is_untouched(
         nodes = [deployment.thread_node(disk, app) for disk in "ba"]
         [reply] = deployment.wait_for("replies", request_id="erase", timeout=90)
         counts = {"cancelled": 7, "terminated": 6, "runs": 10, "events": 1, "pauses": 1}
+        counts["schedules"] = 0
         assert (reply["status"], reply["result"]) == ("confirmed", counts)
         assert (work_of("acme"), work_of("zen")) == ([[], [], []], before)
 

@@ -27,6 +27,7 @@ def test_no_row_holds_the_tenants_data_or_name_and_a_neighbour_keeps_all_of_its(
         before = rows_with(sim, "spared")
         reply = sim.erase("acme", by="desk")
         counts = {"cancelled": 7, "terminated": 6, "runs": 10, "events": 1, "pauses": 1}
+        counts["schedules"] = 0
         assert (reply.status, reply.result) == ("confirmed", counts)
         assert rows_with(sim, "doomed") == rows_with(sim, "acme") == []
         assert rows_with(sim, "spared") == before

@@ -99,6 +99,8 @@ class Auditor(History):
     def _starts_itself(self, workflow):
         handlers = {it.on_failure for each in self.catalogs() for it in each.workflows.values()}
         declared = any(it.triggers or it.schedule for it in self.versions(workflow))
+        ops = [it.fields for it in self.inputs["controls"]]
+        declared |= any((it.get("op"), it.get("workflow")) == ("schedule", workflow) for it in ops)
         return declared or workflow in handlers or workflow in self.children
 
     def _outcomes(self, runs, settled):

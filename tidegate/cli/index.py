@@ -42,6 +42,8 @@ SECTIONS: dict[str, dict[str, Listed]] = {
         "pause": Listed("ops", "Admit none of a workflow's starts."),
         "unpause": Listed("ops", "Admit a workflow's starts again."),
         "limit": Listed("limits", "List limits, and change them without a deploy."),
+        "schedule": Listed("schedules", "Make or replace a schedule without a deploy."),
+        "unschedule": Listed("schedules", "Remove such a schedule."),
         "signal": Listed("ops", "Send a run a message."),
         "update": Listed("ops", "Send a run a message, and print its answer."),
         "release-budget": Listed("ops", "Have held runs check a budget again."),

@@ -135,7 +135,7 @@ def _run_row(run: Json, now: int) -> list[object]:
 @app_argument
 @click.argument("kind", type=click.Choice(KINDS), default="runs")
 @workflow_option
-@click.option("--status", help="A state of runs, or the control that starts wait at.")
+@click.option("--status", help="A state of runs, a control of starts, or a last status.")
 @tenant_option
 @limit_option
 @timeout_option
@@ -161,12 +161,20 @@ def _key_row(key: Json) -> Json:
     return {"name": key["limit_name"], **usual, **{name: it for name, it in rare.items() if it}}
 
 
+def _schedule_row(schedule: Json) -> Json:
+    usual = ("workflow", "cron", "timezone", "next_at", "last_slot", "last_status")
+    rare = {name: schedule[name] for name in ("schedule_id", "tenant", "buffered")}
+    rare["last_reason"] = shortened(schedule["last_reason"] or "", 120)
+    return {name: schedule[name] for name in usual} | {name: it for name, it in rare.items() if it}
+
+
 def print_items(found: Sequence[Json]) -> None:
     found = [_key_row(item) if "limit_name" in item else item for item in found]
+    found = [_schedule_row(item) if "cron" in item else item for item in found]
     names, now = list({name: None for item in found for name in item}), now_ms()
 
     def cell(name: str, value: Any) -> object:
-        if value and name in ("at", "next_at", "until", "active_slot"):
+        if value and name in ("at", "next_at", "until", "last_slot"):
             return wording.relative(value, now)
         return wording.span(value) if value and name.endswith("_ms") else value
 

@@ -25,6 +25,7 @@ from tidegate.schemas.records import ErrorInfo, OutcomeStatus
 from tidegate.topology.settings import Settings
 
 Words = tuple[str, ...]
+_ERASED = ("run", "event", "pause", "schedule")
 
 generation_option = click.option(
     "--generation", type=click.IntRange(1), default=1, show_default=True, help="Of the admission."
@@ -124,10 +125,10 @@ def erase(app: App, tenant: str, yes: bool, settings: Settings, as_json: bool, *
     reply = connect(app, settings).erase(tenant, **how)
     counts = defaultdict(int, reply.result or {})
     stopped = [counted(counts["cancelled"], "waiting start"), counted(counts["terminated"], "run")]
-    deleted = [counted(counts[f"{noun}s"], noun) for noun in ("run", "event", "pause")]
+    deleted = [counted(counts[f"{noun}s"], noun) for noun in _ERASED]
     done = f"Stopped {' and '.join(stopped)}; deleted {', '.join(deleted)}."
     if not any(counts.values()):
-        done = "It had no runs, waiting starts, events or pauses; check how its name is spelt."
+        done = "It had no runs, starts, events, pauses or schedules; check how its name is spelt."
     report(reply, as_json, f"Erased tenant {tenant}. {done}")
 
 

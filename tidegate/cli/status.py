@@ -18,7 +18,7 @@ from tidegate.topology.kafka.members import Members, live_members
 from tidegate.topology.roster import NodeBeat
 from tidegate.topology.settings import Settings
 
-_BUSIEST_KEYS = 5
+_MOST = {"counts": None, "keys": 5, "pauses": None, "schedules": 50}  # of each kind of list
 _RUN_STATES = ("ready", "running", "sleeping", "parked")
 _SECTIONS = {"keys": "Longest queues", "pauses": "Pauses", "schedules": "Schedules"}
 
@@ -47,7 +47,7 @@ def status(app: App, settings: Settings, as_json: bool, timeout: float) -> None:
     client = connect(app, settings)
     found = {
         kind: list(islice(items(client, kind, most, timeout=timeout), most))
-        for kind, most in dict(counts=None, keys=_BUSIEST_KEYS, pauses=None, schedules=None).items()
+        for kind, most in _MOST.items()
     }
     if as_json:
         return print_json({"app": app.name, **_plain(members), **found})
@@ -57,6 +57,8 @@ def status(app: App, settings: Settings, as_json: bool, timeout: float) -> None:
         if found[kind]:
             click.secho(f"\n{heading}", underline=True)
             print_items(found[kind])
+    if len(found["schedules"]) == _MOST["schedules"]:
+        say("`tidegate list APP schedules --limit 0` lists them all.")
 
 
 def _plain(members: Members) -> Json:

@@ -21,6 +21,7 @@ from tidegate.schemas.keys import NO_TENANT
 from tidegate.schemas.limits import check_name
 from tidegate.schemas.records import ControlRecord
 from tidegate.topology.intake.requests import command_for
+from tidegate.topology.intake.starts import Starter
 
 T = TypeVar("T")
 Offset = Annotated[int, Meta(ge=0, lt=2**62)]
@@ -127,7 +128,9 @@ class Api:
         fields: dict[str, Any] = {**asdict(given), **more, "op": op}
         if fields.get("start_id"):  # a page's link names the start's tenant, if it has one
             fields["tenant"] = fields["tenant"] or NO_TENANT
-        command_for(self._catalog, ControlRecord(**fields, id="check"), 0, 0)
+        command_for(
+            self._catalog, Starter(self._catalog), ControlRecord(**fields, id="check"), 0, 0
+        )
         return ControlRecord(**fields)
 
 

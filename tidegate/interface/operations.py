@@ -8,8 +8,10 @@ import msgspec
 
 from tidegate.interface.handles import BaseHandle
 from tidegate.interface.publishing import Composer, json_of
+from tidegate.interface.schedules import schedule_record
 from tidegate.interface.sealed_inputs import seal_input
 from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.declarations.controls import Schedule
 from tidegate.schemas.declarations.workflows import Workflow, workflow_name
 from tidegate.schemas.durations import Duration, delay_ms, duration_ms
 from tidegate.schemas.errors import InvalidInput
@@ -216,6 +218,20 @@ class Operations(ABC, Generic[T]):
         """
         return self._send(_about_limit("reset_limit", name, key), cast(Common, how), Asking)
 
+    def schedule(
+        self, schedule_id: str, workflow: AnyWorkflow, schedule: Schedule, **how: Unpack[Common]
+    ) -> T:
+        """Make a schedule, or replace the one that has this id. It lasts until `unschedule`.
+
+        Its payload is a value, not a function. The result's `next_at` is its next slot.
+        """
+        name = workflow_name(workflow)
+        return self._send(schedule_record(self._catalog, schedule_id, name, schedule), how)
+
+    def unschedule(self, schedule_id: str, **how: Unpack[Common]) -> T:
+        """Remove a schedule that `schedule` has made. What it has started goes on."""
+        return self._send(ControlRecord("unschedule", schedule_id=schedule_id), how)
+
     def release_budget(self, budget: str, **how: Unpack[Common]) -> T:
         """Have the runs that this budget holds check it again now."""
         return self._send(ControlRecord("release_budget", budget=budget), how)
@@ -305,7 +321,7 @@ class Operations(ABC, Generic[T]):
         seal_input(self._catalog, record)
         timeout = how.get("timeout", DEFAULT_TIMEOUT)
         # Requests for one target share a Kafka key, and so keep their order.
-        key = record.run_id or record.start_id or record.workflow or record.id
+        key = record.schedule_id or record.run_id or record.start_id or record.workflow or record.id
         if record.op in ("set_limit", "reset_limit"):
             key = f"{record.name} {bytes(record.key).decode()}"
         return self._request(key, record, None if timeout is None else duration_ms(timeout) / 1000)

@@ -136,7 +136,7 @@ class Composer:
         """A signal's or an update's payload. One that is invalid is left for a node to reject."""
         what = f"{op} {name!r}"
         kinds = self._message_types(op, workflow, name)
-        if len(kinds) > 1 and _is_plain(payload):  # each type would add defaults of its own
+        if len(kinds) > 1 and is_plain(payload):  # each type would add defaults of its own
             return json_of(what, payload)
         texts, refusals = set(), []
         for kind in kinds:
@@ -173,7 +173,7 @@ class Composer:
         return kinds
 
 
-def _is_plain(value: object) -> bool:
+def is_plain(value: object) -> bool:
     """Whether it is only what JSON holds, so that every type reads it as from another producer."""
     try:
         return is_all_of(ANY.dump(value), value)

@@ -18,6 +18,11 @@ def seal_input(catalog: Catalog, record: Input, *, secret: bool = False) -> None
             record.payload = _sealed(catalog, why, record.payload)
     elif isinstance(record, EventRecord):
         _seal_event(catalog, record, secret)
+    elif record.op == "schedule":
+        named = catalog.workflows.get(record.workflow or "")
+        if secret or (named is not None and named.encrypt):
+            why = f"workflow {record.workflow!r} encrypts its payloads"
+            record.payload = _sealed(catalog, why, record.payload)
     elif record.op == "finish":
         _seal_finish(catalog, record, secret)
     elif record.op in ("signal", "update") and record.payload != NULL:

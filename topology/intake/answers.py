@@ -15,7 +15,7 @@ from tidegate.schemas.declarations.schedules import slot_payload
 from tidegate.schemas.durations import to_datetime
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.keys import NO_TENANT, workflow_address
+from tidegate.schemas.keys import NO_TENANT, tag, workflow_address
 from tidegate.schemas.limits import cut
 from tidegate.schemas.records import LedgerEntry, StartRecord, start_letter
 from tidegate.schemas.sealing import is_secret
@@ -77,6 +77,8 @@ class Answerer:
                 routed.lineage, routed.permits = origin.lineage, start.route.permits
                 routed.edition = start.edition
             effects.send(routed)
+        elif isinstance(origin, SlotOf) and origin.calendar and start.tenant != ask.tenant:
+            effects.send(c.SlotRouted(origin.calendar, origin.slot_ms, start.tenant))
         send(start, effects)
 
     def _payload(self, ask: asks.Submit) -> bytes:
@@ -193,10 +195,14 @@ def reject_submitted(ask: asks.Submit, reason: str, now_ms: int, effects: Effect
     reject(ask.workflow, ask.start_id, ask.tenant, reason, now_ms, effects)
     record = StartRecord(ask.workflow, Raw(ask.payload or b"null"), ask.start_id)
     record.tenant = ask.tenant
-    effects.records.append(start_letter(f"rejected-{ask.start_id}", record, reason, now_ms))
+    letter_id = f"rejected-{ask.start_id}"
+    if isinstance(ask.origin, SlotOf) and ask.tenant:  # tenants may give their schedules one id
+        letter_id += f"-{tag(ask.tenant)}"
+    effects.records.append(start_letter(letter_id, record, reason, now_ms))
     if isinstance(origin := ask.origin, ChildOf):
         effects.send(c.ChildRouted(origin.run_id, origin.name, ask.start_id, None))
         ending = c.Ending(ask.start_id, "rejected", reason)
         effects.send(c.ChildEnded(origin.run_id, origin.name, ending))
     elif isinstance(origin, SlotOf):
-        effects.send(c.SlotEnded(workflow_address(ask.workflow), origin.slot_ms))
+        calendar = origin.calendar or workflow_address(ask.workflow)
+        effects.send(c.SlotEnded(calendar, origin.slot_ms, "rejected", reason))

@@ -70,9 +70,8 @@ class Intake:
             elif type(record) is EventRecord:
                 self._event(record, source, effects)
             elif type(record) is ControlRecord:
-                effects.send(
-                    requests.command_for(self._catalog, record, source.sent_ms, source.order)
-                )
+                when = source.sent_ms, source.order
+                effects.send(requests.command_for(self._catalog, self._starter, record, *when))
         except InvalidInput as error:
             self.refuse(InvalidInput(str(error), msgspec.structs.asdict(record)), source, effects)
 

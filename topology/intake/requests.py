@@ -5,6 +5,7 @@ import msgspec
 from tidegate.processors.requests import listing
 from tidegate.processors.requests.limits import OPS as _OF_LIMITS
 from tidegate.processors.requests.ops import STOPS
+from tidegate.processors.requests.schedules import OPS as _OF_SCHEDULES
 from tidegate.schemas import keys, limits
 from tidegate.schemas.commands import Caller, Command, Open, Request
 from tidegate.schemas.declarations.catalog import Catalog
@@ -14,22 +15,27 @@ from tidegate.schemas.key_values import key_text
 from tidegate.schemas.records import NULL, ControlRecord, ErrorInfo
 from tidegate.schemas.sealing import MissingKey, Sealer, is_secret
 from tidegate.schemas.seals import MESSAGE, is_sealed
-from tidegate.topology.intake import limit_requests
-from tidegate.topology.intake.starts import one_line
+from tidegate.topology.intake import limit_requests, schedule_requests
+from tidegate.topology.intake.starts import Starter, one_line
 
 _TARGETED = ("cancel", "terminate", "describe", "result", "signal", "update", "resume", "restart")
 _EXTERNAL = ("finish", "heartbeat")
-OPS = (*_EXTERNAL, *_TARGETED, "pause", "unpause", "list", "release_budget", "erase", *_OF_LIMITS)
+OPS = (
+    *(*_EXTERNAL, *_TARGETED, "pause", "unpause", "list", "release_budget", "erase"),
+    *(*_OF_LIMITS, *_OF_SCHEDULES),
+)
 _READS = ("describe", "result", "list")  # safe to repeat, so their ids are not remembered
 _MOST_LISTED = 1000
 
 
-def command_for(catalog: Catalog, record: ControlRecord, sent_ms: int, order: int) -> Command:
+def command_for(
+    catalog: Catalog, starter: Starter, record: ControlRecord, sent_ms: int, order: int
+) -> Command:
     op = record.op
     if op not in OPS:
         raise InvalidInput(f"unknown op {op[:100]!r}; use one of {', '.join(OPS)}")
     try:
-        request = _request(catalog, record)
+        request = _request(catalog, starter, record)
     except InvalidInput as error:
         raise InvalidInput(f"{op}: {error}") from None
     # An id that Tidegate made is known only after its start, whatever two brokers' clocks say.
@@ -46,12 +52,12 @@ def command_for(catalog: Catalog, record: ControlRecord, sent_ms: int, order: in
     return Open(seen_at, request)
 
 
-def _request(catalog: Catalog, record: ControlRecord) -> Request:
+def _request(catalog: Catalog, starter: Starter, record: ControlRecord) -> Request:
     op = record.op
     for field in ("id", "workflow", "run_id", "start_id"):
         if (value := getattr(record, field)) is not None:
             limits.check_name(field, value)
-    may_be_empty = op in (*_TARGETED, *_EXTERNAL, "list")
+    may_be_empty = op in (*_TARGETED, *_EXTERNAL, "list", "unschedule")
     if record.tenant is not None and not (record.tenant == keys.NO_TENANT and may_be_empty):
         limits.check_name("tenant", record.tenant)
     if op in _READS and record.id is None:
@@ -72,6 +78,8 @@ def _request(catalog: Catalog, record: ControlRecord) -> Request:
         _erasure(record, request)
     elif op in _OF_LIMITS:
         limit_requests.fill(catalog, record, request)
+    elif op in _OF_SCHEDULES:
+        schedule_requests.fill(catalog, starter, record, request)
     elif op == "list":
         _filters(record, request)
     else:

@@ -114,6 +114,11 @@ def _waiter(key: str, ticket: rows.Ticket) -> None:
     ticket.rank = key.partition("\x00")[2].removesuffix(ticket.id)
 
 
+def _calendar(_key: str, calendar: rows.Calendar) -> None:
+    if calendar.active_ms is not None:
+        calendar.started_ms, calendar.status = calendar.active_ms, "started"
+
+
 def _drain(*workers: WorkerInfo) -> None:
     """Their last reports are still heard, and they get no task, which they could not read."""
     for worker in workers:
@@ -133,6 +138,7 @@ class _Rows:
             "G": lambda _, gathering: setattr(gathering, "merged", None),  # it is asked for again
             "e": lambda key, event: setattr(event, "serial", key.rpartition("\x00")[2]),
             "w": lambda _, wait: _wait(wait),
+            "C": _calendar,
             "j": self._job,
             "q": _waiter,
             "n": self._entry,

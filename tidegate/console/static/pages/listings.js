@@ -5,7 +5,7 @@ import { get } from "../api.js";
 import { h } from "../dom.js";
 import { keysTable, runsTable, waitingTable } from "../lists.js";
 import {
-  badge, card, code, count, emptyPage, heading, itemLink, link, none, pager, quiet, table, tabs,
+  badge, card, code, count, emptyPage, heading, itemLink, link, pager, quiet, table, tabs,
   tenantFilter, when, workflowFilter, workflowLink,
 } from "../parts.js";
 import { tally } from "../route.js";
@@ -73,20 +73,20 @@ export async function keys(view) {
 
 export async function schedules(view) {
   const [page, { pauses }] = await Promise.all([list("schedules", view), get("counts")]);
-  const declared = (name) => (item) => view.app.workflows.find((each) => each.name === item.workflow)?.schedule?.[name] ?? none();
-  const paused = (item) => pauses.some((held) => held.workflow === item.workflow && !held.tenant);
+  const paused = (item) => pauses.some((held) => held.workflow === item.workflow && (!held.tenant || held.tenant === item.tenant));
   return [
     heading("Schedules"),
     card(null, null, table([
       ["Workflow", (item) => [h("b", workflowLink(item.workflow)), paused(item) && [" ", badge("paused")]]],
+      ["Id", (item) => [item.schedule_id ?? quiet("declared"), item.tenant && quiet(` · ${item.tenant}`)]],
       ["Cron", (item) => [code(item.cron), " ", quiet(item.timezone)]],
       ["Next slot", (item) => [when(item.next_at), item.next_at && quiet(` · ${instant(item.next_at)}`)]],
-      ["Active slot", (item) => when(item.active_slot)],
-      ["Overlap", declared("overlap")],
-      ["Backfill", declared("backfill")],
+      ["Last slot", (item) => [when(item.last_slot), item.last_status && [" ", badge(item.last_status)]]],
+      ["Overlap", (item) => item.overlap],
+      ["Backfill", (item) => item.backfill],
       ["Buffered", (item) => count(item.buffered), "figure"],
       ["", (item) => link("runs", { workflow: item.workflow }, "Runs"), "figure"],
-    ], page.items, (item) => item.workflow,
+    ], page.items, (item) => JSON.stringify([item.workflow, item.schedule_id, item.tenant]),
     emptyPage(page, "No schedules", "Give a workflow ", h("code", 'schedule=Schedule("0 3 * * *")'), "."))),
     pager(view, page),
   ];
