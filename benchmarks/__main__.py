@@ -7,7 +7,18 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import checks, crowds, floods, large, others, scale, shares, takeover, workloads
+from benchmarks import (
+    checks,
+    crowds,
+    floods,
+    large,
+    others,
+    scale,
+    schedules,
+    shares,
+    takeover,
+    workloads,
+)
 from benchmarks.targets import judge
 
 PEERS = {
@@ -18,7 +29,7 @@ PEERS = {
 # These take minutes, and are compared with no peer.
 ONCE = (
     *("sleepers", "long_run", "simulate", "payloads", "journals", "callers", "gathered"),
-    *("alarms", "delays", "cancels", "mismatches", "check"),
+    *("alarms", "delays", "cancels", "mismatches", "check", "schedules"),
 )
 
 
@@ -54,6 +65,7 @@ def measurements(peers, results):
         "delays": floods.delays,
         "cancels": floods.cancels,
         "mismatches": floods.mismatches,
+        "schedules": schedules.measure,
         "takeover": takeover.measure,
     }
 

@@ -157,6 +157,11 @@ async def alarm(ctx, due_ms: int) -> None:
 
 
 @app.workflow
+async def report(ctx, n: int) -> int:
+    return n
+
+
+@app.workflow
 async def bystander(ctx, n: int) -> int:
     return n
 

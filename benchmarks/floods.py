@@ -23,7 +23,7 @@ def alarms():
         due = time.time() + _LEAD_S
         on.send(app.alarm, [round(due * 1000)] * COUNT)
         until(lambda: on.count(state="sleeping") == COUNT, "the sleepers", interval=1)
-        return _from(due, on, lambda: not on.count(workflow="alarm"))
+        return from_instant(due, on, lambda: not on.count(workflow="alarm"))
 
 
 def delays():
@@ -33,7 +33,7 @@ def delays():
         for _ in range(COUNT // CHUNK):
             on.client.start_many(app.timer, [0] * CHUNK, at=round(due * 1000))
         until(lambda: on.count(control="delay") == COUNT, "the starts", interval=1)
-        return _from(due, on, lambda: not on.count(workflow="timer"))
+        return from_instant(due, on, lambda: not on.count(workflow="timer"))
 
 
 def cancels():
@@ -67,7 +67,7 @@ def _hold(on, workflow):
     until(lambda: on.count(control="pause") == COUNT, "the starts", interval=1)
 
 
-def _from(due, on, is_over):
+def from_instant(due, on, is_over):
     common.require(time.time() < due - 2, "the timers came due before all were set")
     return _beside(on, lambda: time.sleep(due - time.time() - _DELAY_S / 2), is_over)
 

@@ -113,6 +113,11 @@ class Rig:
         common.require(len({each.run_id for each in outcomes}) == count, "an outcome is doubled")
         return finished, outcomes
 
+    def outcomes_so_far(self):
+        """Those that have come since the last call. It does not wait."""
+        messages = self._outcomes.consume(100_000, 0)
+        return [self._codec.read_output("outcomes", each.value()) for each in messages]
+
     def touch_every_partition(self):
         """Returns once each partition has started and ended a run."""
         count = 10 * self.settings.partitions

@@ -12,6 +12,7 @@ from unittest.mock import patch
 from tests.cluster.bodies import LARGE_BYTES
 from tests.cluster.cluster import Cluster
 from tests.cluster.faults import LEAST_FAULTS, Faults
+from tests.cluster.schedules import Schedules
 from tests.cluster.traffic import Traffic
 from tests.cluster.world import Broken, World
 from tidegate.processors import housekeeping
@@ -99,6 +100,8 @@ def _play(world, cluster):
     traffic, faults = Traffic(cluster), Faults(cluster)
     span_ms = world.between(4000, 12_000)
     traffic.plan(span_ms)
+    schedules = Schedules(cluster, traffic)
+    schedules.plan(span_ms)
     faults.plan(span_ms + 2000)
     world.run_for(span_ms + 3000)
     while faults.count < LEAST_FAULTS:
@@ -108,7 +111,9 @@ def _play(world, cluster):
     for _ in range(2):  # a delayed pause may come after the first
         traffic.clear_up()
         _settle(world, cluster, traffic)
+        schedules.remove_all()
     _pass_retention(world, cluster, traffic)
+    schedules.judge()
     offsets_ms, fixed = faults.clock_offsets_ms, cluster.blueprint.fixed
     timeouts_ms = {name: it.get("finish_timeout", 0) * 1000 for name, it in fixed.items()}
     cluster.checks.judge(max(offsets_ms) - min(offsets_ms), timeouts_ms)

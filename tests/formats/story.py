@@ -37,6 +37,7 @@ SETTLED = [
     start("rated", "allowed", n=1),
     control("pause", workflow="paused", id="pause"),
     control("set_limit", name="throttle/throttled()", limit=1),
+    control("schedule", schedule_id="leap", workflow="scheduled", cron="0 0 29 2 *"),
     start("paused", "paused", n=3),
     start("watched", "watched", delay="36500d", key="doomed"),
     start("outside", "outside"),

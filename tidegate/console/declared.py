@@ -20,13 +20,11 @@ def declared(catalog: Catalog) -> Json:
 
 
 def _workflow(workflow: Workflow[Any, Any]) -> Json:
-    schedule = workflow.schedule_rule
     return {
         "name": workflow.name,
         "external": workflow.body is None,
         "route": _route(workflow),
         "facts": {name: text for name, text in _facts(workflow).items() if text},
-        "schedule": schedule and {"overlap": schedule.overlap, "backfill": schedule.backfill},
     }
 
 
