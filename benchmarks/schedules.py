@@ -40,6 +40,8 @@ async def _make(on, schedule):
     async with AsyncClient(app.app, on.broker.address) as client:
         for first in range(0, COUNT, CHUNK):
             tenants = [f"t{n}" for n in range(first, first + CHUNK)]
-            sent = [client.schedule(f"daily-{it}", app.report, schedule, tenant=it) for it in tenants]
+            sent = [
+                client.schedule(f"daily-{it}", app.report, schedule, tenant=it) for it in tenants
+            ]
             replies = await asyncio.gather(*sent)
             common.require(all(it.status == "confirmed" for it in replies), "one was refused")

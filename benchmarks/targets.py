@@ -75,7 +75,12 @@ TARGETS = [
         (f"a bystander's longest wait among 50,000 {name}, s", _figure(name, "wait_s"), le, 1)
         for name in ("alarms", "delays", "cancels", "mismatches")
     ),
-    ("a bystander's longest wait among 100,000 schedules, s", _figure("schedules", "wait_s"), le, 1),
+    (
+        "a bystander's longest wait among 100,000 schedules, s",
+        _figure("schedules", "wait_s"),
+        le,
+        1,
+    ),
 ]
 
 
