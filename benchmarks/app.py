@@ -157,7 +157,7 @@ async def alarm(ctx, due_ms: int) -> None:
 
 
 @app.workflow
-async def report(ctx, n: int) -> int:
+async def digest(ctx, n: int) -> int:
     return n
 
 

@@ -24,13 +24,13 @@ def measure():
         reports = []
 
         def is_over():
-            reports.extend(it for it in on.outcomes_so_far() if it.workflow == app.report.name)
+            reports.extend(it for it in on.outcomes_so_far() if it.workflow == app.digest.name)
             common.require(time.time() < due + 900, f"only {len(reports):,} schedules have fired")
             return len(reports) >= COUNT
 
         on.outcomes_so_far()
         figures = from_instant(due, on, is_over)
-        common.require(not on.count(workflow=app.report.name) and is_over(), "runs are left")
+        common.require(not on.count(workflow=app.digest.name) and is_over(), "runs are left")
         common.require(len({it.tenant for it in reports}) == len(reports), "one has fired twice")
         common.require(all(it.status == "succeeded" for it in reports), "a run failed")
         return figures | {"made_per_s": made_per_s, "node_mb": on.peak_megabytes("node")}
@@ -41,7 +41,7 @@ async def _make(on, schedule):
         for first in range(0, COUNT, CHUNK):
             tenants = [f"t{n}" for n in range(first, first + CHUNK)]
             sent = [
-                client.schedule(f"daily-{it}", app.report, schedule, tenant=it) for it in tenants
+                client.schedule(f"daily-{it}", app.digest, schedule, tenant=it) for it in tenants
             ]
             replies = await asyncio.gather(*sent)
             common.require(all(it.status == "confirmed" for it in replies), "one was refused")

@@ -212,7 +212,9 @@ def _schedules(turn: Turn, request: Request) -> Page:
         calendar = turn.calendars.get(address) if rules.schedule else None
         if calendar is not None and (item := show(address, calendar)):
             declared[f" {workflow}"] = item  # the space sorts before every address
-    made = _walk(turn, turn.calendars, request, lambda at, it: it.scheduled and show(at, it))
+    made = _walk(
+        turn, turn.calendars, request, lambda at, it: show(at, it) if it.scheduled else None
+    )
     return merge(_sorted_page(request, declared), made, request)
 
 
