@@ -32,6 +32,7 @@ FINGERPRINTS = [
     ("controls", "ab2f545af6cd3557"),
     ("controls", "0f3534c140da72ff"),
     ("controls", "988271f8853b6a1d"),
+    ("controls", "9583b41aaba9fec3"),
     ("receipts", "d6aa048e3aec3207"),
     ("admissions", "000508fd7d639133"),
     ("outcomes", "5c497e4a04f9af1d"),
