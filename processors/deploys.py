@@ -26,7 +26,7 @@ from tidegate.processors.starts.stages import AT_PERMITS
 from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Table
 from tidegate.processors.turn import CHUNK, Turn
-from tidegate.schemas.commands import Declare, NameLimits, ServeBucket, Sweep
+from tidegate.schemas.commands import Declare, NameLimits, RetimeWaits, ServeBucket, Sweep
 from tidegate.schemas.keys import EVERYWHERE, ControlName
 from tidegate.schemas.plan import Plan, Rules
 
@@ -66,6 +66,8 @@ def _take(turn: Turn, new: Plan) -> None:
         turn.later(Sweep(EVERYWHERE, "buckets", []))
     if old.fingerprint != new.fingerprint and turn.deferrals.scan("", 1):
         turn.later(Sweep(EVERYWHERE, "deferrals", []))
+    if old.stall_waits_after_ms != new.stall_waits_after_ms and turn.waits.table.scan("", 1):
+        turn.later(RetimeWaits(EVERYWHERE))
     dispatch.serve(turn)  # which workers may take a run depends on today's version
 
 

@@ -7,13 +7,22 @@ from tidegate.processors import deferrals, deploys, failures, housekeeping, limi
 from tidegate.processors.controls import identity, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
 from tidegate.processors.permits import buckets
-from tidegate.processors.requests import deferred, describe, erase, gather, replies, targets
+from tidegate.processors.requests import (
+    deferred,
+    describe,
+    erase,
+    gather,
+    replies,
+    targets,
+    watches,
+)
 from tidegate.processors.requests import schedules as schedule_requests
 from tidegate.processors.runs import (
     dispatch,
     endings,
     repairs,
     reports,
+    stalls,
     step_permits,
     waits,
     waking,
@@ -115,6 +124,8 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.GiveUpOnStart: targets.on_give_up,
     c.MessageChecked: targets.on_message_checked,
     c.DescribeBucket: describe.on_describe_bucket,
+    c.DescribeChildren: describe.on_describe_children,
+    c.LookAgain: watches.on_look_again,
     c.Gather: gather.on_gather,
     c.Gathered: gather.on_gathered,
     c.Regather: gather.on_regather,
@@ -134,6 +145,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Begin: reports.on_begin,
     c.Settle: reports.on_settle,
     c.Hold: reports.on_hold,
+    c.ProgressMade: reports.on_progress,
     c.Forgo: reports.on_forgo,
     c.Suspend: reports.on_suspend,
     c.Release: reports.on_release,
@@ -146,7 +158,9 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.WorkerGone: workers.on_gone,
     c.HasRoom: workers.on_room,
     c.Dispatch: dispatch.serve,
-    c.FindStalls: workers.on_find_stalls,
+    c.FindStalls: stalls.on_find,
+    c.WaitStalled: stalls.on_wait_stalled,
+    c.RetimeWaits: stalls.on_retime,
     c.RunDeadline: repairs.on_deadline,
     c.WaitOver: waits.on_wait_over,
     c.ChildRouted: waits.on_child_routed,

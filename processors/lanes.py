@@ -15,7 +15,7 @@ Invariants:
 - A `Share` exists while it has ready runs, or its `running` is not 0.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from tidegate.processors import tally
 from tidegate.processors.rows import Demand, Meta, Needs, Run, RunState, Share
@@ -80,13 +80,6 @@ class Lanes:
         """By lane, the name and id of the first ready run of the tenant that has this tag."""
         share = self._shares.get(f"{workflow}\x1f{own}")
         return {} if share is None else share.firsts
-
-    def front(self, lane: str, most: int, find: Callable[[str], Run]) -> Iterator[str]:
-        """The ids of up to `most` runs of a lane, from the front of its tenants' queues."""
-        heads = self._heads.scan(lane, most)
-        for _, run_id in heads:
-            queue = f"{lane}\x1f{tag(find(run_id).tenant)}"
-            yield from (each for _, each in self._ready.scan(queue, most // len(heads)))
 
     def moved(self, run: Run, was: RunState) -> None:
         """Follow a change of state, which the tallies have. Plain runs need this only in a queue.

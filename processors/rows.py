@@ -363,6 +363,10 @@ class Run(Stored):
     lap: int = 1
     lap_ms: int = 0  # when that began, if it is not the first
     hasty: int = 0  # laps in a row that only spun
+    progress: bytes | None = None  # the latest value of `ctx.progress`, sealed if its values are
+    progress_mark: tuple[int, int] = (-1, 0)  # see `worker.progress`
+    watchers: list[Request] | None = None  # see `requests.watches`
+    look_ms: int = 0  # when their latest `LookAgain` is due
 
 
 class Needs(Stored):
@@ -414,6 +418,8 @@ class Wait(Stored):
     rank: Rank = UNRANKED  # these three are of a wait for permits
     detour: Detour | None = None
     begun_ms: int = 0
+    stall_timer: str | None = None
+    stalled: bool = False  # it has been reported
 
 
 class Child(Stored):

@@ -58,6 +58,8 @@ class CheckMessage(Ask):
 class Stalled(Ask):
     since_ms: int
     state: str
+    reason: str = "no_progress"
+    name: str | None = None
 
 
 class Deferred(Ask):

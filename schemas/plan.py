@@ -104,6 +104,7 @@ class Plan(Stored):
     heirs: dict[str, str] = field(default_factory=dict)  # a limit whose key changed: its successor
     fingerprint: str = ""  # of the declarations of the node that sent it
     renamed: dict[str, str] = field(default_factory=dict)  # declared name: stored name, if other
+    stall_waits_after_ms: int | None = None
 
     def stored_name(self, declared: str) -> str:
         """The name in a limit's addresses and in `limits`. It outlasts changes of the declared one.

@@ -24,6 +24,7 @@ OutcomeStatus = Literal["succeeded", "failed", "cancelled"]
 ReplyStatus = Literal["confirmed", "already_terminal", "not_found", "rejected"]
 
 NULL = Raw(b"null")
+OMITTED = "$omitted"  # the only key of what stands for a value that a description leaves out
 AMBIGUOUS = {"ambiguous": True}  # the result of a request whose target several tenants have
 
 
@@ -84,6 +85,7 @@ class ControlRecord(Struct, omit_defaults=True, gc=False):
     overlap: str | None = None
     backfill: str | None = None
     max_runtime: int | float | str | None = None  # as `duration`
+    step: str | None = None
 
 
 class Receipt(Struct, kw_only=True, gc=False):
@@ -144,6 +146,10 @@ class Reply(Struct, kw_only=True, gc=False):
     tenant: str | None = None  # the request's, since its id is that tenant's; travels in a header
 
 
+class WatchReply(Reply, kw_only=True, gc=False):
+    """The reply to a `watch`. It has a topic of its own, which only watchers read."""
+
+
 class LedgerEntry(Struct, kw_only=True, gc=False):
     subject: str
     type: str
@@ -189,10 +195,11 @@ OUTPUTS: dict[str, type[Output]] = {
     "outcomes": Outcome,
     "cancellations": Cancellation,
     "replies": Reply,
+    "watches": WatchReply,
     "ledger": LedgerEntry,
     "dead-letters": DeadLetter,
 }
-TENANT_IN_HEADER = (Receipt, Reply)  # their readers pin schemas that have no such field
+TENANT_IN_HEADER = (Receipt, Reply, WatchReply)  # their schemas have no such field
 TOPIC_OF: dict[type, str] = {kind: topic for topic, kind in {**INPUTS, **OUTPUTS}.items()}
 
 

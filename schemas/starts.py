@@ -65,6 +65,7 @@ class ChildOf(Tagged):
     name: str
     lineage: tuple[str, ...]  # the concurrency buckets that its ancestors hold
     step_ids: dict[str, str] | None = None  # of the run whose place it takes
+    workflow: str | None = None  # the parent's
 
 
 class SlotOf(Tagged):

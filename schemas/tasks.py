@@ -179,6 +179,7 @@ class Task(Notice):
     more: bool = False  # its home has further ready runs of this workflow and tenant
     lap: int = 1
     events: bytes | None = None  # as in `Continue`
+    progress_mark: tuple[int, int] = (-1, 0)  # the body's reports up to this one are old
 
 
 class Appended(Notice):

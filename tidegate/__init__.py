@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tidegate.checking.findings import ReplayFinding
     from tidegate.client import AsyncClient, AsyncHandle, Client
     from tidegate.interface.handles import Handle
+    from tidegate.interface.watching import RunStatus
     from tidegate.schemas.declarations.controls import (
         Batch,
         CancelOn,
@@ -106,6 +107,7 @@ __all__ = [
     "RetryAfter",
     "RunCancelled",
     "RunFailed",
+    "RunStatus",
     "Schedule",
     "SerializationError",
     "Simulation",

@@ -11,8 +11,9 @@ from tidegate.files.text import FilePath
 from tidegate.interface.asynchronous import AsyncCalls, AsyncHandle
 from tidegate.interface.base import Keyed, StartOptions
 from tidegate.interface.blocking import BlockingCalls
-from tidegate.interface.handles import Handle, StartName, seconds
+from tidegate.interface.handles import Handle, seconds
 from tidegate.interface.outcomes import AsyncOutcomes, Since
+from tidegate.interface.questions import Question
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.durations import Duration
 from tidegate.schemas.errors import TidegateError
@@ -80,7 +81,7 @@ class Simulation(BaseSimulation, BlockingCalls):
         name, (key, value) = self._one_start(workflow, payload, options)
         self._note_duration(name, runs)
         self.send("starts", value, key=key)
-        return Handle(name, self._catalog, self._ending)
+        return Handle(name, self._catalog, self._answer)
 
     def send(self, topic: str, value: object, *, key: str | None = None) -> None:
         """Publish as another producer would, unchecked: bytes, None, or what JSON can hold."""
@@ -102,8 +103,8 @@ class Simulation(BaseSimulation, BlockingCalls):
     def _request(self, key: str, record: ControlRecord, timeout_s: float | None) -> Reply:
         return self._engine.block_on(self._requesting(key, record, timeout_s))
 
-    def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
-        return self._engine.block_on(self._awaiting_end(start, timeout_s))
+    def _answer(self, question: Question, timeout_s: float | None) -> dict[str, Any]:
+        return self._engine.block_on(self._awaiting_answer(question, timeout_s))
 
     # The operator's side.
 
@@ -195,7 +196,7 @@ class AsyncSimulation(BaseSimulation, AsyncCalls):
         name, record = self._one_start(workflow, payload, options)
         self._note_duration(name, runs)
         await self._publish("starts", [record])
-        return AsyncHandle(name, self._catalog, self._ending)
+        return AsyncHandle(name, self._catalog, self._answer)
 
     async def send(self, topic: str, value: object, *, key: str | None = None) -> None:
         """Publish as another producer would, unchecked: bytes, None, or what JSON can hold."""
@@ -227,8 +228,8 @@ class AsyncSimulation(BaseSimulation, AsyncCalls):
     async def _request(self, key: str, record: ControlRecord, timeout_s: float | None) -> Reply:
         return await self._run(self._requesting(key, record, timeout_s))
 
-    async def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
-        return await self._run(self._awaiting_end(start, timeout_s))
+    async def _answer(self, question: Question, timeout_s: float | None) -> dict[str, Any]:
+        return await self._run(self._awaiting_answer(question, timeout_s))
 
     # The operator's side.
 

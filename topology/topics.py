@@ -23,7 +23,8 @@ ROLES = ("node", "worker", "sources", "console", "client")
 META_KEY = b"layout"
 REPLICAS = 3
 
-_DEFAULT_RETENTION_MS = {"members": HOUR_MS, "tasks": DAY_MS}
+_DEFAULT_RETENTION_MS = {"members": HOUR_MS, "watches": HOUR_MS, "tasks": DAY_MS}
+_NOT_SHOWN = ("cancellations", "watches")  # by the console
 _UNREAD = "so Kafka deletes work unread whenever the nodes are down or behind for that long"
 # By topic: the setting that says how long it keeps what is still needed, and what too little costs.
 _KEEPING = {
@@ -243,7 +244,7 @@ def acls(app_name: str, role: str, source_topics: Iterable[str] = ()) -> list[Ac
         ],
         "console": [
             *topics("WRITE", *INPUTS),  # starts and events are for retrying dead letters
-            *topics("READ", *(each for each in OUTPUTS if each != "cancellations"), "members"),
+            *topics("READ", *(each for each in OUTPUTS if each not in _NOT_SHOWN), "members"),
             # The retry of a source's dead letter reads the original record.
             *(Acl("TOPIC", topic, "LITERAL", ("READ",)) for topic in source_topics),
             Acl("GROUP", reader_group(app_name), "LITERAL", ("READ",)),

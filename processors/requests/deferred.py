@@ -12,8 +12,8 @@ Invariants:
 from msgspec.structs import replace
 
 from tidegate.processors import deferrals
-from tidegate.processors.requests import ops
-from tidegate.processors.requests.replies import answer, decline
+from tidegate.processors.requests import describe, ops, watches
+from tidegate.processors.requests.replies import decline
 from tidegate.processors.rows import Deferral, Waiting
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import CHUNK, Turn
@@ -67,8 +67,11 @@ def on_starts(turn: Turn, rows: list[Deferral], request: Request) -> None:
     """Act on the `candidates` of one tenant."""
     ask = rows[0].ask
     away = next((it for it in rows if it.away), None)
+    is_watch = request.op == "watch" and not request.cursor and covers(request.tenant, ask.tenant)
     if request.op == "describe":
-        answer(turn, request.caller, "confirmed", _description(ask))
+        describe.without_run(turn, request, _description(ask))
+    elif is_watch and watches.tell(turn, request, _description(ask)):
+        pass
     elif request.op in ops.STOPS and away is None and covers(request.tenant, ask.tenant):
         start = _as_start(ask)
         turn.send(Withdraw(start.ref, start, request.reason or request.op, request))

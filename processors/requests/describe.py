@@ -7,27 +7,23 @@ from msgspec import Raw
 
 from tidegate.processors.controls import batch, debounce, pause
 from tidegate.processors.permits import buckets, counter
-from tidegate.processors.requests import permit_waits
-from tidegate.processors.requests.replies import answer
-from tidegate.processors.rows import Bucket, Fate, Job, Run, Wait, Waiting, control_at
+from tidegate.processors.requests import permit_waits, relatives, timeline
+from tidegate.processors.requests.replies import answer, decline
+from tidegate.processors.rows import Bucket, Fate, Job, Run, Waiting, control_at
 from tidegate.processors.runs import endings, journal
-from tidegate.processors.runs.states import input_of
+from tidegate.processors.runs.states import input_of, state_of
 from tidegate.processors.starts.stages import AT_PERMITS, bucket_of
 from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import DescribeBucket, Request
+from tidegate.schemas.commands import DescribeBucket, DescribeChildren, Request
 from tidegate.schemas.keys import key_of, kind_of
-from tidegate.schemas.limits import KIB, PAYLOAD_BYTES
+from tidegate.schemas.limits import PAYLOAD_BYTES
 from tidegate.schemas.records import raw
-from tidegate.schemas.tasks import PART, Entry, ForPermits
 
 Json = dict[str, Any]
 Buckets = list[tuple[str, int | None]]  # each with the index of a step's wait there, if it is one
-_MOST_STEPS = 500  # the latest; with the next two, this keeps a reply within a record
 _MOST_HOLDERS = 100
 _MOST_EXPLAINED = 3  # steps' waits for permits, each of which costs a hop
-_STEP_VALUE_BYTES = KIB
-_MOST_TRACEBACKS = 50  # among the steps, and again among the waits
 
 
 def start_summary(turn: Turn, row: Waiting) -> Json:
@@ -39,16 +35,30 @@ def start_summary(turn: Turn, row: Waiting) -> Json:
         "start_id": start.id,
         "tenant": start.tenant,
         "sent_at": start.sent_ms,
+        "first_at": row.first_ms,
         "collapsed": row.collapsed,
         "waiting_for": _job_wait(turn, job) if job else _start_wait(turn, row),
     }
 
 
 def waiting(turn: Turn, row: Waiting, request: Request) -> None:
-    description = start_summary(turn, row) | {"payload": Raw(row.start.payload)}
-    _answer(
-        turn, request, description, _bucket_to_ask(turn.jobs.find(row.job) if row.job else None)
-    )
+    description = start_summary(turn, row) | {
+        "payload": Raw(row.start.payload),
+        "parent": relatives.parent_of_start(row.start),
+    }
+    without_run(turn, request, description, turn.jobs.find(row.job) if row.job else None)
+
+
+def never_ran(turn: Turn, fate: Fate, request: Request) -> None:
+    without_run(turn, request, settled(fate))
+
+
+def without_run(turn: Turn, request: Request, description: Json, job: Job | None = None) -> None:
+    if request.name is None:
+        _answer(turn, request, description, _bucket_to_ask(job))
+    else:
+        reason = f"start {description['start_id']!r} has no run, and so no step {request.name!r}"
+        decline(turn, request, "rejected", reason)
 
 
 def _start_wait(turn: Turn, row: Waiting) -> Json:
@@ -88,6 +98,23 @@ def _answer(turn: Turn, request: Request, description: Json, to_ask: Buckets) ->
         turn.send(DescribeBucket(address, request, msgspec.json.encode(description), wait, others))
     else:
         answer(turn, request.caller, "confirmed", description)
+
+
+def _look_up_children(
+    turn: Turn, request: Request, description: Json, starts: relatives.Starts, to_ask: Buckets
+) -> None:
+    if left := relatives.look_up(turn, starts, description["children"]):
+        text = msgspec.json.encode(description)
+        turn.charge(len(text))
+        turn.send(DescribeChildren(left[0][0], request, text, left, to_ask))
+    else:
+        _answer(turn, request, description, to_ask)
+
+
+def on_describe_children(turn: Turn, command: DescribeChildren) -> None:
+    description: Json = msgspec.json.decode(command.description, type=dict[str, Raw])
+    description["children"] = msgspec.json.decode(description["children"])
+    _look_up_children(turn, command.request, description, command.starts, command.buckets)
 
 
 def on_describe_bucket(turn: Turn, command: DescribeBucket) -> None:
@@ -131,12 +158,6 @@ def settled(fate: Fate) -> Json:
     }
 
 
-def state_of(run: Run) -> str:
-    if run.state == "ended" and run.ending is not None:
-        return run.ending.status
-    return {"external": "running", "waiting": "sleeping"}.get(run.state, run.state)
-
-
 def run_summary(run: Run) -> Json:
     return {
         "state": state_of(run),
@@ -153,13 +174,12 @@ def run_summary(run: Run) -> Json:
 
 
 def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
-    payload = input_of(turn, run).payload
     entries = journal.entries(turn, run)
-    waits = turn.waits.scan(run.id, _MOST_STEPS) if run.waits else []
-    steps = [_step(entry) for entry in entries]
-    open_waits = _with_few_tracebacks([_wait(turn, name, wait) for name, wait in waits])
-    retrying = _retrying(steps, open_waits) if run.ending is None else []
-    traceback = raw(run.ending.traceback) if run.ending else None
+    if request.name is not None and not any(each.call == request.name for each in entries):
+        decline(turn, request, "rejected", f"run {run.id} has recorded no step {request.name!r}")
+        return
+    waits = turn.waits.scan(run.id, timeline.MOST_STEPS) if run.waits else []
+    children, to_look_up = relatives.children(turn, run, entries)
     description = run_summary(run) | {
         "sent_at": run.sent_ms,
         "collapsed": run.collapsed,
@@ -167,16 +187,15 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
         "version": run.version,
         "executor": run.worker,
         "stopping": run.stopping.reason if run.stopping and run.state != "ended" else None,
-        "payload": Raw(payload) if len(payload) <= PAYLOAD_BYTES else None,
-        "steps": _with_few_tracebacks(steps[-_MOST_STEPS:]),
-        "steps_omitted": max(0, len(steps) - _MOST_STEPS),
-        "waits": open_waits,
-        "retrying": [
-            {key: each[key] for key in ("name", "attempts", "error")} for each in retrying
-        ],
-        "traceback": traceback or next((each["traceback"] for each in retrying), None),
+        "payload": timeline.shown(input_of(turn, run).payload, PAYLOAD_BYTES),
+        "progress": raw(run.progress),
+        "parent": relatives.parent(turn, run),
+        **children,
+        **timeline.of(turn, run, entries, waits),
         "outcome": endings.result_of(run.ending) if run.ending and run.state == "ended" else None,
     }
+    if request.name is not None:
+        description["step"] = timeline.whole_step(entries, request.name)
     if restarting is not None:
         description |= {"state": "waiting", "waiting_for": _job_wait(turn, restarting)}
     to_ask = _bucket_to_ask(restarting)
@@ -185,47 +204,4 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
         to_ask.append((address, None))
     at_buckets = [permit_waits.bucket_of_step(wait) for _, wait in waits]
     to_ask += [(each, index) for index, each in enumerate(at_buckets) if each][:_MOST_EXPLAINED]
-    _answer(turn, request, description, to_ask)
-
-
-def _retrying(steps: list[Json], waits: list[Json]) -> list[Json]:
-    """The steps whose latest attempt failed, and that are in a back-off or a new attempt."""
-    latest = {each["name"]: each for each in steps + waits if each["kind"] != "permit"}
-    return [each for each in latest.values() if each["kind"] == "retry" and each["error"]][
-        -_MOST_STEPS:
-    ]
-
-
-def _with_few_tracebacks(items: list[Json]) -> list[Json]:
-    for item in [each for each in items if each["traceback"]][:-_MOST_TRACEBACKS]:
-        item["traceback"] = None
-    return items
-
-
-def _step(entry: Entry) -> Json:
-    shown = entry.kind != "result" and len(entry.value or b"") <= _STEP_VALUE_BYTES
-    return {
-        "name": entry.call,
-        "kind": entry.kind,
-        "started_at": entry.started_ms or entry.at_ms,
-        "at": entry.at_ms,
-        "attempts": entry.attempts,
-        "result": raw(entry.value) if shown else None,
-        "error": entry.error,
-        "traceback": raw(entry.traceback),
-    }
-
-
-def _wait(turn: Turn, name: str, wait: Wait) -> Json:
-    found = {
-        "name": name.partition(PART)[0],
-        "kind": "permit" if isinstance(wait.what, ForPermits) else wait.kind,
-        "started_at": wait.started_ms,
-        "until": wait.until_ms,
-        "attempts": wait.attempts if wait.error else None,
-        "error": wait.error,
-        "traceback": raw(wait.traceback),
-    }
-    if isinstance(wait.what, ForPermits) and (address := permit_waits.bucket_of_step(wait)):
-        return found | {"waiting_for": permit_waits.asked(turn, address, wait.what.charges)}
-    return found
+    _look_up_children(turn, request, description, to_look_up, to_ask)

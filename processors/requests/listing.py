@@ -16,6 +16,7 @@ from tidegate.processors.controls import pause
 from tidegate.processors.requests import describe, limit_listing, permit_waits, schedules
 from tidegate.processors.requests.describe import Json
 from tidegate.processors.rows import Calendar, Run, Waiting
+from tidegate.processors.runs.states import state_of
 from tidegate.processors.schedules import definition
 from tidegate.processors.tables import Table, group_of_key
 from tidegate.processors.turn import CHUNK, Turn
@@ -128,7 +129,7 @@ def _waiting(turn: Turn, request: Request) -> Page:
 
 def _runs(turn: Turn, request: Request) -> Page:
     def show(_: str, run: Run) -> Json | None:
-        fits = request.status in (None, "live", describe.state_of(run))
+        fits = request.status in (None, "live", state_of(run))
         if fits and _wanted(request, run.workflow, run.tenant):
             return describe.run_summary(run)
         return None

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from tidegate.processors.requests import describe, inbox
+from tidegate.processors.requests import describe, inbox, watches
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Fate, Run, Waiting
 from tidegate.processors.runs import endings, lifecycle, repairs, slots, waits
@@ -33,7 +33,9 @@ def on_start(turn: Turn, row: Waiting, request: Request) -> None:
         record(turn, request, start.id, start.workflow)
     elif request.op == "describe":
         describe.waiting(turn, row, request)
-    elif request.op == "result":
+    elif request.op == "watch" and watches.tell(turn, request, describe.start_summary(turn, row)):
+        pass
+    elif request.op in ("result", "watch"):
         row.waiters = _with_waiter(turn, row.waiters, request)
         turn.starts.put(start.ref, row)
     elif request.op in ("signal", "update"):
@@ -47,11 +49,13 @@ def on_start(turn: Turn, row: Waiting, request: Request) -> None:
 def on_fate(turn: Turn, fate: Fate, request: Request) -> None:
     assert fate.status != "expected" and fate.status != "elsewhere"
     if request.op == "describe":
-        answer(turn, request.caller, "confirmed", describe.settled(fate))
-    elif request.op != "result":
+        describe.never_ran(turn, fate, request)
+    elif request.op not in ("result", "watch"):
         decline(turn, request, "already_terminal", f"start {fate.start_id!r} was {fate.status}")
     elif fate.ref is not None:
         turn.send(replace(request, to=fate.ref, via="start"))
+    elif request.op == "watch":
+        watches.tell(turn, request, describe.settled(fate), ended=True)
     else:
         ending = Ending(fate.start_id, fate.status, fate.reason)
         answer(turn, request.caller, "confirmed", endings.result_of(ending))
@@ -73,6 +77,9 @@ def on_run(turn: Turn, run: Run, request: Request) -> None:
         repairs.restart(turn, run, request)
     elif request.op == "result":
         _result(turn, run, request, over=run.state == "ended" and restarting is None)
+    elif request.op == "watch":
+        summary = describe.run_summary(run) | ({"state": "waiting"} if restarting else {})
+        watches.on_run(turn, run, request, summary, ended=run.state == "ended" and not restarting)
     elif restarting is not None and request.op in STOPS:
         jobs.refuse(turn, restarting, "cancelled", request.reason or request.op)
         record(turn, request, run.id, run.workflow)
@@ -108,7 +115,7 @@ def _result(turn: Turn, run: Run, request: Request, *, over: bool) -> None:
 
 
 def _with_waiter(turn: Turn, waiters: list[Request] | None, request: Request) -> list[Request]:
-    """Add a `result` request to those that wait. Over the limit, the oldest is rejected."""
+    """Add a request to those that wait. Over the limit, the oldest is rejected."""
     waiters = [*(waiters or ()), request]
     if len(waiters) > _MOST_WAITERS:
         decline(turn, waiters.pop(0), "rejected", "too many wait for this result; ask again")

@@ -16,7 +16,7 @@ from tidegate.schemas.commands import Answer, Caller, Open, Request
 from tidegate.schemas.keys import PLACE, unscoped
 from tidegate.schemas.limits import cut
 from tidegate.schemas.notes import without_notes
-from tidegate.schemas.records import AMBIGUOUS, Reply, ReplyStatus
+from tidegate.schemas.records import AMBIGUOUS, Reply, ReplyStatus, WatchReply
 
 KEEP_IDS_MS = 24 * 3_600_000
 
@@ -51,7 +51,7 @@ def answer(
     command = Answer(caller.seen_at or "", status, text, reason and cut(reason))
     command.tenant, command.about = caller.tenant, caller.about
     if caller.seen_at is None:
-        _publish(turn, caller.id, command)
+        _publish(turn, caller.id, command, WatchReply if caller.watching else Reply)
     else:
         turn.charge(len(text or b""))
         turn.send(command)
@@ -92,10 +92,10 @@ def on_answer(turn: Turn, command: Answer) -> None:
         turn.later(Answer(command.to, command.status, tenant=command.tenant))
 
 
-def _publish(turn: Turn, request_id: str, command: Answer) -> None:
+def _publish(turn: Turn, request_id: str, command: Answer, kind: type[Reply] = Reply) -> None:
     turn.charge(len(command.result or b""))
     turn.publish(
-        Reply(
+        kind(
             request_id=request_id,
             status=command.status,
             result=without_notes(command.result),

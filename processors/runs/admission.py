@@ -2,6 +2,7 @@
 
 from tidegate.processors.controls import batch
 from tidegate.processors.events import join
+from tidegate.processors.requests import watches
 from tidegate.processors.rows import Input, Job, Restart, Run, Waiting
 from tidegate.processors.runs import children, dispatch, journal, laps, lifecycle, step_ids
 from tidegate.processors.runs.states import input_of, move
@@ -117,6 +118,7 @@ def _next_generation(turn: Turn, job: Job, restart: Restart) -> Run:
     run.route, run.ending, run.stopping, run.worker = job.route, None, None, None
     run.crashes, run.stalled, run.diverged, run.accepts_divergence = 0, False, False, False
     run.shown, run.skipped = -1, None
+    run.progress, run.progress_mark = None, (-1, 0)
     run.checking = 0  # a verdict that came while it had ended was not counted
     for start in lifecycle.linked_starts(turn, run):
         join.watch(turn, start, job.arrived_ms)
@@ -127,4 +129,7 @@ def leave_ended(turn: Turn, job: Job) -> None:
     """A restart was given up, so the run stays as it ended."""
     run = turn.ended.find(job.id)
     assert run is not None
+    if run.watchers:
+        watches.changed(turn, run)
+        turn.ended.save(run.id, run)
     lifecycle.settle(turn, run)

@@ -48,6 +48,7 @@ def start(turn: Turn, run: Run, name: str, what: StartChild) -> Child | None:
     run.children = True
     held = [] if turn.plan.workflows[run.workflow].release_on_wait else slots.of(run)
     origin = ChildOf(run.id, name, tuple(dict.fromkeys([*run.lineage, *held])), inherited)
+    origin.workflow = run.workflow
     turn.charge(len(what.payload))
     turn.ask(
         Submit(run.id, what.workflow, child.start_id, what.payload, origin, run.tenant, run.context)

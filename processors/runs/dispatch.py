@@ -229,4 +229,5 @@ def task_of(tables: Tables, run: Run, entries: int) -> Task:
         priority=run.priority,
         lap=run.lap,
         events=given.events,
+        progress_mark=run.progress_mark,
     )

@@ -76,11 +76,12 @@ def entries(turn: Turn, run: Run) -> list[Entry]:
     return [entry for _, entry in turn.journal.all(run.id)] if run.entries else []
 
 
-def drop(turn: Turn, run: Run, seq: int) -> None:
-    """The caller stores the run."""
+def drop(turn: Turn, run: Run, seq: int) -> Entry | None:
+    """Gives the entry, if there was one. The caller stores the run."""
     if (entry := turn.journal.get(run.id, _name(seq))) is not None:
         run.journal_bytes = _size(turn, run) - entry.size
         turn.journal.delete(run.id, _name(seq))
+    return entry
 
 
 def drop_all(turn: Turn, run: Run) -> None:

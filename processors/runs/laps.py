@@ -42,7 +42,7 @@ def begin_next(turn: Turn, run: Run, report: Continue) -> None:
     run.lap, run.lap_ms, run.batched = run.lap + 1, turn.now_ms, report.batched
     run.begun, run.undoable, run.culprit, run.shown, run.new_patches = None, False, None, -1, ()
     run.crashes, run.stalled, run.diverged, run.accepts_divergence = 0, False, False, False
-    run.progress_ms = turn.now_ms
+    run.progress_ms, run.progress_mark = turn.now_ms, (-1, 0)
     if run.slots is not None:
         run.slots.put_off.clear()
     turn.note(run.id, "continued", run.workflow, lap=run.lap, version=run.version)

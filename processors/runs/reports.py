@@ -10,9 +10,19 @@ from typing import TypeVar
 
 from msgspec import Raw
 
+from tidegate.processors.requests import watches
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Run
-from tidegate.processors.runs import dispatch, journal, laps, lifecycle, slots, step_permits, waits
+from tidegate.processors.runs import (
+    dispatch,
+    journal,
+    laps,
+    lifecycle,
+    slots,
+    stalls,
+    step_permits,
+    waits,
+)
 from tidegate.processors.runs.states import move
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
@@ -68,6 +78,14 @@ def on_await(turn: Turn, run: Run, report: c.Await) -> None:
         turn.note(run.id, "retry", run.workflow, name=step, error=report.error)
     run.progress_ms = turn.now_ms
     waits.open_wait(turn, run, report)
+
+
+@_fenced
+def on_progress(turn: Turn, run: Run, report: c.ProgressMade) -> None:
+    run.progress, run.progress_mark, run.progress_ms = report.value, report.mark, turn.now_ms
+    turn.charge(len(report.value))
+    watches.changed(turn, run)
+    turn.runs.save(run.id, run)
 
 
 @_fenced
@@ -196,6 +214,7 @@ def park(
     run.intact = intact
     move(turn, run, "parked")
     turn.note(run.id, "parked", run.workflow, error=error)
+    stalls.report(turn, run, "parked", turn.now_ms)
 
 
 @_fenced

@@ -14,6 +14,7 @@ Invariants:
 - A ready run is in its lane.
 """
 
+from tidegate.processors.requests import watches
 from tidegate.processors.rows import Input, Run, RunState
 from tidegate.processors.turn import Turn
 
@@ -34,6 +35,8 @@ def move(turn: Turn, run: Run, state: RunState) -> None:
     was = run.state
     assert state in _MOVES[was], f"run {run.id} cannot go from {was} to {state}"
     run.state = state
+    if run.watchers:
+        watches.changed(turn, run)
     if was not in _UNCOUNTED:
         turn.count("runs", run.workflow, was, -1)
     if state == "ended":
@@ -51,3 +54,10 @@ def move(turn: Turn, run: Run, state: RunState) -> None:
 def input_of(turn: Turn, run: Run) -> Input:
     """A run's input, from its own row or, if it is large, from `inputs`."""
     return run.input or turn.inputs[run.id]
+
+
+def state_of(run: Run) -> str:
+    """A run's state in the words that users see."""
+    if run.state == "ended" and run.ending is not None:
+        return run.ending.status
+    return {"external": "running", "waiting": "sleeping"}.get(run.state, run.state)

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from tidegate.processors.requests import inbox
 from tidegate.processors.rows import Run, Wait
-from tidegate.processors.runs import children, dispatch, journal, step_permits
+from tidegate.processors.runs import children, dispatch, journal, stalls, step_permits
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.keys import call_in_lap, call_of, event_bucket, event_buckets, identity
@@ -46,8 +46,7 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
     name, what = report.name, report.what
     if turn.waits.get(run.id, name) is not None:
         return
-    if report.replaces is not None:
-        journal.drop(turn, run, report.replaces)
+    last_round = None if report.replaces is None else journal.drop(turn, run, report.replaces)
     wait = Wait(report.kind, what, report.note, turn.serial(), turn.now_ms)
     wait.attempts, wait.error, wait.traceback = report.attempts, report.error, report.traceback
     turn.waits.add(run.id, name, wait)
@@ -64,7 +63,15 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
             path = [identity(run.workflow, run.start_id)]
             _set_deadline(turn, run, wait, turn.relayed(path, over), what.until_ms)
             deliver(turn, run, what.name)
+            if turn.waits.get(run.id, name) is not None:
+                stalls.time_wait(turn, run, name, wait)
+                _note_awaiting(turn, run, wait, what)
         case ForEvent():
+            if last_round is not None:  # an event that did not match ends no wait
+                wait.started_ms = last_round.started_ms
+                stall_ms = stalls.due_ms(turn, wait)
+                wait.stalled = stall_ms is not None and stall_ms <= last_round.at_ms
+            stalls.time_wait(turn, run, name, wait)
             path = event_buckets(what.event, what.key)
             _set_deadline(turn, run, wait, turn.relayed(path, over), what.until_ms)
             subscriber = c.Subscriber(
@@ -81,6 +88,11 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
             _resolve_child(turn, run, what.name)
 
 
+def _note_awaiting(turn: Turn, run: Run, wait: Wait, what: ForMessage) -> None:
+    detail = {"kind": wait.kind, "name": what.name.partition(":")[2], "until": wait.until_ms}
+    turn.note(run.id, "awaiting", run.workflow, **detail, start_id=run.start_id, tenant=run.tenant)
+
+
 def _set_deadline(turn: Turn, run: Run, wait: Wait, over: c.Command, at_ms: int) -> None:
     """Set a wait's timeout. It takes the path of what is awaited, so it cannot overtake it."""
     if at_ms < LATEST_MS:
@@ -92,6 +104,7 @@ def close(turn: Turn, run: Run, name: str, wait: Wait) -> None:
     """Delete a wait with no result, and release what it holds. The caller stores the run."""
     turn.waits.delete(run.id, name)
     run.waits -= 1
+    turn.cancel_timer(wait.stall_timer)
     match what := wait.what:
         case Sleep():
             turn.cancel_timer(wait.timer)

@@ -1,4 +1,4 @@
-"""Tracks the live workers, recovers the runs of one that has gone, and reports stalled runs.
+"""Tracks the live workers, and recovers the runs of one that has gone.
 
 Every partition hears `WorkerUp` and `WorkerGone`, and keeps its own roster. A lost worker's runs
 become ready again. If it crashed, any of them may be the cause, so each counts a crash. A run that
@@ -10,18 +10,12 @@ Invariants:
 - A run's crashes count only while they come in a row: progress resets them.
 """
 
-from collections.abc import Iterator
-from functools import partial
-
 from tidegate.processors.rows import Run
 from tidegate.processors.runs import dispatch, reports, waits
 from tidegate.processors.store import ONLY
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas import commands as c
-from tidegate.schemas.asks import Stalled
 from tidegate.schemas.records import ErrorInfo
-
-_MOST_READY_CHECKED = 16 * CHUNK
 
 
 def on_up(turn: Turn, command: c.WorkerUp) -> None:
@@ -89,43 +83,3 @@ def _run(turn: Turn, run_id: str) -> Run:
     run = turn.runs.find(run_id)
     assert run is not None
     return run
-
-
-def on_find_stalls(turn: Turn, command: c.FindStalls) -> None:
-    """Report, once each, the ready and running runs that have made no progress for too long."""
-    after_ms, most = turn.plan.stall_after_ms, turn.work + 4 * CHUNK
-    due = [] if command.due_ms is None else [command.due_ms]
-    for cursor, run_ids in _watched(turn, command.cursor):
-        for run_id in run_ids:
-            turn.charge()
-            run = _run(turn, run_id)
-            if not run.stalled and run.progress_ms + after_ms <= turn.now_ms:
-                _report_stall(turn, run)
-            if not run.stalled:
-                due.append(run.progress_ms + after_ms)
-        if turn.work >= most:
-            # Before it goes on, runs may come to where it has been.
-            turn.later(c.FindStalls(command.to, cursor, min([*due, turn.now_ms + after_ms])))
-            return
-    turn.meta.watching_stalls = bool(due)
-    if due:
-        turn.set_timer(c.FindStalls(command.to), max(min(due), turn.now_ms + after_ms // 30))
-
-
-def _watched(turn: Turn, after: str) -> Iterator[tuple[str, list[str]]]:
-    """Pages of running runs and the front of each lane, in the order of the cursors beside them."""
-    key = after.removeprefix("A")
-    while after < "R" and (pages := turn.assigned.pages.table.scan(key, CHUNK)):
-        for key, run_ids in pages:
-            yield f"A{key}", run_ids
-    for lane in sorted(lane for each in turn.lanes.demands.values() for lane in each.lanes):
-        if (cursor := f"R{lane}") > after:
-            yield cursor, list(turn.lanes.front(lane, _MOST_READY_CHECKED, partial(_run, turn)))
-
-
-def _report_stall(turn: Turn, run: Run) -> None:
-    run.stalled = True
-    turn.runs.save(run.id, run)
-    turn.note(run.id, "stalled", run.workflow, state=run.state, since=run.progress_ms)
-    if turn.plan.calls_on_stall:
-        turn.ask(Stalled(run.id, run.workflow, run.progress_ms, run.state))

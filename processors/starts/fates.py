@@ -152,7 +152,9 @@ def _pass_on_waiters(turn: Turn, waiters: list[Request], run: Run) -> None:
     """
     kept = run.waiters = run.waiters or []
     for request in waiters:
-        if len(kept) < _MOST_RUN_WAITERS:
+        if request.op == "watch":
+            turn.send(replace(request, to=run.id, via="run"))
+        elif len(kept) < _MOST_RUN_WAITERS:
             kept.append(Request(run.id, request.op, "run", request.caller))
         else:
             answer(turn, request.caller, "rejected", reason="too many await this result; ask again")

@@ -76,6 +76,13 @@ class Hold(Report):
     for_ms: int
 
 
+class ProgressMade(Report):
+    """The latest value of `ctx.progress`, and how far the body had come: see `worker.progress`."""
+
+    value: bytes
+    mark: tuple[int, int]
+
+
 class Forgo(Report):
     """A call was cancelled, and needs no permit, message or event."""
 

@@ -20,6 +20,7 @@ class Caller(Stored):
     seen_at: str | None = None
     tenant: str | None = None  # whose id it is
     about: str = ""  # the tag of the tenant whose work the reply tells of
+    watching: bool = False  # the reply goes to `watches`
 
 
 class Request(Command):
@@ -94,6 +95,19 @@ class DescribeBucket(Command):
     description: bytes
     wait: int | None = None
     others: list[tuple[str, int | None]] = field(default_factory=list)  # the buckets to ask next
+
+
+class DescribeChildren(Command):
+    """Look up children's states for a description, on one partition after another."""
+
+    request: Request
+    description: bytes
+    starts: list[tuple[str, int]]  # the address of each that is left, and its index in `children`
+    buckets: list[tuple[str, int | None]]  # to ask afterwards, as in `DescribeBucket`
+
+
+class LookAgain(Command):
+    """A run's watchers may now hear of progress that came too soon after their last answer."""
 
 
 class Gather(Command):

@@ -32,6 +32,15 @@ class Dispatch(Command):
 class FindStalls(Command):
     cursor: str = ""
     due_ms: int | None = None  # when the first of the runs before `cursor` may stall
+    read: int = 0  # how many runs those are
+
+
+class WaitStalled(Command):
+    name: str
+
+
+class RetimeWaits(Command):
+    cursor: str = ""
 
 
 class RunDeadline(Command):

@@ -35,6 +35,7 @@ class Catalog:
     abandon_after_ms: int
     max_crashes: int
     stall_after_ms: int
+    stall_waits_after_ms: int | None
     record_steps: bool
     step_hooks: Sequence[StepHook]
     on_stalled: Callable[[Stall], object] | None
@@ -150,6 +151,7 @@ class Catalog:
             abandon_after_ms=self.abandon_after_ms,
             max_crashes=self.max_crashes,
             stall_after_ms=self.stall_after_ms,
+            stall_waits_after_ms=self.stall_waits_after_ms,
             record_steps=self.record_steps,
             calls_on_stall=self.on_stalled is not None,
             stamp_ms=stamp_ms,

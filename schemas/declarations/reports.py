@@ -22,12 +22,18 @@ class FailureReport(BaseModel):
 
 @dataclass(frozen=True)
 class Stall:
-    """A run that has made no progress since `since`: `ready` for a worker, or `running` on one."""
+    """A run that has got nowhere since `since`. Its `state` is as `describe` gives it.
+
+    `reason` is `no_worker`, `no_progress` on its worker, `parked`, or a long wait for the `signal`,
+    `update` or `event` that has this `name`.
+    """
 
     workflow: str
     run_id: str
     state: str
     since: datetime
+    reason: str = "no_progress"
+    name: str | None = None
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,33 @@ def test_a_wait_for_a_result_outlasts_a_restart_and_may_precede_its_start(served
         assert waiting.result() == {"ok": True}
 
 
+def test_only_a_client_that_watches_reads_progress_and_it_outlasts_a_restart(served, client):
+    def written():
+        return [len(served.records(topic)) for topic in ("replies", "watches")]
+
+    async def watched(start_id):
+        async with AsyncClient(served.app, served.brokers) as other:
+            return [status async for status in other.handle("talker", start_id).watch(60)]
+
+    before, handle = written(), client.start("talker", Job(n=4999))
+    client.update(handle, "add", Job(n=1))
+    client.signal(handle, "go", Job())
+    assert handle.result(30) == 5000 and written() == [before[0] + 3, before[1]]
+    assert list(client._session._listeners) == ["replies"]
+
+    handle = client.start("talker", Job(n=4999))
+    with ThreadPoolExecutor(1) as pool:
+        watch, elsewhere = handle.watch(60), pool.submit(asyncio.run, watched(handle.start_id))
+        assert ("sleeping", None) in watch
+        served.stop_node()
+        served.start_node()
+        client.update(handle, "add", Job(n=1))
+        assert ("sleeping", 5000) in watch
+        client.signal(handle, "go", Job())
+        assert list(watch)[-1] == elsewhere.result(60)[-1] == ("succeeded", 5000)
+    assert written()[0] == before[0] + 5
+
+
 def test_start_many_publishes_all_or_nothing_and_partitions_as_java_does(served, client):
     with pytest.raises(InvalidInput, match=r"item 1: .*n: .*nothing was published"):
         client.start_many("double", [{"text": "unsent"}, {"n": "many"}])

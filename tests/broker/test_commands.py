@@ -98,6 +98,10 @@ def test_each_other_op_has_a_command(served):
     assert "not declared" in served.run("signal", run_id, "stop", "{}", code=1)
     served.run("signal", run_id, "go", '{"n": 4}')
     assert served.run("result", run_id) == "7\n"
+    assert served.json("watch", run_id) == [{"state": "succeeded", "progress": 3}]
+    assert "progress    3" in served.run("describe", run_id)
+    assert served.run("describe", run_id, "--step", "count") == '""\n'
+    assert "no step 'cont'" in served.run("describe", run_id, "--step", "cont", code=1)
 
     served.run("start", "outside", "--id", "o")
     run_id = served.until("outside", "o", "running")["run_id"]
@@ -112,6 +116,7 @@ def test_each_other_op_has_a_command(served):
     assert served.json("resume", "fragile", "p")[0]["status"] == "confirmed"
     served.run("terminate", "fragile", "p")
     served.until("fragile", "p", "cancelled")
+    assert "cancelled" in served.run("watch", "fragile", "p", code=1)
     assert "0 runs" in served.run("release-budget", "tokens")
     assert "not found" in served.run("why", "no-such-run", code=1)
     assert "Europe/Paris" in served.run("list", "schedules")

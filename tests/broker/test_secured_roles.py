@@ -63,9 +63,10 @@ def test_the_printed_acls_suffice_and_what_is_wrong_is_named(secured, tmp_path):
         wait_until(lambda: "takes up to" in processes["worker"].output, 120, outputs)
         with Client(app, kafka_config=files["client"]) as client:
             assert client.start("double", {"n": 2}).result(60).n == 4
+            assert list(client.start("double", {"n": 2}).watch(60))[-1].state == "succeeded"
             client.emit("dropped", {})
             with client.outcomes(group="audit", timeout=60) as outcomes:
-                assert {next(outcomes).output["n"] for _ in range(2)} == {2, 4}
+                assert {next(outcomes).output["n"] for _ in range(3)} == {2, 4}
 
             def charted():  # the console follows only what is written after it has connected
                 client.start("double", {"n": 3})
@@ -81,11 +82,12 @@ def test_the_printed_acls_suffice_and_what_is_wrong_is_named(secured, tmp_path):
 
         wrong = secured.client_config("client", "wrong-horse")
         assert "user name or password" in refusal(wrong, lambda it: it.start("double", {}))
-        lacking = [
-            acl for acl in printed["client"] if acl["name"] not in ("guarded.starts", "guarded.")
-        ]
+        withheld = ("guarded.starts", "guarded.watches", "guarded.")
+        lacking = [acl for acl in printed["client"] if acl["name"] not in withheld]
         config = properties("lacking", lacking)
         assert "guarded.starts" in refusal(config, lambda it: it.start("double", {}))
+        watch = refusal(config, lambda it: next(it.handle("double", "any").watch(60)))
+        assert "guarded.watches" in watch
         assert "consumer group" in refusal(config, lambda it: next(it.outcomes(group="audit")))
         assert all(processes[role].running for role in printed if role != "client"), outputs()
         assert "horse" not in str(outputs())

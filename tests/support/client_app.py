@@ -58,6 +58,7 @@ def make_app(name, *, limit=1, later=False, kafka_config=None):
     @app.workflow(signals={"go": Job}, updates={"add": Job})
     async def talker(ctx: Context, job: Job) -> int:
         added = await ctx.wait_for_update("add", lambda more: job.n + more.n)
+        await ctx.step("count", lambda: [ctx.progress(n) for n in range(added + 1)] and job.text)
         return added + (await ctx.wait_for_signal("go")).n
 
     @app.workflow(

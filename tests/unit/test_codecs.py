@@ -33,11 +33,13 @@ FINGERPRINTS = [
     ("controls", "0f3534c140da72ff"),
     ("controls", "988271f8853b6a1d"),
     ("controls", "9583b41aaba9fec3"),
+    ("controls", "e86f1d0c5e7414ff"),
     ("receipts", "d6aa048e3aec3207"),
     ("admissions", "000508fd7d639133"),
     ("outcomes", "5c497e4a04f9af1d"),
     ("cancellations", "fc216a39cda4e093"),
     ("replies", "e6c6fd35bf016c36"),
+    ("watches", "897bbecfa0576656"),
     ("ledger", "6b5ad25c08953b6e"),
     ("dead-letters", "24e38327825d57c2"),
 ]

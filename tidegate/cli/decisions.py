@@ -20,7 +20,7 @@ _VALUE_WIDTH = 100
 _COLOURS = {
     "green": ("succeeded", "confirmed"),
     "cyan": ("admitted", "batched"),
-    "blue": ("waiting", "queued"),
+    "blue": ("waiting", "queued", "awaiting"),
     "bright_black": ("superseded", "duplicate", "step", "start"),
     "yellow": ("cancelled", "stopping", "skipped", "dropped", "retry", "paused", "evicted"),
     "red": ("failed", "rejected", "expired", "abandoned", "dead letter", "parked", "stalled"),
@@ -170,6 +170,7 @@ _LINES: dict[str, Callable[[Json], Line]] = {
     "outcomes": _outcome,
     "cancellations": _cancellation,
     "replies": _reply,
+    "watches": _reply,
     "ledger": _ledger,
     "dead-letters": _dead_letter,
 }

@@ -29,6 +29,7 @@ SECTIONS: dict[str, dict[str, Listed]] = {
         "runs": Listed("listing", "List runs, or the starts that wait."),
         "why": Listed("inspecting", "Say what a start waits for, or what became of it."),
         "describe": Listed("inspecting", "Show all that is known of a start or run."),
+        "watch": Listed("inspecting", "Follow a run's state and progress."),
         "result": Listed("inspecting", "Wait for a run, and print its output."),
         "list": Listed(
             "listing", "List the busiest keys, overrides, pauses, budget holds or schedules."

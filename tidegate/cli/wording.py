@@ -59,6 +59,8 @@ def story(found: Json, now_ms: int) -> list[str]:
         first, *more = _waiting(found["waiting_for"], now_ms)
         if found["collapsed"] > 1:
             more.append(f"It stands for {counted(found['collapsed'], 'start')}.")
+            if "first_at" in found:
+                more.append(f"The first of them came {relative(found['first_at'], now_ms)}.")
         return [f"{who}: {first}", *more]
     if "run_id" in found:
         return _run(run, found, now_ms)
@@ -140,7 +142,8 @@ def _doing(found: Json, now_ms: int) -> str:
 def wait_text(wait: Json, now_ms: int) -> str:
     ends = "ends" if wait["kind"] in ("sleep", "retry") else "times out"
     until = f" ({ends} {relative(wait['until'], now_ms)})" if wait["until"] else ""
-    name = wait["name"]
-    if wait["kind"] in ("signal", "update"):  # its call is named like signal:approved#1
-        name = name.removeprefix(f"{wait['kind']}:").rpartition("#")[0] or name
-    return f"the {wait['kind']} {name!r}{until}"
+    kind, awaited = wait["kind"], wait.get("waiting_for", {})
+    if "start_id" in awaited:
+        return f"its child {wait['name']!r} (start {awaited['start_id']} of {awaited['workflow']})"
+    key = at_key(awaited.get("key")) if kind == "event" else ""
+    return f"the {kind} {awaited.get(kind, wait['name'])!r}{key}{until}"

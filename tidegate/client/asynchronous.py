@@ -8,13 +8,14 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from tidegate.client.attempts import awaited
-from tidegate.client.base import BaseClient, ResultWait, time_to_connect
+from tidegate.client.base import AnswerWait, BaseClient, time_to_connect
 from tidegate.client.outcomes import Feed, ThreadedFeed
 from tidegate.client.sending import NotAcknowledged
 from tidegate.interface.asynchronous import AsyncCalls
 from tidegate.interface.base import Keyed
-from tidegate.interface.handles import StartName, ending_in, opened_reply, seconds
+from tidegate.interface.handles import opened_reply, seconds
 from tidegate.interface.outcomes import AsyncOutcomes, Since
+from tidegate.interface.questions import Question
 from tidegate.schemas.durations import Duration
 from tidegate.schemas.records import ControlRecord, Reply
 
@@ -62,7 +63,8 @@ class AsyncClient(BaseClient, AsyncCalls):
         return ThreadPoolExecutor(1, "tidegate-writer")
 
     async def _request(self, key: str, record: ControlRecord, timeout_s: float | None) -> Reply:
-        return await self._reply(key, record, timeout_s, timed=timeout_s is not None)
+        reply = await self._reply(key, record, timeout_s, timed=timeout_s is not None)
+        return opened_reply(self._catalog.sealer, reply)
 
     async def _reply(
         self, key: str, record: ControlRecord, timeout_s: float | None, timed: bool
@@ -70,20 +72,20 @@ class AsyncClient(BaseClient, AsyncCalls):
         reply = self._session.request(key, record, timed)
         try:
             async with asyncio.timeout(timeout_s):
-                return opened_reply(self._catalog.sealer, await asyncio.wrap_future(reply))
+                return await asyncio.wrap_future(reply)
         except TimeoutError:
             raise self._no_reply(reply, record, timeout_s) from None
 
-    async def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
-        wait = ResultWait(self._composer, start, timeout_s)
+    async def _answer(self, question: Question, timeout_s: float | None) -> dict[str, Any]:
+        wait, key = AnswerWait(self._composer, question, timeout_s), question.start.start_id
         for record, patience_s in wait:
             try:
-                reply = await self._reply(start.start_id, record, patience_s, timeout_s is not None)
+                reply = await self._reply(key, record, patience_s, timeout_s is not None)
             except (TimeoutError, NotAcknowledged) as error:
                 await asyncio.sleep(wait.pause_after(error))
                 continue
-            if (ending := ending_in(reply)) is not None:
-                return ending
+            if (answer := question.answer_in(reply)) is not None:
+                return answer
             await asyncio.sleep(wait.pause_after(reply))
         raise wait.timed_out(self._session.cluster.settings.bootstrap)
 

@@ -1,4 +1,4 @@
-"""What the two clients do alike: their construction, and the wait for a result."""
+"""What the two clients do alike: their construction, and the wait for an answer."""
 
 import time
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from tidegate.app import App
 from tidegate.client.cluster import KafkaConfig, settings_for
 from tidegate.client.replies import PendingReply
 from tidegate.client.session import Session
-from tidegate.interface.handles import StartName, result_request
 from tidegate.interface.publishing import Composer
+from tidegate.interface.questions import Question
 from tidegate.schemas.errors import BrokerUnavailable
 from tidegate.schemas.records import ControlRecord, Reply
 from tidegate.topology.settings import Settings
@@ -73,11 +73,11 @@ def time_to_connect(silence_s: float | None) -> float | None:
     return None if silence_s is None else max(silence_s, _LEAST_TO_CONNECT_S)
 
 
-class ResultWait:
-    """The questions to put until a start has ended, each with how long to wait for its answer."""
+class AnswerWait:
+    """The requests to send until a question is answered, each with how long to wait for it."""
 
-    def __init__(self, composer: Composer, start: StartName, timeout_s: float | None) -> None:
-        self._composer, self._start = composer, start
+    def __init__(self, composer: Composer, question: Question, timeout_s: float | None) -> None:
+        self._composer, self._question = composer, question
         self._timeout_s = timeout_s
         self._deadline = time.monotonic() + (float("inf") if timeout_s is None else timeout_s)
         self._pause_s = 0.025
@@ -87,7 +87,7 @@ class ResultWait:
     def __iter__(self) -> Iterator[tuple[ControlRecord, float]]:
         while (left_s := self._deadline - time.monotonic()) > 0:
             request_id = f"rq-{self._composer.new_id()}"
-            yield result_request(self._start, request_id), min(left_s, ASK_AGAIN_S)
+            yield self._question.record(request_id), min(left_s, ASK_AGAIN_S)
 
     def pause_after(self, answer: Reply | Exception) -> float:
         """The start may be in a transaction that is still open, or Kafka may be away."""
@@ -98,8 +98,9 @@ class ResultWait:
         return max(0, min(self._pause_s, self._deadline - time.monotonic()))
 
     def timed_out(self, brokers: str) -> TimeoutError:
+        start, awaited = self._question.start, self._question.awaited
         what = (
-            f"start {self._start.start_id!r} of {self._start.workflow!r} has no result after "
+            f"start {start.start_id!r} of {start.workflow!r} has no {awaited} after "
             f"{self._timeout_s:g} s{self._last_word}"
         )
         if self._unsent is not None:

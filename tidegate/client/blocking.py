@@ -4,12 +4,13 @@ import builtins
 import time
 from typing import Any
 
-from tidegate.client.base import BaseClient, ResultWait, time_to_connect
+from tidegate.client.base import AnswerWait, BaseClient, time_to_connect
 from tidegate.client.sending import NotAcknowledged
 from tidegate.interface.base import Keyed
 from tidegate.interface.blocking import BlockingCalls
-from tidegate.interface.handles import StartName, ending_in, opened_reply, seconds
+from tidegate.interface.handles import opened_reply, seconds
 from tidegate.interface.outcomes import Outcomes, Since
+from tidegate.interface.questions import Question
 from tidegate.schemas.durations import Duration
 from tidegate.schemas.records import ControlRecord, Reply
 
@@ -41,28 +42,29 @@ class Client(BaseClient, BlockingCalls):
         self._session.publish(topic, records).result()
 
     def _request(self, key: str, record: ControlRecord, timeout_s: float | None) -> Reply:
-        return self._reply(key, record, timeout_s, timed=timeout_s is not None)
+        reply = self._reply(key, record, timeout_s, timed=timeout_s is not None)
+        return opened_reply(self._catalog.sealer, reply)
 
     def _reply(
         self, key: str, record: ControlRecord, timeout_s: float | None, timed: bool
     ) -> Reply:
         reply = self._session.request(key, record, timed)
         try:
-            return opened_reply(self._catalog.sealer, reply.result(timeout_s))
+            return reply.result(timeout_s)
         except TimeoutError:
             raise self._no_reply(reply, record, timeout_s) from None
         finally:
             reply.cancel()
 
-    def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
-        wait = ResultWait(self._composer, start, timeout_s)
+    def _answer(self, question: Question, timeout_s: float | None) -> dict[str, Any]:
+        wait, key = AnswerWait(self._composer, question, timeout_s), question.start.start_id
         for record, patience_s in wait:
             try:
-                reply = self._reply(start.start_id, record, patience_s, timeout_s is not None)
+                reply = self._reply(key, record, patience_s, timeout_s is not None)
             except (TimeoutError, NotAcknowledged) as error:
                 time.sleep(wait.pause_after(error))
                 continue
-            if (ending := ending_in(reply)) is not None:
-                return ending
+            if (answer := question.answer_in(reply)) is not None:
+                return answer
             time.sleep(wait.pause_after(reply))
         raise wait.timed_out(self._session.cluster.settings.bootstrap)

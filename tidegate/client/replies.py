@@ -1,4 +1,4 @@
-"""One reader of `replies` for all of a client's requests."""
+"""One reader of `replies`, or of `watches`, for all of a client's requests."""
 
 import threading
 from concurrent.futures import Future, InvalidStateError
@@ -30,9 +30,9 @@ def fail(future: Future[Reply], error: BaseException) -> None:
 class Listener:
     """It reads from where the topic ended when it was made, so it misses no later reply."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        ends = cluster.positions("replies", "now")
+    def __init__(self, cluster: Cluster, topic: str) -> None:
+        self._cluster, self._topic = cluster, topic
+        ends = cluster.positions(topic, "now")
         self._consumer = clients.consumer(cluster.settings, reader_group(cluster.app_name))
         self._consumer.assign(ends)
         self._waiting: dict[bytes, set[PendingReply]] = {}
@@ -65,7 +65,7 @@ class Listener:
                 del self._waiting[key]
 
     def _serve(self) -> None:
-        what = f"read {self._cluster.name('replies')}"
+        what = f"read {self._cluster.name(self._topic)}"
         with closing(self._consumer):
             try:
                 while self._ended is None:

@@ -44,7 +44,7 @@ class Session:
         self._attempts = self.cluster.attempts
         self._borrowed = None if producer is None else BorrowedProducer(self.cluster, producer)
         self._senders: dict[bool, Sender] = {}  # by whether it is for many records at once
-        self._listener: Listener | None = None
+        self._listeners: dict[str, Listener] = {}  # by topic
         self._parts: WeakSet[Sender | Listener | Feed] = WeakSet()  # what `close` closes
         self._lock = threading.Lock()
         self._pid: int | None = None  # of the process that its threads are in
@@ -82,8 +82,11 @@ class Session:
         request = PendingReply()
         request.tenant = limits.check_name("tenant", record.tenant) if record.tenant else None
 
+        topic = "watches" if record.op == "watch" else "replies"
+
         def prepare() -> None:
-            self._attempts.join("request", self._prepare_requests).add_done_callback(begin)
+            connect = partial(self._prepare_requests, topic)
+            self._attempts.join(("request", topic), connect).add_done_callback(begin)
 
         def begin(ready: Future[tuple[Sender, Listener]]) -> None:
             try:
@@ -108,7 +111,7 @@ class Session:
             elif error is not None:
                 fail(request, error)
 
-        sender, listener = self._usable_sender("controls", False), self._listener
+        sender, listener = self._usable_sender("controls", False), self._listeners.get(topic)
         if sender is not None and listener is not None and listener.listening:
             begin(fulfilled((sender, listener)))
         else:
@@ -130,7 +133,7 @@ class Session:
         with self._lock:
             self.cluster.close()
             parts, self._parts = list(self._parts), WeakSet()
-            self._listener, self._senders = None, {}
+            self._listeners, self._senders = {}, {}
         for part in parts:
             part.close()
 
@@ -175,10 +178,10 @@ class Session:
         self.cluster.require(topic, "WRITE")
         return result_of(self._attempts.join(("sender", bulk), make))  # one for all topics
 
-    def _prepare_requests(self) -> tuple[Sender, Listener]:
-        sender, listener = self._prepare("controls", False), self._listener
+    def _prepare_requests(self, topic: str) -> tuple[Sender, Listener]:
+        sender, listener = self._prepare("controls", False), self._listeners.get(topic)
         if listener is None or not listener.listening:
-            self._listener = listener = self._keep(Listener(self.cluster))
+            self._listeners[topic] = listener = self._keep(Listener(self.cluster, topic))
         return sender, listener
 
     def _keep(self, part: Part) -> Part:

@@ -11,7 +11,7 @@ SLOT_MS = 5000
 SLOTS = 180
 _FEWEST_SLOTS = 24
 _MOST_NOTES = 500
-_ROUTINE = ("step", "waiting")  # `describe` tells of these
+_ROUTINE = ("step", "waiting", "awaiting")  # `describe` tells of these
 _UNDECLARED = ""  # anyone can make up names, so they share one series
 
 Json = dict[str, Any]

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from tidegate.schemas.records import OMITTED
 from tidegate.schemas.seals import hidden
 
 _SEALED = "$sealed"
@@ -15,6 +16,8 @@ def shown(value: object) -> dict[str, Any] | None:
         return None
     if _is_sealed(value):
         return {"sealed": True}
+    if isinstance(value, dict) and value.keys() == {OMITTED} and type(value[OMITTED]) is int:
+        return shown_text(f"({value[OMITTED]:,} bytes, too large to show here)")
     return shown_text(json.dumps(without_secrets(value), indent=2, ensure_ascii=False))
 
 
@@ -25,6 +28,7 @@ def shown_text(text: str, most: int = _MOST_CHARACTERS) -> dict[str, Any]:
 def described(description: dict[str, Any]) -> Any:
     """A reply to `describe`, with each of its free-form values as `shown` gives it."""
     found = {**description, "payload": shown(description.get("payload"))}
+    found["progress"] = shown(description.get("progress"))
     if steps := description.get("steps"):
         found["steps"] = [{**step, "result": shown(step["result"])} for step in steps]
     if outcome := description.get("outcome"):

@@ -3,12 +3,14 @@
 import asyncio
 import builtins
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from tidegate.interface.base import EventOptions, Interface, Keyed, SharedOptions, StartOptions
-from tidegate.interface.handles import BaseHandle, StartName, output_of, seconds
+from tidegate.interface.handles import BaseHandle, opened, output_of, seconds
+from tidegate.interface.questions import Question
+from tidegate.interface.watching import RunStatus, WatchQuestion
 from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.sources import Start
 from tidegate.schemas.declarations.workflows import Workflow
@@ -24,7 +26,7 @@ T = TypeVar("T")
 class AsyncHandle(BaseHandle, Generic[R]):
     """Names a start."""
 
-    _wait: Callable[[StartName, float | None], Awaitable[dict[str, Any]]] = field(
+    _wait: Callable[[Question, float | None], Awaitable[dict[str, Any]]] = field(
         repr=False, compare=False
     )
 
@@ -33,9 +35,17 @@ class AsyncHandle(BaseHandle, Generic[R]):
 
         Raises `NotAdmitted`, `RunFailed`, `RunCancelled` or `TimeoutError`.
         """
-        ending = await self._wait(self.name, seconds(timeout))
+        ending = await self._wait(Question(self.name), seconds(timeout))
         output: R = output_of(self._catalog, self.workflow, ending)
         return output
+
+    async def watch(self, timeout: Duration | None = None) -> AsyncIterator[RunStatus]:
+        """As `Handle.watch`, for `async for`."""
+        watch, timeout_s = WatchQuestion(self.name), seconds(timeout)
+        while not watch.ended:
+            found = opened(self._catalog.sealer, await self._wait(watch, timeout_s))
+            if (status := watch.take(found)) is not None:
+                yield status
 
 
 class AsyncCalls(Interface[Coroutine[Any, Any, Reply]]):
@@ -53,8 +63,8 @@ class AsyncCalls(Interface[Coroutine[Any, Any, Reply]]):
         """Returns once the topic has them all."""
 
     @abstractmethod
-    async def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
-        """Wait for a start to end, and give the `result` op's result."""
+    async def _answer(self, question: Question, timeout_s: float | None) -> dict[str, Any]:
+        """Put a question until it is answered, and give the reply's result."""
 
     @abstractmethod
     async def _compute(self, work: Callable[[], T]) -> T:
@@ -82,7 +92,7 @@ class AsyncCalls(Interface[Coroutine[Any, Any, Reply]]):
         """Returns once Kafka has the record. A start sent again with the same `id` is ignored."""
         name, record = self._one_start(workflow, payload, options)
         await self._publish("starts", [record])
-        return AsyncHandle(name, self._catalog, self._ending)
+        return AsyncHandle(name, self._catalog, self._answer)
 
     @overload
     async def start_many(
@@ -105,8 +115,8 @@ class AsyncCalls(Interface[Coroutine[Any, Any, Reply]]):
         """Checks them all, then publishes them in order, and returns once Kafka has them all."""
         names, records = await self._compute(lambda: self._many_starts(workflow, payloads, options))
         await self._publish("starts", records)
-        ending = self._ending
-        return [AsyncHandle(name, self._catalog, ending) for name in names]
+        answer = self._answer
+        return [AsyncHandle(name, self._catalog, answer) for name in names]
 
     @overload
     async def emit(
@@ -137,4 +147,4 @@ class AsyncCalls(Interface[Coroutine[Any, Any, Reply]]):
         self, workflow: Any, start_id: str, *, tenant: str | None = None
     ) -> AsyncHandle[Any]:
         """The handle of a start, whoever sent it. With no `tenant`, of the one with that id."""
-        return AsyncHandle(self._named(workflow, start_id, tenant), self._catalog, self._ending)
+        return AsyncHandle(self._named(workflow, start_id, tenant), self._catalog, self._answer)

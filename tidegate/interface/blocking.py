@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import Any, Self, TypeVar, Unpack, overload
 
 from tidegate.interface.base import EventOptions, Interface, Keyed, SharedOptions, StartOptions
-from tidegate.interface.handles import Handle, StartName
+from tidegate.interface.handles import Handle
+from tidegate.interface.questions import Question
 from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.sources import Start
 from tidegate.schemas.declarations.workflows import Workflow
@@ -32,8 +33,8 @@ class BlockingCalls(Interface[Reply]):
         """Returns once the topic has them all."""
 
     @abstractmethod
-    def _ending(self, start: StartName, timeout_s: float | None) -> dict[str, Any]:
-        """Wait for a start to end, and give the `result` op's result."""
+    def _answer(self, question: Question, timeout_s: float | None) -> dict[str, Any]:
+        """Put a question until it is answered, and give the reply's result."""
 
     def _let_pass(self, pause_s: float) -> None:
         """Wait for Kafka's clock to move on."""
@@ -55,7 +56,7 @@ class BlockingCalls(Interface[Reply]):
         """Returns once Kafka has the record. A start sent again with the same `id` is ignored."""
         name, record = self._one_start(workflow, payload, options)
         self._publish("starts", [record])
-        return Handle(name, self._catalog, self._ending)
+        return Handle(name, self._catalog, self._answer)
 
     @overload
     def start_many(
@@ -78,8 +79,8 @@ class BlockingCalls(Interface[Reply]):
         """Checks them all, then publishes them in order, and returns once Kafka has them all."""
         names, records = self._many_starts(workflow, payloads, options)
         self._publish("starts", records)
-        ending = self._ending
-        return [Handle(name, self._catalog, ending) for name in names]
+        answer = self._answer
+        return [Handle(name, self._catalog, answer) for name in names]
 
     @overload
     def emit(self, event: EventType[P], payload: P, **options: Unpack[EventOptions]) -> None: ...
@@ -100,4 +101,4 @@ class BlockingCalls(Interface[Reply]):
     def handle(self, workflow: str, start_id: str, *, tenant: str | None = None) -> Handle[Any]: ...
     def handle(self, workflow: Any, start_id: str, *, tenant: str | None = None) -> Handle[Any]:
         """The handle of a start, whoever sent it. With no `tenant`, of the one with that id."""
-        return Handle(self._named(workflow, start_id, tenant), self._catalog, self._ending)
+        return Handle(self._named(workflow, start_id, tenant), self._catalog, self._answer)

@@ -1,32 +1,27 @@
 """A start's handle, and the reading of its result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from tidegate.interface.questions import Question
+from tidegate.interface.questions import StartName as StartName
+from tidegate.interface.watching import RunStatus, WatchQuestion
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.durations import Duration, duration_ms
 from tidegate.schemas.errors import InvalidInput, NotAdmitted, RunCancelled, RunFailed
 from tidegate.schemas.notes import split_notes, with_notes
-from tidegate.schemas.records import AMBIGUOUS, ControlRecord, ErrorInfo, Outcome, Reply
+from tidegate.schemas.records import ErrorInfo, Outcome, Reply
 from tidegate.schemas.sealing import MissingKey, Sealer
 from tidegate.schemas.seals import hidden
 
 R = TypeVar("R")
 _SEALED = "$sealed"
 _MESSAGES = ("message", "reason")  # the fields whose text may be sealed
-_USERS_VALUES = ("payload", "output", "context")  # whose fields of those names are the user's own
-
-
-class StartName(NamedTuple):
-    """A start, as a request names it. Its `tenant` is None if that is not known."""
-
-    workflow: str
-    start_id: str
-    tenant: str | None
+_USERS_VALUES = ("payload", "output", "context", "progress")  # whose fields are the user's own
 
 
 @dataclass(frozen=True)
@@ -49,35 +44,34 @@ class BaseHandle:
 
 @dataclass(frozen=True)
 class Handle(BaseHandle, Generic[R]):
-    """Names a start. `wait` is given the seconds to wait, and gives the `result` op's result."""
+    """Names a start. `wait` is given the seconds to wait, and gives a question's answer."""
 
-    _wait: Callable[[StartName, float | None], dict[str, Any]] = field(repr=False, compare=False)
+    _wait: Callable[[Question, float | None], dict[str, Any]] = field(repr=False, compare=False)
 
     def result(self, timeout: Duration | None = None) -> R:
         """The run's output, or that of the start which stands for this one.
 
         Raises `NotAdmitted`, `RunFailed`, `RunCancelled` or `TimeoutError`.
         """
-        ending = self._wait(self.name, seconds(timeout))
+        ending = self._wait(Question(self.name), seconds(timeout))
         output: R = output_of(self._catalog, self.workflow, ending)
         return output
+
+    def watch(self, timeout: Duration | None = None) -> Iterator[RunStatus]:
+        """The state and progress now, and then as they change, until the run has ended.
+
+        It follows a start that stands for this one. Raises `TimeoutError` after `timeout` with no
+        news. Changes that come faster than they are taken are merged.
+        """
+        watch, timeout_s = WatchQuestion(self.name), seconds(timeout)
+        while not watch.ended:
+            found = opened(self._catalog.sealer, self._wait(watch, timeout_s))
+            if (status := watch.take(found)) is not None:
+                yield status
 
 
 def seconds(timeout: Duration | None) -> float | None:
     return None if timeout is None else duration_ms(timeout) / 1000
-
-
-def result_request(start: StartName, request_id: str) -> ControlRecord:
-    """It is answered when the start has ended. `ending_in` reads the reply."""
-    workflow, start_id, tenant = start
-    return ControlRecord("result", request_id, tenant=tenant, workflow=workflow, start_id=start_id)
-
-
-def ending_in(reply: Reply) -> dict[str, Any] | None:
-    """None if the question should be put again."""
-    if reply.status == "rejected" and reply.result == AMBIGUOUS:
-        raise InvalidInput(f"start {reply.reason}")
-    return dict(reply.result) if reply.status == "confirmed" else None
 
 
 def output_of(catalog: Catalog, workflow: str, ending: dict[str, Any]) -> Any:

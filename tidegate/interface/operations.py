@@ -84,10 +84,15 @@ class Operations(ABC, Generic[T]):
         return self._targeted("terminate", target, start_id, how)
 
     def describe(
-        self, target: Subject = None, start_id: str | None = None, **how: Unpack[Target]
+        self,
+        target: Subject = None,
+        start_id: str | None = None,
+        *,
+        step: str | None = None,
+        **how: Unpack[Target],
     ) -> T:
-        """Its state, steps and outcome, or what it waits for."""
-        return self._targeted("describe", target, start_id, how)
+        """Its state, steps and outcome, or what it waits for. With `step`, that whole result."""
+        return self._targeted("describe", target, start_id, how, step=step)
 
     def resume(
         self,

@@ -13,8 +13,9 @@ from tidegate.checking.journals import LiveJournals
 from tidegate.checking.replaying import Replayer
 from tidegate.files.text import FilePath
 from tidegate.interface.base import Keyed
-from tidegate.interface.handles import StartName, ending_in, opened_reply, result_request
+from tidegate.interface.handles import StartName, opened_reply
 from tidegate.interface.publishing import Composer, numbered_ids
+from tidegate.interface.questions import Question
 from tidegate.schemas import limits
 from tidegate.schemas import records as r
 from tidegate.schemas.codecs import read_back
@@ -123,18 +124,21 @@ class BaseSimulation:
         reply = yield from self._exchanging(key, record, self._limit_ms(timeout_s))
         return opened_reply(self._catalog.sealer, reply)
 
-    def _awaiting_end(self, start: StartName, timeout_s: float | None) -> Waiting[dict[str, Any]]:
+    def _awaiting_answer(
+        self, question: Question, timeout_s: float | None
+    ) -> Waiting[dict[str, Any]]:
         """A start that is not known yet is waited for too: a run or another task may send it."""
+        start = question.start
         until_ms, start_id = self._limit_ms(timeout_s), start.start_id
         while True:
             known = start in self._decided
-            request = result_request(start, f"rq-{next(self._ids)}")
+            request = question.record(f"rq-{next(self._ids)}")
             reply = yield from self._exchanging(start_id, request, until_ms)
-            if (ending := ending_in(reply)) is not None:
-                return ending
+            if (answer := question.answer_in(reply)) is not None:
+                return answer
             yield from self._awaiting(lambda: start in self._decided, until_ms)
             if known or start not in self._decided:
-                raise TimeoutError(f"start {start_id!r} has no result: {reply.reason}")
+                raise TimeoutError(f"start {start_id!r} has no {question.awaited}: {reply.reason}")
 
     def _exchanging(
         self, key: str, record: r.ControlRecord, until_ms: int | None
@@ -215,6 +219,7 @@ class BaseSimulation:
 
     def _restarting_node(self) -> Waiting[None]:
         node = self._engine.node
+        node.settle()  # or it would lose what another task has just sent
         node.flush()
         node.load(node.backings)
         yield from ()

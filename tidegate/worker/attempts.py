@@ -25,6 +25,7 @@ class Attempt:
     on_thread: Callable[[], None]  # called when a sync function has been given its thread
     had_effect: bool = False
     timed_out: bool = False
+    over: bool = False  # though its thread may go on
     thread: "asyncio.Future[Any] | None" = None
     permits: ForPermits | None = None
     settled: dict[str, int] | None = None  # as in `Settle`

@@ -70,13 +70,13 @@ class BodyCalls:
         self._ready: list[tuple[int, str]] = []
         self._actions: dict[str, Action] = {}
         self._values: list[Entry] = []
-        self._position = -1  # of the latest entry that was handed out
+        self.position = -1  # of the latest entry that was handed out
         self._refused = 0
 
     @property
     def replaying(self) -> bool:
         """Whether an earlier execution is known to have run the code that is running now."""
-        return bool(self.names.unreached) or self._position < self.home.task.shown
+        return bool(self.names.unreached) or self.position < self.home.task.shown
 
     @property
     def in_body(self) -> bool:
@@ -159,7 +159,7 @@ class BodyCalls:
         if entry is None:
             shifted = bool(self.names.unreached) and not name.endswith("#1")
         else:
-            shifted = entry.binds == self.home.task.generation and entry.seq < self._position
+            shifted = entry.binds == self.home.task.generation and entry.seq < self.position
         if shifted:
             problem = f"calls ctx.{kind}() at other points than before, which mixes up its values"
             self.parks = self.parks or divergence(self.home.task.run_id, problem)
@@ -203,7 +203,7 @@ class BodyCalls:
             seq, name = heapq.heappop(self._ready)
             entry = self.home.journal.entries.get(name)
             if entry is not None and entry.seq == seq and name in self.awaited:
-                self._position, self.latest = max(self._position, seq), name
+                self.position, self.latest = max(self.position, seq), name
                 if entry.kind != "event":  # a replay does not see the events that were passed over
                     back_off = self.home.journal.entries.get(name + AGAIN)
                     self.size += entry.size + (back_off.size if back_off else 0)

@@ -35,6 +35,7 @@ from tidegate.worker.calls import BodyCalls, NextLap
 from tidegate.worker.children import ChildHandle
 from tidegate.worker.event_waits import EventWaits
 from tidegate.worker.logs import run_log
+from tidegate.worker.progress import ProgressReports
 from tidegate.worker.retries import Retry
 from tidegate.worker.runners import StepRunners
 from tidegate.worker.step_limits import (
@@ -71,6 +72,7 @@ class Context:
     ) -> None:
         self._calls, self._steps, self._runners, self._home = calls, steps, runners, calls.home
         self._workflow, self._payload = workflow, payload
+        self._progress = ProgressReports(calls, calls.loop.outer)
         task = calls.home.task
         self.run_id: str = task.run_id
         self.start_id: str = task.start_id
@@ -200,6 +202,10 @@ class Context:
         except InvalidInput as error:
             whole = f"run {self.run_id} {error}"
             raise InvalidStep(home.about(attempt.name, str(error)) if attempt else whole) from None
+
+    def progress(self, value: object) -> None:
+        """Tell `describe` and `watch()` how far the run is: any JSON up to 4 KiB. Also in steps."""
+        self._progress.report(value)
 
     def _attempt(self, what: str) -> Attempt:
         if (attempt := current_attempt.get()) is None:

@@ -26,6 +26,7 @@ class HomeLink:
         self.open = {wait.name for wait in task.waits if not wait.granted}
         self.granted = {wait.name for wait in task.waits if wait.granted}
         self.settled: dict[str, int] | None = None  # the run's costs, as in `Settle`
+        self.before_report: Callable[[], None] | None = None  # sends progress that has waited
         self._reported_costs: dict[str, int] | None = None
         self._last_value = ""  # of `now` or `uuid`, which do not wait to be committed
         self._listeners: dict[str, list[asyncio.Future[None]]] = {}
@@ -51,6 +52,8 @@ class HomeLink:
     def report(self, kind: Callable[..., c.Report], *fields: Any, **named: Any) -> None:
         if not self.closed:
             task = self.task
+            if self.before_report is not None:
+                self.before_report()
             if self.settled is not self._reported_costs:
                 self._reported_costs = self.settled  # only now, when a replay has come to the last
                 self.report(c.Settle, "", self.settled)

@@ -101,10 +101,10 @@ class BodyLoop(_Refusing):
         self._made = self._callbacks = 0
 
     def __enter__(self) -> Self:
-        self._outer = asyncio.get_running_loop()
-        self._outer_task = asyncio.current_task(self._outer)
+        self.outer = asyncio.get_running_loop()
+        self._outer_task = asyncio.current_task(self.outer)
         if self._outer_task is not None:  # from Python 3.14 a thread has one current task
-            asyncio._leave_task(self._outer, self._outer_task)
+            asyncio._leave_task(self.outer, self._outer_task)
         asyncio._set_running_loop(self)
         self._outer_hooks = sys.get_asyncgen_hooks()
         sys.set_asyncgen_hooks(None, self._close_generator)
@@ -114,9 +114,9 @@ class BodyLoop(_Refusing):
     def __exit__(self, *_: object) -> None:
         self.inside = False
         sys.set_asyncgen_hooks(*self._outer_hooks)
-        asyncio._set_running_loop(self._outer)
+        asyncio._set_running_loop(self.outer)
         if self._outer_task is not None:
-            asyncio._enter_task(self._outer, self._outer_task)
+            asyncio._enter_task(self.outer, self._outer_task)
 
     def run(self) -> bool:
         """True once the body is idle or has been refused. False if there is more to run."""

@@ -202,10 +202,10 @@ class Steps:
         try:
             result = await attempt.hooked(step.fn, step.args, step.timeout_ms)
         except BaseException as raised:
-            error = raised
+            error, attempt.over = raised, True
             if attempt.thread is not None and not attempt.thread.done():
                 await self._outlasted(step, runner, attempt.thread)
-        runner.executing = False
+        runner.executing, attempt.over = False, True
         if attempt.settled:
             self._home.report(c.Settle, step.name, attempt.settled)
         if before and arguments.has_changed(before):

@@ -183,7 +183,8 @@ class Answerer:
         """Call `on_stalled`. If the transaction aborts, it is called again for the same stall."""
         if self._catalog.on_stalled is None:
             return
-        stall = Stall(ask.workflow, ask.about, ask.state, to_datetime(ask.since_ms))
+        since = to_datetime(ask.since_ms)
+        stall = Stall(ask.workflow, ask.about, ask.state, since, ask.reason, ask.name)
         try:
             if inspect.iscoroutine(result := self._catalog.on_stalled(stall)):
                 asyncio.run(asyncio.wait_for(result, 2))

@@ -19,6 +19,7 @@ from tidegate.schemas.records import (
     Input,
     Reply,
     StartRecord,
+    WatchReply,
 )
 from tidegate.schemas.sealing import is_secret
 from tidegate.schemas.seals import is_sealed
@@ -81,7 +82,7 @@ class Intake:
         record_id, workflow, tenant = (_usable(fields, it) for it in ("id", "workflow", "tenant"))
         if source.topic == "controls" and record_id is not None:
             effects.records.append(
-                Reply(
+                (WatchReply if fields.get("op") == "watch" else Reply)(
                     request_id=record_id, status="rejected", reason=reason, at=at_ms, tenant=tenant
                 )
             )

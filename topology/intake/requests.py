@@ -18,13 +18,14 @@ from tidegate.schemas.seals import MESSAGE, is_sealed
 from tidegate.topology.intake import limit_requests, schedule_requests
 from tidegate.topology.intake.starts import Starter, one_line
 
-_TARGETED = ("cancel", "terminate", "describe", "result", "signal", "update", "resume", "restart")
+_LOOKS = ("describe", "result", "watch")
+_TARGETED = ("cancel", "terminate", *_LOOKS, "signal", "update", "resume", "restart")
 _EXTERNAL = ("finish", "heartbeat")
 OPS = (
     *(*_EXTERNAL, *_TARGETED, "pause", "unpause", "list", "release_budget", "erase"),
     *(*_OF_LIMITS, *_OF_SCHEDULES),
 )
-_READS = ("describe", "result", "list")  # safe to repeat, so their ids are not remembered
+_READS = (*_LOOKS, "list")  # safe to repeat, so their ids are not remembered
 _MOST_LISTED = 1000
 
 
@@ -43,7 +44,7 @@ def command_for(
         request.sent_ms, request.order = sent_ms, order
     if record.id is None:
         return request
-    request.caller = Caller(record.id, tenant=record.tenant or None)
+    request.caller = Caller(record.id, tenant=record.tenant or None, watching=op == "watch")
     if op in _READS:
         return request
     # An erase's id is kept apart, where no later erase deletes it.
@@ -147,6 +148,10 @@ def _own_fields(catalog: Catalog, record: ControlRecord, request: Request) -> No
         request.value = sealer.seal(text, provisional=not secret) if sealed else text
     elif record.op == "restart" and record.from_step is not None:
         request.name = limits.check_name("from_step", record.from_step)
+    elif record.op == "describe" and record.step is not None:
+        request.name = limits.check_name("step", record.step)
+    elif record.op == "watch" and record.cursor:
+        request.cursor = limits.check_name("cursor", record.cursor)
     elif record.op == "resume":
         request.accept_divergence = bool(record.accept_divergence)
 
