@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks import gateway
-from tests.runs.support import failure, ledger
+from tests.runs.support import failure, ledger, replace_worker
 from tidegate import RunCancelled
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -110,3 +110,27 @@ def test_the_gateways_tenants_back_off_together_and_then_share_by_tier(simulate)
     sim.advance(30)
     served = Counter(each.tenant for each in sim.outcomes())
     assert served["pro"] in range(15, 18) and served["free"] in range(3, 6)
+
+
+@pytest.mark.parametrize(
+    ("turn", "ok", "note"),
+    [(8, True, "deleted page-3"), (8, False, "ana refused"), (2, True, "nobody answered")],
+)
+def test_the_agent_shows_its_work_over_two_laps_and_deletes_only_if_approved(
+    simulate, turn, ok, note
+):
+    example = load("agent")
+    sim, asking = simulate(example.app), {"turn": 8, "doing": "asking to delete page-3"}
+    handle, seen = sim.start("agent", {"goal": "tidy"}), []
+    for status in handle.watch():
+        seen.append(status.progress)
+        if status == ("sleeping", asking) and len(ledger(sim, "awaiting")) == 1:
+            assert "page-3" in example.pages
+            replace_worker(sim)
+            sim.signal(handle, "approval", {"turn": turn, "by": "ana", "ok": ok})
+    assert handle.result() == f"tidy: {note}"
+    assert ("page-3" in example.pages) == (note != "deleted page-3")
+    turns = [each["turn"] for each in seen if each]
+    assert turns == sorted(turns) and set(turns) == set(range(1, 10))
+    assert len(ledger(sim, "continued")) == len(sim.admissions()) == 1
+    assert sim.describe(handle).result["steps"][0]["name"] == "think 6"

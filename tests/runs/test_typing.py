@@ -62,7 +62,7 @@ async def use(client: Client, other: AsyncClient, sim: Simulation) -> None:
 def test_mypy_accepts_typed_steps_and_refuses_each_wrong_argument_and_payload(tmp_path):
     module = tmp_path / "shop.py"
     module.write_text(MODULE)
-    examples = [f"examples/{name}.py" for name in ("order_saga", "fan_out", "reindex")]
+    examples = [f"examples/{name}.py" for name in ("order_saga", "fan_out", "reindex", "agent")]
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", module]
     output = subprocess.run([*command, *examples], cwd=ROOT, capture_output=True, text=True).stdout
     # By base name, since mypy's cache repeats the path that it first saw.
