@@ -11,7 +11,7 @@ from tidegate.schemas.plan import Scheduled
 from tidegate.schemas.records import ErrorInfo, ReceiptStatus
 from tidegate.schemas.starts import ClosePolicy, Route, RoutedStart
 from tidegate.schemas.stored import Stored
-from tidegate.schemas.tasks import EntryKind, Stopping, WaitFor
+from tidegate.schemas.tasks import EntryKind, ForPermits, Stopping, WaitFor
 
 StartStage = Literal["", "id", "cancel_on", "delay", "repeat", "debounce", "idempotency_key", "job"]
 if TYPE_CHECKING:
@@ -367,6 +367,7 @@ class Run(Stored):
     progress_mark: tuple[int, int] = (-1, 0)  # see `worker.progress`
     watchers: list[Request] | None = None  # see `requests.watches`
     look_ms: int = 0  # when their latest `LookAgain` is due
+    cut_short: list[tuple[str, str, int]] | None = None  # waits open at its end: name, kind, start
 
 
 class Needs(Stored):
@@ -420,6 +421,10 @@ class Wait(Stored):
     begun_ms: int = 0
     stall_timer: str | None = None
     stalled: bool = False  # it has been reported
+
+    @property
+    def shown_kind(self) -> str:
+        return "permit" if isinstance(self.what, ForPermits) else self.kind
 
 
 class Child(Stored):

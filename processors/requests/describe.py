@@ -13,12 +13,13 @@ from tidegate.processors.rows import Bucket, Fate, Job, Run, Waiting, control_at
 from tidegate.processors.runs import endings, journal
 from tidegate.processors.runs.states import input_of, state_of
 from tidegate.processors.starts.stages import AT_PERMITS, bucket_of
-from tidegate.processors.tickets import run_id_of
+from tidegate.processors.tickets import parse_step_ticket, run_id_of
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import DescribeBucket, DescribeChildren, Request
 from tidegate.schemas.keys import key_of, kind_of
 from tidegate.schemas.limits import PAYLOAD_BYTES
 from tidegate.schemas.records import raw
+from tidegate.schemas.tasks import PART
 
 Json = dict[str, Any]
 Buckets = list[tuple[str, int | None]]  # each with the index of a step's wait there, if it is one
@@ -139,11 +140,17 @@ def _at_bucket(turn: Turn, address: str, asked: Json, tenant: str | None) -> Jso
         holders = [(each.id, each.workflow, each.tenant) for each in tickets]
         wait = permit_waits.explained(turn, address, bucket, asked)
     wait["holders"] = [
-        {"run_id": run_id_of(ticket), "workflow": workflow}
+        _holder(ticket, workflow)
         for ticket, workflow, owner in holders
         if not tenant or tenant == owner
     ]
     return wait
+
+
+def _holder(ticket: str, workflow: str) -> Json:
+    found = {"run_id": run_id_of(ticket), "workflow": workflow}
+    step = parse_step_ticket(ticket)
+    return found | {"step": step.wait.partition(PART)[0]} if step else found
 
 
 def settled(fate: Fate) -> Json:
@@ -188,6 +195,7 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
         "executor": run.worker,
         "stopping": run.stopping.reason if run.stopping and run.state != "ended" else None,
         "payload": timeline.shown(input_of(turn, run).payload, PAYLOAD_BYTES),
+        "context": raw(run.context),
         "progress": raw(run.progress),
         "parent": relatives.parent(turn, run),
         **children,

@@ -10,6 +10,8 @@ from msgspec import Raw
 
 from tidegate.processors.requests import permit_waits
 from tidegate.processors.rows import Run, Wait
+from tidegate.processors.runs.admission import calls_to_make_again
+from tidegate.processors.runs.states import state_of
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Ending
 from tidegate.schemas.limits import JOURNAL_BYTES, KIB
@@ -49,6 +51,11 @@ def of(turn: Turn, run: Run, entries: list[Entry], waits: list[tuple[str, Wait]]
         "steps_omitted": max(0, len(steps) - MOST_STEPS),
         "waits": _with_few_tracebacks(open_waits),
         "waits_omitted": run.waits - len(waits),
+        "cut_short": [
+            {"name": name.partition(PART)[0], "kind": kind, "started_at": ms, "at": run.progress_ms}
+            for name, kind, ms in run.cut_short or ()
+        ],
+        "restart_repeats": _restart_repeats(turn, run, entries),
         "retrying": [
             {key: each[key] for key in ("name", "attempts", "error")} for each in retrying
         ],
@@ -59,6 +66,14 @@ def whole_step(entries: list[Entry], call: str) -> Json:
     """A call's latest entry, but for those of its undo."""
     own = [each for each in entries if each.call == call]
     return _step(([each for each in own if UNDO not in each.name] or own)[-1], JOURNAL_BYTES)
+
+
+def _restart_repeats(turn: Turn, run: Run, entries: list[Entry]) -> list[str] | None:
+    if state_of(run) != "failed":
+        return None
+    unfinished, repeated = calls_to_make_again(turn, run, entries)
+    again = unfinished | repeated
+    return list(dict.fromkeys(each.call for each in entries if each.call in again))[-MOST_STEPS:]
 
 
 def _retrying(steps: list[Json], waits: list[Json]) -> list[Json]:
@@ -92,7 +107,7 @@ def _step(entry: Entry, most_bytes: int) -> Json:
 def _wait(turn: Turn, run: Run, name: str, wait: Wait) -> Json:
     found = {
         "name": name.partition(PART)[0],
-        "kind": "permit" if isinstance(wait.what, ForPermits) else wait.kind,
+        "kind": wait.shown_kind,
         "started_at": wait.started_ms,
         "until": wait.until_ms,
         "attempts": wait.attempts if wait.error else None,

@@ -14,6 +14,7 @@ from tidegate.schemas.limits import KIB
 from tidegate.schemas.notes import without_notes
 from tidegate.schemas.records import Admission, raw
 from tidegate.schemas.starts import ChildOf, ReportOf, RoutedStart, SlotOf
+from tidegate.schemas.tasks import Entry
 
 _INLINE_BYTES = KIB  # a run's row is written at each step, so a larger input has its own
 _INLINE_ITEMS = 16
@@ -95,16 +96,23 @@ def _first_generation(turn: Turn, job: Job, items: list[Waiting]) -> Run:
     return run
 
 
+def calls_to_make_again(
+    turn: Turn, run: Run, entries: list[Entry], from_step: str | None = None
+) -> tuple[set[str], set[str]]:
+    """What a restart does not keep: the unfinished calls, and those to have their effect anew."""
+    repeated = step_ids.undone(entries)
+    if from_step is not None:
+        since = min(entry.seq for entry in entries if entry.call == from_step)
+        repeated |= {entry.call for entry in entries if entry.seq >= since}
+    return journal.failed_calls(run, entries) | children.unfinished(turn, run), repeated
+
+
 def _next_generation(turn: Turn, job: Job, restart: Restart) -> Run:
     run = turn.ended.find(job.id)
     assert run is not None
     move(turn, run, "new")
     entries = journal.entries(turn, run)
-    unfinished = journal.failed_calls(run, entries) | children.unfinished(turn, run)
-    repeated = step_ids.undone(entries)
-    if restart.from_step is not None:
-        since = min(entry.seq for entry in entries if entry.call == restart.from_step)
-        repeated |= {entry.call for entry in entries if entry.seq >= since}
+    unfinished, repeated = calls_to_make_again(turn, run, entries, restart.from_step)
     given, rest_too = input_of(turn, run), restart.from_step is not None
     given.step_ids = step_ids.for_next_generation(
         turn, run, unfinished, repeated, rest_too=rest_too
@@ -118,7 +126,7 @@ def _next_generation(turn: Turn, job: Job, restart: Restart) -> Run:
     run.route, run.ending, run.stopping, run.worker = job.route, None, None, None
     run.crashes, run.stalled, run.diverged, run.accepts_divergence = 0, False, False, False
     run.shown, run.skipped = -1, None
-    run.progress, run.progress_mark = None, (-1, 0)
+    run.progress, run.progress_mark, run.cut_short = None, (-1, 0), None
     run.checking = 0  # a verdict that came while it had ended was not counted
     for start in lifecycle.linked_starts(turn, run):
         join.watch(turn, start, job.arrived_ms)

@@ -108,7 +108,8 @@ def end_generation(turn: Turn, run: Run, status: OutcomeStatus, ending: Ending) 
     run.ending, run.progress_ms = ending, turn.now_ms
     for kind in list(run.deadlines or ()):
         cancel_deadline(turn, run, kind)
-    waits.close_all(turn, run)
+    if run.waits:
+        waits.cut_short(turn, run)
     if run.inbox:
         inbox.refuse_all(turn, run.id, run.inbox, "the run ended first")
     for caller in (run.updates or {}).values():

@@ -38,6 +38,7 @@ from tidegate.schemas.tasks import (
     StartChild,
 )
 
+_MOST_CUT_SHORT = 50
 _TIMED_OUT = ErrorInfo("WaitTimeout", "nothing came in time")
 _FORGONE = ErrorInfo("Forgone", "the body stopped waiting")
 
@@ -49,6 +50,8 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
     last_round = None if report.replaces is None else journal.drop(turn, run, report.replaces)
     wait = Wait(report.kind, what, report.note, turn.serial(), turn.now_ms)
     wait.attempts, wait.error, wait.traceback = report.attempts, report.error, report.traceback
+    if last_round is not None and report.kind != "retry":  # to the body it is all one wait
+        wait.started_ms = last_round.started_ms
     turn.waits.add(run.id, name, wait)
     run.waits += 1
     turn.runs.save(run.id, run)
@@ -67,8 +70,7 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
                 stalls.time_wait(turn, run, name, wait)
                 _note_awaiting(turn, run, wait, what)
         case ForEvent():
-            if last_round is not None:  # an event that did not match ends no wait
-                wait.started_ms = last_round.started_ms
+            if last_round is not None:
                 stall_ms = stalls.due_ms(turn, wait)
                 wait.stalled = stall_ms is not None and stall_ms <= last_round.at_ms
             stalls.time_wait(turn, run, name, wait)
@@ -123,6 +125,13 @@ def close(turn: Turn, run: Run, name: str, wait: Wait) -> None:
 def close_all(turn: Turn, run: Run) -> None:
     for name, wait in turn.waits.all(run.id) if run.waits else ():
         close(turn, run, name, wait)
+
+
+def cut_short(turn: Turn, run: Run) -> None:
+    """Close the waits of a run that ends. They get no entry, so keep them for `describe`."""
+    first = turn.waits.scan(run.id, _MOST_CUT_SHORT)
+    run.cut_short = [(name, wait.shown_kind, wait.started_ms) for name, wait in first]
+    close_all(turn, run)
 
 
 def close_for_parking(turn: Turn, run: Run, intact: bool) -> None:

@@ -102,6 +102,68 @@ def test_each_wait_says_what_it_is_for(app, simulate):
     assert "the event 'paid' at key 'o-7' (times out in 1d)" in wording.story(found, 0)[0]
 
 
+def test_a_hold_and_the_waits_that_a_cancel_cut_short_have_their_true_spans(app, simulate):
+    @app.workflow
+    async def flow(ctx):
+        await ctx.wait_for_budget("tokens", lambda: sim.now >= 95, recheck=5)
+        await asyncio.gather(ctx.sleep("nap", "1h"), ctx.wait_for_budget("gpus", bool, recheck=5))
+
+    def spans(items):
+        return [(it["name"], it["kind"], it["started_at"], it.get("at")) for it in items]
+
+    sim = simulate(app)
+    handle = sim.start(flow, context={"ticket": 7}, delay=10)
+    sim.advance(62)
+    assert spans(sim.describe(handle).result["waits"]) == [("tokens", "budget", 10_000, None)]
+    sim.advance(60)
+    sim.cancel(handle)
+    sim.advance(60)
+    found = sim.describe(handle).result
+    assert spans(found["steps"])[0] == ("tokens", "budget", 10_000, 95_000)
+    assert spans(found["cut_short"]) == [
+        ("gpus", "budget", 95_000, 122_000),
+        ("nap", "sleep", 95_000, 122_000),
+    ]
+    assert (found["waits"], found["restart_repeats"], found["context"]) == ([], None, {"ticket": 7})
+
+
+def test_a_step_that_waits_for_a_permit_is_told_which_step_holds_it(app, simulate):
+    @app.workflow
+    async def flow(ctx, name: str):
+        await ctx.step(name, asyncio.sleep, 60, concurrency=Concurrency(1, pool="gpu"))
+
+    sim = simulate(app)
+    first = sim.describe(sim.start(flow, "v1.train")).result
+    [wait] = sim.describe(sim.start(flow, "score")).result["waits"]
+    holder = {"run_id": first["run_id"], "workflow": "flow", "step": "v1.train"}
+    assert wait["waiting_for"]["holders"] == [holder]
+
+
+def test_a_failed_run_names_the_calls_that_a_restart_then_makes_again(app, simulate):
+    made = []
+
+    def work(name):
+        made.append(name)
+        return 1 / (name != "ship" or made.count(name) > 1)
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.step("look", work, "look")
+        await ctx.step("charge", work, "charge", undo=bool)
+        await ctx.step("mail", work, "mail")
+        ship = ctx.step("ship", work, "ship", retry=Retry(max_attempts=1))
+        await asyncio.gather(ctx.sleep("nap", 60), ship)
+
+    sim = simulate(app)
+    handle = sim.start(flow)
+    found = sim.describe(handle).result
+    assert [each["name"] for each in found["cut_short"]] == ["nap"]
+    sim.restart(handle)
+    handle.result()
+    assert found["restart_repeats"] == made[4:] == ["charge", "ship"]
+    assert sim.describe(handle).result["cut_short"] == []
+
+
 def test_a_burst_says_when_its_first_start_came(app, simulate):
     flow, sim = app.external("flow", debounce=Debounce(60)), simulate(app, start=100)
     for _ in range(3):

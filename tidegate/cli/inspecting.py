@@ -72,7 +72,7 @@ def describe(app: App, words: Words, settings: Settings, as_json: bool, **how: A
         fields["parent"] = " of ".join(
             filter(None, [f"run {parent['run_id']}", parent["workflow"]])
         )
-    values = {name: found.get(name) for name in ("payload", "progress")}
+    values = {name: found.get(name) for name in ("payload", "context", "progress")}
     values["output"] = (found.get("outcome") or {}).get("output")
     fields |= {k: _value_text(v, 2000) for k, v in values.items() if v is not None}
     for name, value in fields.items():

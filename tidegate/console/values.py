@@ -27,8 +27,8 @@ def shown_text(text: str, most: int = _MOST_CHARACTERS) -> dict[str, Any]:
 
 def described(description: dict[str, Any]) -> Any:
     """A reply to `describe`, with each of its free-form values as `shown` gives it."""
-    found = {**description, "payload": shown(description.get("payload"))}
-    found["progress"] = shown(description.get("progress"))
+    values = {name: shown(description.get(name)) for name in ("payload", "context", "progress")}
+    found = description | values
     if steps := description.get("steps"):
         found["steps"] = [{**step, "result": shown(step["result"])} for step in steps]
     if outcome := description.get("outcome"):
