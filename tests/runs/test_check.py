@@ -438,3 +438,69 @@ def test_its_verdict_on_drawn_changes_is_what_a_worker_then_does(simulate, tmp_p
                 list(findings[0].calls[:20]) == ledger(sim, "replay_diverged")[0].detail["missed"]
             )
     assert min(verdicts[True], verdicts[False]) > 15
+
+
+def entity(name="count", ends=False, **options):
+    async def flow(ctx, given: Order):
+        await ctx.wait_for_event("placed", timeout=None)
+        await ctx.step(f"{name} {given.n}", number)
+        if not ends:
+            await ctx.wait_for_signal("next")
+        await ctx.continue_as_new({"n": given.n + 1})
+
+    app = app_of(flow, signals={"next": int}, **options)
+    app.event("placed", int)
+    return app
+
+
+def test_a_run_is_checked_on_the_payload_journal_and_version_of_its_lap(simulate, tmp_path):
+    sim, handle = asleep(simulate, entity(), {"n": 1})
+    sim.deploy(entity(version=2, compatible_with=[1]))
+    for lap in (1, 2):
+        sim.emit("placed", lap)
+        sim.signal(handle, "next", lap)
+        sim.advance("1m")
+    sim.emit("placed", 3)
+    sim.advance("1m")
+    assert sim.check(entity(version=2), save=tmp_path / "file") == []
+    for file in (None, tmp_path / "file"):
+        assert found(sim, entity(version=2), file=file) == []
+        assert found(sim, entity(), file=file) == [("version", ())]
+        for new in (entity("add", version=2), entity(ends=True, version=2)):
+            ((problem, calls),) = found(sim, new, file=file)
+            assert (problem, calls[-1]) == ("diverges", "signal:next#1")
+        assert found(sim, entity("add", version=2), file=file)[0][1][0] == "count 3"
+
+
+def test_a_run_at_the_end_of_its_lap_begins_no_other(simulate):
+    sim, handle = asleep(simulate, entity(), {"n": 1})
+    sim.emit("placed", 1)
+    sim.advance("1m")
+    sim.stop_worker()
+    sim.signal(handle, "next", 1)
+    assert sim.check(entity()) == []
+    assert ledger(sim, "continued") == []
+
+
+def test_the_pause_of_a_run_that_spins_is_no_divergence(simulate, monkeypatch):
+    monkeypatch.setattr("tidegate.processors.runs.laps.MOST_HASTY", 2)
+
+    async def flow(ctx):
+        await ctx.continue_as_new()
+
+    sim, _ = asleep(simulate, app := app_of(flow))
+    assert sim.check(app) == []
+    sim.stop_worker()
+    sim.advance("1m")
+    assert sim.check(app) == []
+
+
+def test_a_later_laps_payload_stays_sealed_in_a_saved_file(simulate, tmp_path):
+    async def flow(ctx, card: str):
+        await (ctx.sleep("nap", "30d") if card else ctx.continue_as_new("top-secret"))
+
+    app = app_of(flow, {"encryption_keys": [new_key()]}, encrypt=True)
+    sim, _ = asleep(simulate, app, "")
+    assert sim.check(app, save=tmp_path / "file") == []
+    text = (tmp_path / "file").read_text()
+    assert '"lap":2' in text and "top-secret" not in text

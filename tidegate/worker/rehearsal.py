@@ -1,7 +1,7 @@
 """An execution that stops where a worker's would first have an effect, and says what stood there.
 
-It replays as any `Execution` does. Only the four ways on are replaced: beginning the new calls,
-parking, failing and finishing. So no step, undo, handler or budget check ever gets a runner.
+It replays as any `Execution` does. Only the ways on are replaced: beginning the new calls or
+another lap, parking, failing and finishing. So no step, undo, handler or budget check is run.
 """
 
 from collections.abc import Awaitable, Iterable
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tidegate.schemas.errors import IncompatibleVersion
 from tidegate.schemas.tasks import PART, Entry, Task
-from tidegate.worker.calls import UNREADABLE
+from tidegate.worker.calls import UNREADABLE, NextLap
 from tidegate.worker.execution import Execution
 from tidegate.worker.host import Host
 from tidegate.worker.undo import Undo
@@ -57,6 +57,9 @@ class Rehearsal(Execution):
         pass
 
     def _begin_calls(self) -> None:
+        pass
+
+    def _end_lap(self, next_lap: NextLap) -> None:
         pass
 
     def _finish(self, *_: Any, **__: Any) -> None:
