@@ -81,6 +81,7 @@ class Tables:
             "F", rows.Deferral, keyed("deferrals", placement.count_deferral), cached=False
         )
         self.deferred_ids = table("I", str, keyed("deferrals"), cached=False)
+        self.repeatable = queues("@", str, TableSpec("source_repeats", Placement.VALUE))
         self.gates = queues("g", str, keyed("starts.gate"))
         self.jobs = by_time(
             "j", rows.Job, TableSpec("starts.jobs", Placement.ID, placement.count_job)

@@ -16,6 +16,7 @@ Invariants:
 
 from msgspec.structs import replace
 
+from tidegate.processors import source_repeats
 from tidegate.processors.rows import Claimant, Fate
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import (
@@ -64,7 +65,9 @@ def owners(turn: Turn, bare: str) -> list[str]:
 
 def on_claim_id(turn: Turn, claim: ClaimId) -> None:
     fate = turn.fates.get(claim.to)
-    if fate is not None and fate.status == "elsewhere":
+    if source_repeats.came_before(turn, claim.to, claim.mark):
+        turn.send(IdClaimed(claim.ref, "", fresh=False))
+    elif fate is not None and fate.status == "elsewhere":
         turn.send(IdClaimed(claim.ref, fate.ref or "", fresh=False))
     elif (fate is not None and fate.status not in UNCLAIMED) or turn.starts.get(claim.to):
         turn.send(IdClaimed(claim.ref, claim.to, fresh=False))

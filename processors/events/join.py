@@ -21,6 +21,7 @@ Invariants:
 
 from msgspec.structs import replace
 
+from tidegate.processors import source_repeats
 from tidegate.processors.agenda import due_of
 from tidegate.processors.turn import CHUNK, SHARE, Turn
 from tidegate.schemas.commands import (
@@ -55,7 +56,7 @@ def on_publish(turn: Turn, command: Publish) -> None:
     if key_of(address) is None:
         if event.id is not None:
             seen = scoped(f"{address}\x00{event.id}", event.tenant)
-            if turn.event_ids.get(seen):
+            if source_repeats.came_before(turn, seen, command.mark) or turn.event_ids.get(seen):
                 return
             turn.event_ids.put(seen, True)
             turn.forget("event_ids", seen, expires_ms)

@@ -14,7 +14,7 @@ Invariants:
 - A start whose idempotency key came before pushes no other out of a burst.
 """
 
-from tidegate.processors import limit_identity
+from tidegate.processors import limit_identity, source_repeats
 from tidegate.processors.controls import batch, debounce, identity, pause
 from tidegate.processors.events import join
 from tidegate.processors.requests import targets
@@ -30,7 +30,8 @@ from tidegate.schemas.starts import ChildOf
 def on_arrive(turn: Turn, command: c.Arrive) -> None:
     start = limit_identity.on_arrival(turn.plan, command.start)
     fate = turn.fates.get(start.ref)
-    if fates.is_taken(turn, start, fate):
+    repeated = source_repeats.came_before(turn, start.ref, command.mark)
+    if repeated or fates.is_taken(turn, start, fate):
         fates.ignore(turn, start)
         return
     turn.charge(len(start.payload))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from tidegate.schemas.commands.base import Command
+from tidegate.schemas.source_marks import SourceMark
 from tidegate.schemas.starts import RoutedEvent
 from tidegate.schemas.stored import Stored
 
 
 class Publish(Command):
     event: RoutedEvent
+    mark: SourceMark | None = None
 
 
 class Subscriber(Stored):

@@ -6,11 +6,13 @@ from typing import Literal
 
 from tidegate.schemas.commands.base import Command
 from tidegate.schemas.commands.requests import Request
+from tidegate.schemas.source_marks import SourceMark
 from tidegate.schemas.starts import Charge, RoutedStart
 
 
 class Arrive(Command):
     start: RoutedStart
+    mark: SourceMark | None = None  # if its id is claimed at its home
 
 
 class NoteRejection(Command):
@@ -22,6 +24,7 @@ class NoteRejection(Command):
 
 class ClaimId(Command):
     ref: str
+    mark: SourceMark | None = None
 
 
 class IdClaimed(Command):

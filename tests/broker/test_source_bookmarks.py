@@ -3,6 +3,7 @@
 Deleting the group stands for its expiry. The sources run in a thread, which starts sooner.
 """
 
+import asyncio
 import json
 import logging
 import threading
@@ -14,8 +15,9 @@ from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from tests.broker.test_sources import Rig
+from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
-from tidegate import App, ConfigError, Start
+from tidegate import App, Client, ConfigError, Start
 from tidegate.sources import run_sources
 from tidegate.topology.settings import Settings
 
@@ -154,3 +156,38 @@ def test_a_bookmark_that_cannot_be_read_is_named_with_the_way_out(shop):
     assert "--reset-offsets" in shop.refusal()
     shop.reset(0)  # with one partition left, it is met only after the source has joined
     assert "--reset-offsets" in shop.refusal()
+
+
+def test_a_source_that_is_down_for_longer_than_ids_are_kept_doubles_nothing(
+    brokers, tmp_path, monkeypatch
+):
+    with Shop(brokers, tmp_path) as shop, Deployment(brokers, tmp_path, partitions=1) as nodes:
+
+        def served():
+            return [each["payload"]["n"] for each in nodes.seen("admissions")]
+
+        def forgotten():
+            return client.describe(client.handle("ship", latest)).status == "not_found"
+
+        nodes.name, app = shop.name, App(shop.name, keep_runs="100ms")
+        app.external("ship", dict, finish_timeout="100ms")
+        nodes.thread_node(app=app).ready()
+        shop.kafka.create(shop.topic)
+        shop.order(0, 1)
+        with monkeypatch.context() as killed:  # before it has committed anything
+            killed.setattr("tidegate.sources.running._Pipe._checkpoint", lambda _: asyncio.sleep(0))
+            with shop.running(since="beginning"):
+                latest = nodes.wait_for("receipts", 2)[-1]["start_id"]
+        with Client(app, brokers) as client:
+            wait_until(forgotten)
+            shop.order(2)
+            shop.run_to([3])
+            assert shop.numbers() == [0, 1, 0, 1, 2]
+            wait_until(lambda: 2 in served())
+            assert served() == [0, 1, 2]
+
+            latest = nodes.wait_for("receipts", 3)[-1]["start_id"]
+            wait_until(forgotten)
+            shop.reset(2)  # whereas this asks for it again
+            with shop.running():
+                wait_until(lambda: served() == [0, 1, 2, 2])

@@ -25,8 +25,9 @@ from tidegate.schemas.asks import Deferred
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.commands import Defer, Publish
 from tidegate.schemas.durations import instant_ms
-from tidegate.schemas.keys import event_bucket, workflow_address
+from tidegate.schemas.keys import digest, event_bucket, workflow_address
 from tidegate.schemas.limits import LATEST_MS
+from tidegate.schemas.source_marks import SourceMark, position_of
 from tidegate.schemas.starts import RoutedEvent
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.simulation.engine import SimulationEngine
@@ -62,6 +63,9 @@ def play():
     start = (workflow_address("unheard"), "unheard", LATEST_MS, "id", None, began_ms)
     deferred = Deferred(*start, b'{"workflow": "unheard", "id": "id"}', topic="starts")
     engine.node.effects.send(Defer(deferred.about, dump(deferred), ""))
+    from_source = RoutedEvent("unheard", None, b"{}", began_ms, 1000, "id")
+    mark = SourceMark(digest("source"), position_of(0, 1), position_of(0, 0))
+    engine.node.effects.send(Publish(event_bucket("unheard", None), from_source, mark))
     engine.settle()
     node = engine.node
     with patch.object(tally, "MOST_UNFOLDED", 0):

@@ -139,6 +139,7 @@ def test_nothing_is_called_sent_said_or_changed(simulate, trace, caplog, capsys)
             ctx.log.warning("ctx.log")
             logging.getLogger("shop").warning("a logger")
             print("print")
+            ctx.progress("begun")
             await ctx.step("first", trace.do, "first", undo=trace.undo)
             await ctx.emit("told", "placed", 1)
             await ctx.start_child("kid", "child", 1)
@@ -146,6 +147,7 @@ def test_nothing_is_called_sent_said_or_changed(simulate, trace, caplog, capsys)
             calls = [ctx.sleep("nap", "30d")]
             if more:
                 ctx.log.warning("%s", ctx.now())
+                ctx.progress("more")
                 calls += [
                     ctx.step("new", trace.do, "new", undo=trace.undo),
                     ctx.step("sync", trace.names.append, "sync"),

@@ -6,7 +6,8 @@ its offset was committed, so it is never past a record whose work Kafka does not
 """
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
 
 import msgspec
@@ -15,6 +16,8 @@ from confluent_kafka.admin import AdminClient
 
 from tidegate.schemas.declarations.sources import SourceDeclaration
 from tidegate.schemas.errors import ConfigError
+from tidegate.schemas.keys import digest
+from tidegate.schemas.source_marks import SourceMark, position_of
 from tidegate.topology.kafka import clients
 from tidegate.topology.kafka.inquiries import NoAnswer, describe, read_to_end, require
 from tidegate.topology.settings import Settings
@@ -30,15 +33,17 @@ class Bookmark(msgspec.Struct):
 
     offset: int
     topic_id: str  # tells a topic from its deleted namesake, whose offsets mean nothing
+    rewinds: int = 0  # how often the offset has gone back, after which work is meant to come again
 
 
 class Bookmarks:
-    """All but `records` and `offsets` wait for Kafka."""
+    """Only `identify_topic` and `read` wait for Kafka."""
 
     def __init__(self, app_name: str, source: SourceDeclaration, settings: Settings) -> None:
         self.topic = topic_name(app_name, BOOKMARKS)
         self._app_name, self._source, self._settings = app_name, source, settings
         self._topic_id = ""
+        self._stored: dict[int, Bookmark] = {}  # those that Kafka is known to have, by partition
 
     @cached_property
     def admin(self) -> AdminClient:
@@ -63,6 +68,9 @@ class Bookmarks:
             match key.decode(errors="replace").split(":", 2):
                 case [self._source.topic, partition, name] if value and partition.isdecimal():
                     shelf.setdefault(name, {})[int(partition)] = value
+        for number, value in shelf.get(self._source.name, {}).items():
+            with suppress(ConfigError):  # it matters only where the group has no offset
+                self._stored[number] = self._parse(value)
         return shelf
 
     def offsets(self, shelf: Shelf, partitions: Collection[int]) -> dict[int, int]:
@@ -78,14 +86,28 @@ class Bookmarks:
             )
         return offsets
 
-    def records(self, offsets: Mapping[int, int]) -> dict[str, bytes]:
-        """The keys and values that keep these offsets, which are by partition."""
-        return {
-            f"{self._source.topic}:{partition}:{self._source.name}": msgspec.json.encode(
-                Bookmark(offset, self._topic_id)
-            )
-            for partition, offset in offsets.items()
-        }
+    @contextmanager
+    def writing(self, offsets: Mapping[int, int]) -> Iterator[dict[str, bytes]]:
+        """Gives the keys and values that keep these offsets. Kafka must have them at the end."""
+        new = {}
+        for partition, offset in offsets.items():
+            old = self._stored.get(partition)
+            rewinds = old.rewinds + (offset < old.offset) if old else 0
+            new[partition] = Bookmark(offset, self._topic_id, rewinds)
+        yield {self._key(each): msgspec.json.encode(it) for each, it in new.items()}
+        self._stored.update(new)
+
+    def mark(self, partition: int, offset: int) -> SourceMark:
+        """What goes with the starts and events of the record at this offset."""
+        stored = self._stored.get(partition) or Bookmark(0, "")
+        return SourceMark(
+            digest(self._key(partition)),
+            position_of(stored.rewinds, offset),
+            position_of(stored.rewinds, stored.offset),
+        )
+
+    def _key(self, partition: int) -> str:
+        return f"{self._source.topic}:{partition}:{self._source.name}"
 
     def _parse(self, value: bytes) -> Bookmark:
         try:

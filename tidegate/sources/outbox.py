@@ -11,6 +11,7 @@ from tidegate.schemas.codecs import Codec
 from tidegate.schemas.errors import BrokerUnavailable, RegistryUnavailable
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.records import DeadLetter
+from tidegate.schemas.source_marks import SourceMark
 from tidegate.sources.converting import Outgoing
 from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
@@ -46,14 +47,14 @@ class Outbox:
     def full(self) -> bool:
         return self._held_bytes > _HELD_BYTES
 
-    async def send(self, outgoing: Outgoing) -> None:
+    async def send(self, outgoing: Outgoing, mark: SourceMark) -> None:
         topic = topic_name(self._app_name, outgoing.topic)
         record = (topic, outgoing.key, await self._encode(outgoing))
         if outgoing.refused:
             self._held.append(record)
             self._held_bytes += len(record[2])
         else:
-            await self._produce(*record)
+            await self._produce(*record, [mark.header()])
 
     async def flush(self) -> None:
         """After a failure it raises each time, so that no later offset is committed."""
@@ -86,10 +87,10 @@ class Outbox:
                 said = True
                 await asyncio.sleep(1)
 
-    async def _produce(self, topic: str, key: str, value: bytes) -> None:
+    async def _produce(self, topic: str, key: str, value: bytes, headers: Any = None) -> None:
         while True:
             try:
-                return self._producer.produce(topic, value, key.encode())
+                return self._producer.produce(topic, value, key.encode(), headers=headers)
             except BufferError:
                 await self._drain()
 

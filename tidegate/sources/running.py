@@ -1,6 +1,7 @@
 """The `sources` process: a reader for each source, whose offsets follow what Kafka acknowledged.
 
-A record may be read twice, after a kill or a rebalance. What it yields then has the same ids.
+A record may be read twice, after a kill or a rebalance. What it yields then has the same ids,
+which nodes remember until its header says that the bookmark has passed them.
 """
 
 import asyncio
@@ -142,22 +143,25 @@ class _Pipe:
     async def _take_up(self, committed: Mapping[Where, int | None]) -> dict[Where, int]:
         """Bookmarks the group's offsets, which an operator may have moved, and gives the rest."""
         await in_thread(self._bookmarks.identify_topic)
+        shelf = await in_thread(self._bookmarks.read)
         offsets = {where: offset for where, offset in committed.items() if offset is not None}
         if lacking := [partition for _, partition in committed.keys() - offsets.keys()]:
-            marked = self._bookmarks.offsets(await in_thread(self._bookmarks.read), sorted(lacking))
+            marked = self._bookmarks.offsets(shelf, sorted(lacking))
             offsets |= {(self._source.topic, each): offset for each, offset in marked.items()}
         await self._mark(offsets)
         return offsets
 
     async def _mark(self, offsets: Mapping[Where, int]) -> None:
         by_partition = {partition: offset for (_, partition), offset in offsets.items()}
-        await self._outbox.write(self._bookmarks.topic, self._bookmarks.records(by_partition))
+        with self._bookmarks.writing(by_partition) as records:
+            await self._outbox.write(self._bookmarks.topic, records)
 
     async def _take(self, message: Message) -> None:
         outgoing = await self._converter.convert(message)
         async with self._sending:
+            mark = self._bookmarks.mark(message.partition, message.offset)
             for each in outgoing:
-                await self._outbox.send(each)
+                await self._outbox.send(each, mark)
                 self._tally[self._source.name, each.topic] += 1
             self._tally[self._source.name, "records"] += 1
             self._offsets[message.topic, message.partition] = message.offset + 1

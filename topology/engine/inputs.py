@@ -24,6 +24,7 @@ from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import INPUT_BYTES
 from tidegate.schemas.records import StartRecord
 from tidegate.schemas.sealing import MissingKey
+from tidegate.schemas.source_marks import mark_in
 from tidegate.schemas.stored import dump
 from tidegate.schemas.trace_context import adopt_headers
 from tidegate.topology.engine import quarantine
@@ -104,7 +105,10 @@ class InputReader:
     def _take_record(
         self, shard: Shard, record: Fetched, effects: Effects, *, may_wait: bool
     ) -> None:
-        source = InputPosition(*shard, record.offset, record.key, record.value, record.at_ms)
+        mark = mark_in(record.headers) if record.headers else None
+        source = InputPosition(
+            *shard, record.offset, record.key, record.value, record.at_ms, False, mark
+        )
         try:
             decoded = self._codec.read_input(shard[0], record.value, record.headers)
         except InvalidInput as error:

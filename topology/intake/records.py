@@ -23,6 +23,7 @@ from tidegate.schemas.records import (
 )
 from tidegate.schemas.sealing import is_secret
 from tidegate.schemas.seals import is_sealed
+from tidegate.schemas.source_marks import SourceMark
 from tidegate.schemas.starts import RoutedEvent
 from tidegate.topology.intake import requests
 from tidegate.topology.intake.answers import Answerer
@@ -40,6 +41,7 @@ class InputPosition(NamedTuple):
     value: bytes | None
     sent_ms: int
     in_one_log: bool = False  # its offset orders it among all inputs, as in a simulation
+    mark: SourceMark | None = None  # if a source has sent it
 
     @property
     def order(self) -> int:
@@ -140,7 +142,7 @@ class Intake:
         if record.context != NULL:
             limits.check_json("context", bytes(record.context), limits.CONTEXT_BYTES)
             start.context = one_line(bytes(record.context))
-        send(start, effects)
+        send(start, effects, source.mark)
 
     def _event(self, record: EventRecord, source: InputPosition, effects: Effects) -> None:
         declared, sent = self._catalog.event(record.name), bytes(record.payload)
@@ -158,7 +160,7 @@ class Intake:
         kept = self._catalog.sealer.seal(text, provisional=not secret) if sealed else text
         event = RoutedEvent(record.name, key, kept, source.sent_ms, declared.keep_ms, record.id)
         event.tenant, event.order = tenant, source.order
-        effects.send(Publish(event_bucket(record.name, None), event))
+        effects.send(Publish(event_bucket(record.name, None), event, source.mark))
         for name, workflow in self._catalog.workflows.items():
             if record.name in workflow.triggers:
                 # An executor has no model to give it the defaults.
@@ -195,7 +197,7 @@ class Intake:
             as_start = source._replace(topic="starts", value=msgspec.json.encode(again))
             self._dead_letter(as_start, reason, effects, workflow, f"-{unique}")
         else:
-            send(start, effects)
+            send(start, effects, source.mark)
 
 
 def _due_ms(record: StartRecord, sent_ms: int) -> int | None:

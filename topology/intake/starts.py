@@ -18,6 +18,7 @@ from tidegate.schemas.notes import split_notes
 from tidegate.schemas.records import Receipt
 from tidegate.schemas.sealing import MissingKey
 from tidegate.schemas.seals import is_sealed
+from tidegate.schemas.source_marks import SourceMark
 from tidegate.schemas.starts import Origin, ReportOf, RoutedStart
 from tidegate.topology.intake.routing import Router, tenant_of
 
@@ -137,14 +138,14 @@ class Starter:
         return start
 
 
-def send(start: RoutedStart, effects: Effects) -> None:
+def send(start: RoutedStart, effects: Effects, mark: SourceMark | None = None) -> None:
     """Send a start to its home partition, and claim its id if another partition owns that.
 
     The claim is answered only after this transaction, so the start is home before the answer.
     """
-    effects.send(Arrive(start.ref, start))
+    effects.send(Arrive(start.ref, start, None if start.identity else mark))
     if start.identity is not None:
-        effects.send(ClaimId(start.identity, start.ref))
+        effects.send(ClaimId(start.identity, start.ref, mark))
 
 
 def reject(
