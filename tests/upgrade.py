@@ -42,7 +42,11 @@ def rolling(fleet, load):
     """New processes join. Then the old node stops, and the old worker is left to end by itself."""
     (node,), (worker,) = fleet.of("node"), fleet.of("worker")
     newcomers = [fleet.add(role) for role in ("node", "node", "worker")]
-    wait_until(lambda: all("standing by" in it.process.output for it in newcomers[:2]), 60, "them")
+    wait_until(
+        lambda: all("awaiting the migration" in it.process.output for it in newcomers[:2]),
+        60,
+        "them",
+    )
     work_goes_on(load, fleet)
     node.stop()
     fleet.members.remove(worker)

@@ -20,13 +20,14 @@ from tidegate.topology.intake.watchdog import watchdog
 from tidegate.topology.kafka import clients, inquiries, layouts, provision
 from tidegate.topology.kafka.group import KafkaGroup
 from tidegate.topology.kafka.log import KafkaLog, refuse_moved
+from tidegate.topology.kafka.reader import KafkaStandbyReader
 from tidegate.topology.ports import Interrupted, StoreDamaged
 from tidegate.topology.roster import SILENCE_MS, Goodbye
 from tidegate.topology.settings import Settings
 from tidegate.topology.state_dir import StateDir
 from tidegate.topology.store import RocksStore
 from tidegate.topology.topics import Layout
-from tidegate.topology.upgrade.standby import Standby
+from tidegate.topology.upgrade.waiting import MigrationWait
 
 log = logging.getLogger("tidegate.node")
 
@@ -40,7 +41,7 @@ class SystemClock:
 
 
 class Node:
-    """`ready`, `vitals` and `problem` may be read from any thread."""
+    """`ready`, `vitals`, `warming` and `problem` may be read from any thread."""
 
     def __init__(
         self, catalog: Catalog, settings: Settings, observer: Observer | None = None
@@ -48,7 +49,7 @@ class Node:
         self._catalog, self._settings, self._observer = catalog, settings, observer
         self._clock = SystemClock()
         self._engine: Engine | None = None
-        self._standby: Standby | None = None
+        self._migration_wait: MigrationWait | None = None
         self.ready = threading.Event()  # set once it has first restored its whole share
 
     @property
@@ -59,12 +60,19 @@ class Node:
     def problem(self) -> str | None:
         """None while it is healthy, which it also is during a restore or an upgrade."""
         if (engine := self._engine) is None:
-            return self._standby.problem if self._standby else "not connected to Kafka"
+            return (
+                self._migration_wait.problem if self._migration_wait else "not connected to Kafka"
+            )
         if hangs := engine.recovery.watch.hangs:
             return summary(hangs)
         if self._clock.ticks_ms() - engine.presence.heard_ticks_ms > 2 * SILENCE_MS:
             return engine.trouble or "its heartbeats do not come back from Kafka"
         return None
+
+    @property
+    def warming(self) -> bool:
+        """Whether it is still copying the partitions that it will take from other nodes."""
+        return (engine := self._engine) is not None and engine.succession.warming
 
     def run(self, stop: threading.Event) -> None:
         """Work until `stop`. Outlasts Kafka's outages; raises what only an operator can mend."""
@@ -92,9 +100,9 @@ class Node:
             lambda: [layouts.read_layout(admin, name, settings)], stop, "Kafka"
         )
         if found and found[0] and found[0].format < FORMAT:
-            self._standby = Standby(self._catalog, settings, folder, stop)
-            self._standby.until_migrated()
-            self._standby = None
+            self._migration_wait = MigrationWait(self._catalog, settings, folder, stop)
+            self._migration_wait.until_migrated()
+            self._migration_wait = None
 
     def _boot(self, admin: AdminClient, folder: StateDir, cleanup: ExitStack) -> Engine:
         name, settings, identity = self._catalog.name, self._settings, folder.identity()
@@ -104,6 +112,9 @@ class Node:
         layout = self._lay_out(admin)
         kafka = cleanup.enter_context(closing(KafkaLog(admin, name, layout, identity.id, settings)))
         cleanup.callback(kafka.announce, dump(Goodbye(identity.id)))
+        reader = cleanup.enter_context(
+            closing(KafkaStandbyReader(admin, name, layout.epoch, settings))
+        )
         store = cleanup.enter_context(closing(RocksStore(folder.store_path, kafka.origin)))
         group = KafkaGroup(name, layout.epoch, identity.id, settings)
         cleanup.callback(group.leave)
@@ -113,8 +124,9 @@ class Node:
             codec,
             layout,
             identity,
-            Ports(kafka, group, store, self._clock, folder.remember),
+            Ports(kafka, reader, group, store, self._clock, folder.remember),
             host=socket.gethostname(),
+            standbys=settings.standbys,
             accept_lost_input=settings.accept_lost_input,
             observer=self._observer,
         )

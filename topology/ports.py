@@ -59,7 +59,7 @@ class Clock(Protocol):
 
 class Group(Protocol):
     def join(self, topics: Sequence[str]) -> None:
-        """Subscribe to these topics, in place of any earlier subscription."""
+        """Subscribe to these topics, in place of any earlier subscription. With none, leave."""
 
     def assignment(self) -> Assignment | None:
         """This node's shards: the same object until the next rebalance, and None during one."""
@@ -83,6 +83,19 @@ class Archive(Protocol):
         """
 
 
+class StandbyReader(Protocol):
+    """A second reader of committed records. Its calls are those of `Log`."""
+
+    def read(self, positions: Mapping[Shard, int]) -> None: ...
+
+    def stop_reading(self, shards: Collection[Shard]) -> None: ...
+
+    def poll(self, timeout_ms: int) -> dict[Shard, RecordBatch]: ...
+
+    def close(self) -> None:
+        """Stop reading all shards. It can be used again."""
+
+
 class Log(Archive, Protocol):
     """An app's topics, with one transaction at a time. Any call may raise `Interrupted`."""
 
@@ -91,6 +104,9 @@ class Log(Archive, Protocol):
 
     def reset(self) -> None:
         """Have this node's last transaction completed or aborted, and get ready for the next."""
+
+    def fence(self, node_id: str) -> None:
+        """Have another node's last transaction completed or aborted. It may fail silently."""
 
     def refresh(self) -> None:
         """Look up the topics again, for `shards` and `origins`."""

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
+from msgspec import field
+
 from tidegate.schemas.errors import FormatError
 from tidegate.schemas.stored import FORMAT, Loader, Tagged
 from tidegate.schemas.tasks import WorkerInfo
@@ -38,11 +40,14 @@ class NodeBeat(Tagged):
     partitions: list[int]
     restoring: list[int]
     lag: dict[str, int]  # unread records, by topic
-    standby_since_ms: int | None = None  # it waits for the state to be migrated
+    awaits_migration_since_ms: int | None = None
     plan_stamp_ms: int = 0  # above `stamp_ms` once it has had to send its plan again
     workflows: tuple[str, ...] = ()
     events: tuple[str, ...] = ()
     deferred: tuple[str, ...] = ()  # the names that it knows to have deferred input
+    warming: bool = False  # it takes no partitions yet
+    standbys: dict[int, int] = field(default_factory=dict)  # offsets behind, by partition
+    warm: tuple[int, ...] = ()  # the partitions, owned or not, whose stores are current
 
 
 class Goodbye(Tagged):

@@ -27,8 +27,11 @@ class Settings:
     accept_lost_input: bool = False
     # By NAME or TOPIC:NAME. None leaves a setting to the broker.
     topic_config: Mapping[str, str | None] = field(default_factory=dict)
+    standbys: int = 1  # how many other nodes keep a warm copy of each partition
 
     def __post_init__(self) -> None:
+        if self.standbys < 0:
+            raise ConfigError(f"standbys is {self.standbys}; it must be at least 0")
         if self.partitions < 1:
             raise ConfigError(f"partitions is {self.partitions}; it must be at least 1")
         if self.replication_factor is not None and self.replication_factor < 1:

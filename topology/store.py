@@ -17,6 +17,7 @@ from pathlib import Path
 from struct import Struct
 
 from rocksdict import (
+    BlockBasedIndexType,
     BlockBasedOptions,
     Cache,
     DBCompressionType,
@@ -203,9 +204,15 @@ def _prefix(partition: int) -> bytes:
 
 def _options() -> Options:
     table = BlockBasedOptions()
-    # Small, because a cache of any size fills up with blocks of deleted files. The tables cache
-    # the rows in use, and the operating system caches the files.
-    table.set_block_cache(Cache(3 * MIB))
+    # A cache of any size fills up with blocks of deleted files, so this one is mainly for indexes.
+    # The tables cache the rows in use, and the operating system caches the files.
+    table.set_block_cache(Cache(32 * MIB))
+    # Indexes and filters grow with the rows, so they count against the cache, in small pieces.
+    table.set_cache_index_and_filter_blocks(True)
+    table.set_index_type(BlockBasedIndexType.two_level_index_search())
+    table.set_partition_filters(True)
+    table.set_pin_top_level_index_and_filter(True)
+    table.set_pin_l0_filter_and_index_blocks_in_cache(True)
     table.set_bloom_filter(10, False)  # most reads are for a new start, and find nothing
     options = Options(raw_mode=True)
     options.set_block_based_table_factory(table)

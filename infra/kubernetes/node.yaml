@@ -24,7 +24,8 @@ spec:
       containers:
         - name: tidegate
           image: tidegate-app
-          args: [node, $(APP)]
+          # With three nodes, any disk may have to hold all the state.
+          args: [node, $(APP), --standbys, "1"]
           resources:
             requests: {cpu: "1", memory: 512Mi}
             limits: {memory: 1Gi}
@@ -47,6 +48,7 @@ metadata:
   name: tidegate-node
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true # so that a node is scraped while it warms up
   selector: {app.kubernetes.io/name: tidegate, app.kubernetes.io/component: node}
   ports:
     - {name: metrics, port: 9464}

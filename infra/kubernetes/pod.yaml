@@ -30,8 +30,9 @@ spec:
             tcpSocket: {port: metrics}
             periodSeconds: 2
             failureThreshold: 60
+          # A rolling deploy then replaces no further node while one is warming up.
           readinessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
           # Not /healthz, which fails while Kafka is away: a running process outlasts that.

@@ -75,12 +75,14 @@ class Checks:
             return  # its store is ahead until a marker or a recovery decides
         under_way = node.log.open.rows if node.log.open else ()
         for owned in node.engine.assigned.partitions if node.is_owner else ():
-            if owned.number in under_way:
-                continue
-            stored, logged = node.disk.backing(owned.number).rows, self.state[owned.number].rows
-            if stored != logged:
-                what = f"the store of {node.id} differs from the changelog"
-                raise Broken(f"{what} of partition {owned.number}: {_difference(stored, logged)}")
+            if owned.number not in under_way:
+                self.store(node, owned.number)
+
+    def store(self, node, number):
+        stored, logged = node.disk.backing(number).rows, self.state[number].rows
+        if stored != logged:
+            what = f"the store of {node.id} differs from the changelog"
+            raise Broken(f"{what} of partition {number}: {_difference(stored, logged)}")
 
     def step_begins(self, ctx, name):
         if ctx.generation < self._generations[ctx.run_id]:

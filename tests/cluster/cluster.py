@@ -26,6 +26,7 @@ class Cluster:
         self.numbers = count(1)
         self.layout = Layout.first(world.pick(1, 2, 3, 3, 4))
         self.pace_ms = world.pick((1, 20), (20, 120), (80, 250), (80, 250))  # of a process's hops
+        self.standbys = world.pick(0, 1, 1, 1, 2)
         self.codec = _codec("avro" if world.chance(0.1) else "json")
         self.kafka = Kafka(world, self.layout, world.between(1, 2))
         self.coordinator = Coordinator(world, self.kafka.counts)
@@ -109,6 +110,20 @@ class Cluster:
         read = [(shard, log) for shard, log in kafka.logs.items() if shard[0] in _READ]
         caught_up = all(positions.get(shard) == len(log.slots) for shard, log in read)
         return caught_up and not self.checks.will_resend()
+
+    def has_current_standbys(self):
+        """Each partition has as many as it should, which are warm and have read all its rows."""
+        wanted = min(self.standbys, len(self.nodes) - 1)
+        for number in range(self.layout.partitions):
+            log = self.kafka.logs["changelog", number]
+            keepers = [node for node in self.nodes if number in node.engine.standbys.lag]
+            if len(keepers) != wanted or not all(
+                number in node.engine.standbys.warm
+                and not log.fetch((node.disk.checkpoint(number) or [0])[0]).records
+                for node in keepers
+            ):
+                return False
+        return True
 
     def close(self):
         self.closed = True

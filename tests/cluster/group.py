@@ -50,8 +50,10 @@ class Coordinator:
         shares = {member: [] for member in members}
         for topic, count in self._counts.items():
             takers = [member for member in members if topic in member.topics]
-            for number in range(count if takers else 0):
-                shares[takers[number * len(takers) // count]].append((topic, number))
+            # The first ones get a partition more, and each gets a range.
+            dealt = sorted(number % len(takers) for number in range(count if takers else 0))
+            for number, place in enumerate(dealt):
+                shares[takers[place]].append((topic, number))
         for member, shards in shares.items():
             member.give(frozenset(shards), self.generation)
 

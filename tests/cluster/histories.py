@@ -24,7 +24,7 @@ from tidegate.processors.runs import children, dispatch, endings, waits, workers
 from tidegate.schemas import limits
 from tidegate.schemas import records as r
 from tidegate.topology import replay
-from tidegate.topology.engine import assigned, pacing, turn_log, weighing
+from tidegate.topology.engine import assigned, loop, pacing, standbys, turn_log, weighing
 from tidegate.topology.topics import DAY_MS
 from tidegate.worker import lease, memory
 
@@ -73,6 +73,8 @@ def _rig(world, stack):
     stack.enter_context(patch.object(replay, "Partition", sized))
     stack.enter_context(patch.object(pacing, "HEAVY_BYTES", world.pick(pacing.HEAVY_BYTES, 400, 1)))
     if tiny:
+        stack.enter_context(patch.multiple(standbys, UNUSED_MS=0, _NEAR_OFFSETS=3))
+        stack.enter_context(patch.object(loop, "_GIVE_WAY_MS", 100))
         stack.enter_context(patch.multiple(weighing, ENOUGH_BYTES=1500, WEIGH_EVERY_MS=0))
         stack.enter_context(patch.object(turn_log, "TURNS_PER_LOG", 3))
         stack.enter_context(patch.object(assigned, "CACHED_ROWS", 8))
@@ -129,7 +131,7 @@ def _bytes_of(transaction):
 
 def _settle(world, cluster, traffic):
     began_ms = cleared_ms = world.now_ms
-    while traffic.unsent or not cluster.is_idle():
+    while traffic.unsent or not (cluster.is_idle() and cluster.has_current_standbys()):
         if world.now_ms - began_ms > _PATIENCE_MS:
             counts = [meta.counts for meta in cluster.checks.metas()]
             raise Broken(f"work is stuck after the faults have ended: {counts} {traffic.live}")
@@ -140,6 +142,8 @@ def _settle(world, cluster, traffic):
         world.run_for(500)
     for node in cluster.nodes:
         cluster.checks.stores(node)
+        for number in node.engine.standbys.lag:
+            cluster.checks.store(node, number)
 
 
 def _pass_retention(world, cluster, traffic):

@@ -1,7 +1,7 @@
 """A node's process around the production engine, and the machine that starts it again."""
 
 from tests.cluster.disks import UNFLUSHED_WRITES, Disk
-from tests.cluster.ports import SimulatedClock, SimulatedGroup, SimulatedLog
+from tests.cluster.ports import SimulatedClock, SimulatedGroup, SimulatedLog, SimulatedStandbyReader
 from tests.cluster.world import Alarm
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import dump
@@ -31,9 +31,16 @@ class Node:
         self.group = SimulatedGroup(self.world, cluster.coordinator, self.id, self.wake)
         self._commits = 0
         disk.before_write = self._before_write
-        ports = Ports(self.log, self.group, disk, self.clock, disk.remember)
+        reader = SimulatedStandbyReader(cluster, self._reach)
+        ports = Ports(self.log, reader, self.group, disk, self.clock, disk.remember)
         self.engine = Engine(
-            self.app.catalog, cluster.codec, cluster.layout, disk.identity, ports, strict=True
+            self.app.catalog,
+            cluster.codec,
+            cluster.layout,
+            disk.identity,
+            ports,
+            standbys=cluster.standbys,
+            strict=True,
         )
         self.world.note("start", self.id)
         self.wake()

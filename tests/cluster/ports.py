@@ -33,6 +33,8 @@ class SimulatedGroup:
 
     def join(self, topics):
         self.leave()
+        if not topics:
+            return
         static_id = f"{self._node_id}-{len(topics)}"
         self.member = Member(self._world, self._coordinator, static_id, topics, self._wake)
 
@@ -70,6 +72,12 @@ class SimulatedLog:
         self._reach("lookup")
         if self.open or self._epoch is None:
             self._epoch, self.open = self._kafka.init_producer(self._id), None
+
+    def fence(self, node_id):
+        self._reach("lookup")
+        if self._world.chance(0.8):
+            self._world.struck("fenced by an heir", node_id)
+            self._kafka.init_producer(node_id)
 
     def close(self):
         self.stop_reading(list(self._positions))
@@ -219,3 +227,33 @@ class SimulatedLog:
     def _pass(self, point):
         self._reach(point)
         self._kafka.require_epoch(self._id, self._epoch)
+
+
+class SimulatedStandbyReader:
+    """Its fetches wake nobody, and are often still on their way."""
+
+    def __init__(self, cluster, reach):
+        self._world, self._logs, self._reach = cluster.world, cluster.kafka.logs, reach
+        self._positions = {}
+
+    def read(self, positions):
+        assert not positions.keys() & self._positions.keys(), "a shard is being read already"
+        self._positions.update(positions)
+
+    def stop_reading(self, shards):
+        for shard in shards:
+            del self._positions[shard]
+
+    def close(self):
+        self._positions.clear()
+
+    def poll(self, timeout_ms):
+        self._reach("poll")
+        world, batches = self._world, {}
+        for shard, position in self._positions.items():
+            log = self._logs[shard]
+            if position < log.stable and log.delayed_until_ms <= world.now_ms and world.chance(0.8):
+                most = world.between(1, log.stable - position) if world.chance(0.3) else None
+                batches[shard] = log.fetch(position, most)
+                self._positions[shard] = batches[shard].position
+        return batches

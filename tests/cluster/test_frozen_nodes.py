@@ -36,7 +36,7 @@ def test_a_deposed_node_outlives_commands_that_do_not_fit_its_state(cluster, mon
     node.traps["poll"] = freeze
     cluster.world.run_for(15_000)
 
-    assert cluster.world.faults["fenced by the group"] == 1
+    assert cluster.world.faults["fenced by the group"] >= 1  # until it hears of the rebalance
     assert node.alive and cluster.is_idle()
 
 

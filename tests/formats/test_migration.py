@@ -133,7 +133,7 @@ def older_node(old):
         announce(Goodbye("node-old"))
 
 
-def test_new_nodes_stand_by_until_the_last_older_one_has_gone_and_then_one_migrates(old, caplog):
+def test_new_nodes_wait_until_the_last_older_one_has_gone_and_then_one_migrates(old, caplog):
     caplog.set_level(logging.INFO, "tidegate")
     app, before = make_app(old.name), layouts.read_meta(old.name, old.settings())
 
@@ -157,12 +157,12 @@ def test_new_nodes_stand_by_until_the_last_older_one_has_gone_and_then_one_migra
     assert layout(old).epoch == 2 and not old.kafka.topics(old.topic("changelog.3"))
 
 
-def test_status_shows_the_older_node_and_the_one_that_stands_by(old):
+def test_status_shows_the_older_node_and_the_one_that_awaits_the_migration(old):
     with older_node(old):
         old.thread_node(app=make_app(old.name))
         wait_until(lambda: old.members().nodes, 60, "its heartbeat")
         (status := old.command("status", "--timeout", "1")).wait()
-    assert "ancient" in status.output and "standing by" in status.output
+    assert "ancient" in status.output and "awaiting the migration" in status.output
 
 
 def test_the_old_state_is_closed_to_the_release_before_it_is_copied(old):

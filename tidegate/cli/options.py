@@ -183,6 +183,7 @@ def settings_options(command: F) -> F:
             kafka_config=read_properties(config) if config else {},
             schema_registry=given.pop("schema_registry") or None,
             accept_lost_input=given.pop("accept_lost_input", False),
+            standbys=given.pop("standbys", Settings.standbys),
             topic_config={k: v for each in given.pop("topic_config") for k, v in each.items()},
         )
         check_topic_config(settings)

@@ -54,6 +54,13 @@ def broker(port: int, data_dir: Path, as_json: bool, monitor: Monitor) -> None:
 
 @click.command()
 @app_argument
+@click.option(
+    "--standbys",
+    type=click.IntRange(0),
+    default=Settings.standbys,
+    show_default=True,
+    help="How many other nodes keep a warm copy of each partition, to take it over at once.",
+)
 @accept_lost_input_option
 @common_options
 @monitoring_options
@@ -66,6 +73,7 @@ def node(app: App, settings: Settings, monitor: Monitor) -> None:
 
     this = Node(app.catalog, settings, monitor.node_observer(app.catalog))
     monitor.check("node", lambda: this.problem)
+    monitor.check_ready("node", lambda: "warming up" if this.warming else None)
     this.run(stop)
 
 

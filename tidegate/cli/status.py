@@ -76,10 +76,17 @@ def _print_members(members: Members) -> None:
         restoring = f", restoring {len(node.restoring)}" if node.restoring else ""
         share = counted(len(node.partitions), "partition")
         state = f"{share}{restoring}, lag {sum(node.lag.values()):,}"
+        if node.warming:
+            state = "warming up"
+        if node.standbys:
+            cold = len(node.standbys.keys() - node.warm)
+            state += f", {counted(len(node.standbys), 'standby')}"
+            state += f" ({cold} cold)" if cold else ""
+            state += f" with lag {sum(node.standbys.values()):,}"
         if node.id in outdated:
             state += ", other declarations"
-        if node.standby_since_ms is not None:
-            state = f"standing by until the state is migrated to format {FORMAT}"
+        if node.awaits_migration_since_ms is not None:
+            state = f"awaiting the migration to format {FORMAT}"
         rows.append((node.id, node.host, state))
     for worker in members.workers:
         room = f"up to {counted(worker.info.capacity, 'run')}"

@@ -19,18 +19,19 @@ Check = Callable[[], str | None]  # what is wrong, or None; called on the server
 
 
 class Monitor:
-    """Serves `/metrics` and `/healthz` inside its `with` block."""
+    """Serves `/metrics`, `/healthz` and `/readyz` inside its `with` block."""
 
     def __init__(self, port: int | None = None, host: str = LOOPBACK) -> None:
         self._port, self._host = port, host
         self._server: Server | None = None
         self._checks: dict[str, Check] = {}
+        self._ready_checks: dict[str, Check] = {}
 
     def __enter__(self) -> Self:
         if self._port is not None:
             from tidegate.monitoring.server import Server
 
-            self._server = Server(self._host, self._port, self.problems)
+            self._server = Server(self._host, self._port, self.problems, self.unready)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -44,6 +45,14 @@ class Monitor:
 
     def check(self, role: str, check: Check) -> None:
         self._checks[role] = check
+
+    def unready(self) -> list[str]:
+        checks = dict(self._ready_checks)
+        return self.problems() or [f"{role}: {why}" for role, it in checks.items() if (why := it())]
+
+    def check_ready(self, role: str, check: Check) -> None:
+        """For what is no fault, but should hold up a rolling deploy."""
+        self._ready_checks[role] = check
 
     def check_topics(self, role: str, settings: Settings, topics: Iterable[str]) -> None:
         """For a role that has no heartbeat: healthy while Kafka answers, and has these topics."""

@@ -129,6 +129,12 @@ class NodeMetrics(Collector):
         lag: dict[Labels, int] = {(topic,): offsets for topic, offsets in vitals.lag.items()}
         yield gauge("partitions", "Partitions that this node holds.", ("state",), held)
         yield gauge("lag", "Offsets that this node has yet to read.", ("topic",), lag)
+        warm = len(vitals.standbys.keys() & vitals.warm)
+        copies: dict[Labels, int] = {("warm",): warm, ("cold",): len(vitals.standbys) - warm}
+        behind = sum(vitals.standbys.values())
+        yield gauge("standbys", "Copies of other nodes' partitions.", ("state",), copies)
+        yield gauge("standby_lag", "Offsets that those copies lack.", (), {(): behind})
+        yield gauge("warming", "1 until this node may take partitions.", (), {(): vitals.warming})
         yield gauge("workers", "Live workers that this node hears.", (), {(): vitals.workers})
 
     def _zeros(self, statuses: Iterable[str]) -> Counter[Labels]:

@@ -1,4 +1,4 @@
-"""`/metrics` and `/healthz`, on threads of their own, so that a busy role still answers."""
+"""`/metrics`, `/healthz` and `/readyz`, on their own threads, so that a busy role still answers."""
 
 import socket
 import sys
@@ -16,12 +16,15 @@ from tidegate.schemas.errors import ConfigError
 
 _TEXT = "text/plain; charset=utf-8"
 
+Reasons = Callable[[], list[str]]
+
 
 class Server(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, host: str, port: int, problems: Callable[[], list[str]]) -> None:
-        self.problems, self.registry = problems, CollectorRegistry()
+    def __init__(self, host: str, port: int, problems: Reasons, unready: Reasons) -> None:
+        self.checks = {"/healthz": problems, "/readyz": unready}
+        self.registry = CollectorRegistry()
         ProcessCollector("tidegate", registry=self.registry)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
@@ -61,9 +64,9 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/metrics":
             encode, kind = choose_encoder(self.headers.get("Accept", ""))
             return HTTPStatus.OK, kind, encode(self.server.registry)
-        if path != "/healthz":
-            return HTTPStatus.NOT_FOUND, _TEXT, b"try /metrics or /healthz"
-        if problems := self.server.problems():
+        if path not in self.server.checks:
+            return HTTPStatus.NOT_FOUND, _TEXT, b"try /metrics, /healthz or /readyz"
+        if problems := self.server.checks[path]():
             return HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, "\n".join(problems).encode()
         return HTTPStatus.OK, _TEXT, b"ok"
 

@@ -42,7 +42,7 @@ class Worker:
         self._lifespan: Lifespan | None = None
         self.leases_lost = 0
         self._session: WorkerSession | None = None
-        self._standing_by = False  # until a node has migrated the state
+        self._awaits_migration = False  # until a node has migrated the state
         self.ready = threading.Event()  # set once Kafka has its first heartbeat
 
     @property
@@ -50,7 +50,7 @@ class Worker:
         """None while it is healthy. It may be read from any thread."""
         if self._lifespan is not None and not self._lifespan.entered.done():
             return "the app's lifespan has not yielded yet"
-        if self._standing_by:  # or a rolling deploy would stall
+        if self._awaits_migration:  # or a rolling deploy would stall
             return None
         if (session := self._session) is None:
             return "not connected to Kafka, or the app's topics do not exist yet"
@@ -146,12 +146,12 @@ class Worker:
         try:
             layout = layouts.read_layout(admin, name, self._settings)
         finally:
-            self._standing_by = layout is not None and layout.format < FORMAT
+            self._awaits_migration = layout is not None and layout.format < FORMAT
         if layout is None or layout.moving_to is not None:
             return None
         if layout.format < FORMAT:
             raise inquiries.NoAnswer(
-                f"standing by: they have format {layout.format}, which a new node migrates"
+                f"awaiting the migration from format {layout.format}, which a new node makes"
             )
         needs = {topic_name(name, short, layout.epoch): each for short, each in _NEEDS.items()}
         if inquiries.require(admin, needs) is None:

@@ -27,9 +27,8 @@ from tidegate.schemas.limits import MIB
 from tidegate.schemas.tasks import WorkerInfo
 from tidegate.topology.engine.restore import Restore
 from tidegate.topology.engine.transaction import NOT_COMMANDS, original_of
-from tidegate.topology.ports import Clock, Fetched, Log, RecordBatch, Shard, Store
+from tidegate.topology.ports import Checkpoint, Clock, Fetched, Log, RecordBatch, Shard, Store
 
-_KEEP_ROWS_MS = 12 * 3_600_000
 RETRY_MS = 100
 BUFFER_BYTES = 8 * MIB  # shared by the buffers that hold records
 CACHED_ROWS = 48 * 1024  # of each table, shared by the node's partitions
@@ -119,12 +118,14 @@ class AssignedPartitions:
         self._app_name, self._partition_count = app_name, partitions
         self._accept_lost_input = accept_lost_input
         self._log, self._store, self._clock = log, store, clock
+        self.numbers: set[int] = set()  # of its partitions, in whatever state
         self.buffers: dict[Shard, InputBuffer] = {}
         self.inputs: deque[InputBuffer] = deque()  # the buffers that intake reads
         self.partitions: deque[OwnedPartition] = deque()
         self.restores: dict[int, Restore] = {}
         self.waiting: dict[Shard, int] = {}  # when to ask for its offset again, in ticks
         self.to_restore = 0  # offsets, since it last started over
+        self.restoring_ticks_ms = 0  # when the latest restore began
         self.met_abort = False  # in `commands`, and only a recovery can tell whether it is a tear
         self._checked = Checked()
         self._watched: set[Shard] = set()
@@ -143,8 +144,8 @@ class AssignedPartitions:
             held.clear()
         self.to_restore, self.met_abort = 0, False
         self.waiting = dict.fromkeys(sorted(shards), self._clock.ticks_ms())
-        owned_count = sum(topic == "commands" for topic, _ in self.waiting)
-        self._cache_rows = CACHED_ROWS // max(1, owned_count)
+        self.numbers = {number for topic, number in self.waiting if topic == "commands"}
+        self._cache_rows = CACHED_ROWS // max(1, len(self.numbers))
         self._log.stop_reading(reading)
 
     def begin(self, checked: Checked) -> None:
@@ -157,17 +158,20 @@ class AssignedPartitions:
         backing = self._store.backing(number)
         return Partition(number, self._partition_count, backing, self._cache_rows)
 
-    def drop_stale_rows(self) -> None:
-        """Delete the rows of other nodes' partitions once they are too old to be of use.
+    def confirm_idle_stores(self) -> None:
+        """Renew the checkpoints of stores whose changelogs have not grown for long.
 
-        Nothing else would, and they may be those of an erased tenant. Call it when caught up.
+        Else such a store would be too old to use as soon as another node had written one row.
         """
-        oldest_ms = self._clock.now_ms() - min(self._log.delete_retention_ms // 2, _KEEP_ROWS_MS)
+        now_ms, idle = self._clock.now_ms(), {}
         for number in range(self._partition_count):
-            if ("commands", number) not in self.buffers:
-                checkpoint = self._store.checkpoint(number)
-                if checkpoint is not None and checkpoint.at_ms < oldest_ms:
-                    self._store.wipe(number)
+            checkpoint = self._store.checkpoint(number)
+            if checkpoint and now_ms - checkpoint.at_ms > self._log.delete_retention_ms // 4:
+                idle["changelog", number] = checkpoint.offset
+        ends = self._log.ends(idle, stable=False) if idle else {}
+        # One further offset is the marker of the store's own last transaction.
+        whole = {s[1]: Checkpoint(at, now_ms) for s, at in idle.items() if ends[s] in (at, at + 1)}
+        self._store.write({}, whole)
 
     def postpone(self, buffer: InputBuffer, for_ms: int) -> None:
         """Stop reading an input for a while. All of its progress must be committed."""
@@ -243,6 +247,7 @@ class AssignedPartitions:
         for shard in changelogs:
             restore = Restore(self._store, shard[1], starts[shard], ends[shard], now_ms, kept_ms)
             self.restores[shard[1]] = restore
+            self.restoring_ticks_ms = self._clock.ticks_ms()
             self.to_restore += restore.end - restore.position
         behind = [shard for shard in changelogs if not self.restores[shard[1]].done]
         self._log.read({shard: self.restores[shard[1]].position for shard in behind})

@@ -1,8 +1,8 @@
 """A node's main loop, one step at a time. It has no thread of its own, and no I/O but `Ports`.
 
 Theory of operation. Each `step` follows the consumer group's assignment, restores partitions that
-are new to this node, sends a heartbeat if one is due, and polls. Then it fills one transaction, in
-which intake makes commands of input records and partitions take their turns, and commits it.
+are new to this node, feeds its standbys, sends a heartbeat if one is due, and polls. Then it fills
+and commits one transaction, in which intake makes commands and partitions take their turns.
 
 There is one way to recover. When a call to Kafka fails or its result is in doubt, the engine starts
 over: it drops all state in memory and restores from the changelog, as it does after a rebalance.
@@ -36,6 +36,8 @@ from tidegate.topology.engine.pacing import Pacing
 from tidegate.topology.engine.presence import MEMBERS, Presence
 from tidegate.topology.engine.quarantine import is_bug
 from tidegate.topology.engine.recovery import Recovery
+from tidegate.topology.engine.standbys import Standbys
+from tidegate.topology.engine.succession import Succession
 from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.engine.work import REGISTRY_RETRY_MS, Work
 from tidegate.topology.ports import (
@@ -44,16 +46,19 @@ from tidegate.topology.ports import (
     Group,
     Interrupted,
     Log,
+    StandbyReader,
     Store,
     StoreDamaged,
 )
+from tidegate.topology.roster import BEAT_MS
 from tidegate.topology.topics import INTAKE, Layout
 
 IDLE_MS = 200  # the longest that a step waits for work
 _COMMANDS_MARKERS_MS = 3000  # how often offsets of `commands` are committed past markers
 _CAREFUL_MS = 60_000  # how long careful mode lasts
 _PROGRESS_MS = 3000  # how often a long restore logs its progress
-_STALE_ROWS_MS = 5000
+_STORES_MS = 5000  # how often idle and unused stores are looked for
+_GIVE_WAY_MS = 2000  # a restore that takes longer is worth two rebalances
 _REBUILD_MS = 600_000  # a store that is damaged twice within this stops the node
 _LAST_POLLS = 3  # enough to read the last turn's log record, and then past its marker
 
@@ -63,6 +68,7 @@ log = logging.getLogger("tidegate.node")
 @dataclass(frozen=True)
 class Ports:
     log: Log
+    standby_reader: StandbyReader
     group: Group
     store: Store
     clock: Clock
@@ -79,6 +85,7 @@ class Engine:
         ports: Ports,
         *,
         host: str = "",
+        standbys: int = 1,
         accept_lost_input: bool = False,
         observer: Observer | None = None,
         strict: bool = False,
@@ -100,6 +107,8 @@ class Engine:
             clock,
             accept_lost_input,
         )
+        self.succession = Succession(identity.id, layout.partitions, standbys, self.presence.roster)
+        self.standbys = Standbys(ports.log, ports.standby_reader, ports.store, clock)
         self.vitals = Vitals()
         self.trouble: str | None = None  # why it last started over, until it works again
         self._governance = self.presence.governance
@@ -125,6 +134,8 @@ class Engine:
         self._assignment: Assignment | None = None
         self._topics: tuple[str, ...] = ()
         self._connected = self._declared = self._heard_members = self._was_ready = False
+        self._was_outdated = False
+        self._warming_ticks_ms: int | None = None  # since when it has had to wait
         self._failures = 0
         self._resume_ticks_ms = clock.ticks_ms()
         self._last_ticks_ms: dict[str, int] = {}
@@ -132,7 +143,8 @@ class Engine:
     @property
     def ready(self) -> bool:
         """Whether it has committed its declarations, and works on all that it is assigned."""
-        return self._declared and self._assignment is not None and self.assigned.caught_up
+        joined = self._assignment is not None and not self.succession.warming
+        return self._declared and joined and self.assigned.caught_up
 
     @property
     def _may_transact(self) -> bool:
@@ -144,11 +156,10 @@ class Engine:
             self._connect()
             self._follow_group()
             self._follow_series()
+            self._tend_stores()
             self._send_heartbeat()
             if self.ready and self._committer.idle and self._every("shortcut", IDLE_MS):
                 shortcut.find_clear_offsets(self.assigned, self._log)
-            if self.ready and self._every("stale rows", _STALE_ROWS_MS):
-                self.assigned.drop_stale_rows()
             self._wait_for_work()
             if self._assignment is not None and self._may_transact:
                 self._transact(self._assignment)
@@ -164,6 +175,7 @@ class Engine:
                 ) from None
             self._start_over(f"the store is damaged, and will be rebuilt: {error}")
             self._store.destroy()
+            self.standbys.warm.clear()
 
     def finish(self) -> None:
         """Commit offsets past the last markers before a clean stop, so none looks lost later."""
@@ -256,6 +268,7 @@ class Engine:
         self._committer.forget()
         self.recovery.start_over(None)
         self.assigned.start_over(())
+        self.standbys.start_over()
 
     def _connect(self) -> None:
         if not self._connected and self._clock.ticks_ms() >= self._resume_ticks_ms:
@@ -268,12 +281,7 @@ class Engine:
 
         Also when another node's commands were aborted, since Kafka may have torn them off.
         """
-        topics = ("commands",) if self._governance.outdated else (*INTAKE, "commands")
-        if self._governance.plan_stamp_ms and topics != self._topics:
-            if self._governance.outdated:
-                log.info("a node with newer declarations is live, and takes over intake")
-            elif self._topics:
-                log.warning("the nodes with newer declarations have gone, so these govern again")
+        if self._governance.plan_stamp_ms and (topics := self._choose_topics()) != self._topics:
             self._group.join(topics)
             self._topics = topics
         assignment = self._group.assignment()
@@ -288,6 +296,45 @@ class Engine:
             self._committer.forget()
             self.recovery.start_over(assignment)
             self.assigned.start_over(shards)
+            self.standbys.release(self.assigned.numbers)
+
+    def _choose_topics(self) -> tuple[str, ...]:
+        outdated, succession = self._governance.outdated, self.succession
+        if outdated and not self._was_outdated:
+            log.info("a node with newer declarations is live, and takes over intake")
+        elif self._was_outdated and not outdated:
+            log.warning("the nodes with newer declarations have gone, so these govern again")
+        self._was_outdated, intake = outdated, () if outdated else INTAKE
+        if succession.warming:
+            succession.join_if_warm(self.standbys.warm)
+        if not succession.warming:
+            self._warming_ticks_ms = None
+            return (*intake, "commands")
+        if self._warming_ticks_ms is None:
+            self._warming_ticks_ms = self._clock.ticks_ms()
+            log.info("warming up, while other nodes do the work")
+        # Intake needs no state, and outdated nodes leave it. A short warm-up is worth no rebalance.
+        is_long = self._clock.ticks_ms() - self._warming_ticks_ms > BEAT_MS
+        is_needed = is_long and succession.is_alone_with(self._governance.fingerprint)
+        return intake if is_needed or self._topics == INTAKE else ()
+
+    def _tend_stores(self) -> None:
+        """Feed the standbys, and now and then look after the stores that nothing writes."""
+        if not (self._connected and self.presence.clock_is_checked):
+            return
+        assigned, succession = self.assigned, self.succession
+        working = [owned.number for owned in assigned.partitions]
+        self.standbys.note_owned(working, assigned.restores.values())
+        took_ms = self._clock.ticks_ms() - assigned.restoring_ticks_ms
+        if assigned.restores and took_ms > _GIVE_WAY_MS and succession.give_way():
+            log.warning("its stores are far behind, so it leaves its partitions to their standbys")
+            self.standbys.warm -= assigned.restores.keys()
+        # During a rebalance it cannot tell which of the partitions will be its own.
+        settled = self._assignment is not None or self._warming_ticks_ms is not None
+        self.standbys.advance(succession.wanted, assigned.numbers, may_open=settled)
+        if settled and self._committer.idle and self._every("stores", _STORES_MS):
+            self.standbys.drop_unused(self._layout.partitions, succession.kept | assigned.numbers)
+            assigned.confirm_idle_stores()
 
     def _follow_series(self) -> None:
         """Recover until a series can begin. From then on restore, and raise the series' floor."""
@@ -297,6 +344,10 @@ class Engine:
             self._declared = False  # what succeeded but hung everywhere has been undone
             # This sets the group's offsets right, before anything is read from them.
             self._committer.commit(Transaction(self._layout.partitions), self._assignment)
+        elif self.recovery.under_way:
+            for node_id in self.succession.take_fallen(self.assigned.numbers):
+                log.info("%s has fallen silent; ending any transaction that it left open", node_id)
+                self._log.fence(node_id)
         if (series := self._committer.series) is not None:
             self.assigned.advance()
             if series.look_is_due:
@@ -326,6 +377,8 @@ class Engine:
                 self.presence.hear(batch)
                 self._deferred.review()
                 self._heard_members = True
+                if self._governance.stamp_ms:  # else it is still reading the past
+                    self.succession.review()
             else:
                 self.assigned.receive(shard, batch)
         self.assigned.limit_fetching()
@@ -335,18 +388,17 @@ class Engine:
         if any(buffer.records for buffer in self.assigned.buffers.values()):
             return 0
         most_ms = self._pacing.until_timer_ms(IDLE_MS if self.ready else IDLE_MS // 4)
-        deadline_ms = self._deadlines.wait_ms()
+        most_ms, deadline_ms = self.standbys.wait_ms(most_ms), self._deadlines.wait_ms()
         return most_ms if deadline_ms is None else min(most_ms, deadline_ms)
 
     def _send_heartbeat(self) -> None:
         """Send a heartbeat if one is due, and log when restores progress or end."""
         became_ready = self.ready and not self._was_ready
-        if self._connected and (
-            self.presence.beat_is_due or became_ready or self._deferred.has_news
-        ):
+        has_news = became_ready or self._deferred.has_news or self._has_news_for_newcomers()
+        if self._connected and (self.presence.beat_is_due or has_news):
             self.vitals = vitals = self._measure()
             deferred = self._deferred.to_list(vitals.tallies)
-            self.presence.beat(vitals.partitions, vitals.restoring, vitals.lag, deferred)
+            self.presence.beat(vitals, deferred)
             if self._observer is not None:
                 self._observer.measured(vitals)
         if became_ready:
@@ -361,9 +413,21 @@ class Engine:
             log.info(
                 "restoring %d partitions: %d%%, %d offsets left", len(restores), share * 100, left
             )
+        if (left := sum(self.vitals.standbys.values())) > 1000 and self._is_copying():
+            log.info("copying partitions that other nodes work on: %d offsets left", left)
+
+    def _is_copying(self) -> bool:
+        cold = self.vitals.standbys.keys() - self.vitals.warm
+        return bool(cold) and self._every("copying", 5 * _PROGRESS_MS)
+
+    def _has_news_for_newcomers(self) -> bool:
+        succession, said = self.succession, self.vitals
+        if succession.warming != said.warming:
+            return True
+        return self.standbys.warm != set(said.warm) and succession.someone_warms
 
     def _partitions_text(self) -> str:
-        return ", ".join(map(str, self.vitals.partitions)) or "standing by"
+        return ", ".join(map(str, self.vitals.partitions)) or "none"
 
     def _measure(self) -> Vitals:
         assigned = self.assigned
@@ -381,6 +445,9 @@ class Engine:
             dict(lag),
             dict(tallies),
             len(self.presence.roster.workers),
+            self.succession.warming,
+            self.standbys.lag,
+            tuple(sorted(self.standbys.warm)),
         )
 
     def _every(self, chore: str, period_ms: int) -> bool:

@@ -14,6 +14,9 @@ class Vitals:
     lag: dict[str, int] = field(default_factory=dict)  # unread offsets, by topic
     tallies: dict[str, int] = field(default_factory=dict)  # summed over its partitions
     workers: int = 0
+    warming: bool = False
+    standbys: dict[int, int] = field(default_factory=dict)  # offsets behind, by partition
+    warm: tuple[int, ...] = ()  # the partitions, owned or not, whose stores are current
 
 
 class Observer(Protocol):

@@ -15,6 +15,7 @@ from tidegate.schemas.durations import duration_text
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import dump
 from tidegate.topology.engine.governance import Governance, Identity
+from tidegate.topology.engine.observer import Vitals
 from tidegate.topology.ports import Clock, Log, RecordBatch
 from tidegate.topology.roster import BEAT_MS, MEMORY_MS, NodeBeat, Roster
 
@@ -57,13 +58,7 @@ class Presence:
         last_ms = self._beat_ticks_ms
         return last_ms is None or self._clock.ticks_ms() - last_ms >= BEAT_MS
 
-    def beat(
-        self,
-        partitions: list[int],
-        restoring: list[int],
-        lag: dict[str, int],
-        deferred: tuple[str, ...],
-    ) -> None:
+    def beat(self, vitals: Vitals, deferred: tuple[str, ...]) -> None:
         now_ms, self._beat_ticks_ms = self._clock.now_ms(), self._clock.ticks_ms()
         self._in_flight[now_ms] = self._beat_ticks_ms
         if len(self._in_flight) > 100:
@@ -71,7 +66,9 @@ class Presence:
         own = self.governance
         about = (self.id, self._host, now_ms, own.fingerprint, own.stamp_ms)
         declared = (own.next_plan_stamp_ms, own.workflows, own.events, deferred)
-        self._log.announce(dump(NodeBeat(*about, partitions, restoring, lag, None, *declared)))
+        beat = NodeBeat(*about, vitals.partitions, vitals.restoring, vitals.lag, None, *declared)
+        beat.warming, beat.standbys, beat.warm = vitals.warming, vitals.standbys, vitals.warm
+        self._log.announce(dump(beat))
 
     def hear(self, batch: RecordBatch) -> None:
         self._position, announced_ms = batch.position, self.governance.next_plan_stamp_ms

@@ -27,7 +27,7 @@ class Restore:
         """`start` and `end` bound the changelog, which keeps a delete for `kept_ms`."""
         self._mark = bytes([version])
         self.number, self.end = number, end
-        self._store, self._began_ms = store, now_ms
+        self._store, self._began_ms, self._kept_ms = store, now_ms, kept_ms
         checkpoint = store.checkpoint(number)
         if checkpoint and (why := _useless(checkpoint, start, end, now_ms - kept_ms // 2)):
             log.warning("rebuilding partition %d: its store %s", number, why)
@@ -41,8 +41,18 @@ class Restore:
     def done(self) -> bool:
         return self.position >= self.end
 
+    def has_expired(self, now_ms: int) -> bool:
+        return now_ms > self._expires_ms
+
+    def extend(self, end: int, now_ms: int) -> None:
+        """Go on to `end`, which is where the committed rows ended at `now_ms`."""
+        if self.done:
+            self._whole_ms = self._began_ms
+            self._expires_ms = self._whole_ms + self._kept_ms
+        self.end, self._began_ms = end, now_ms
+
     def take(self, batch: RecordBatch, now_ms: int) -> None:
-        if now_ms > self._expires_ms:
+        if self.has_expired(now_ms):
             raise Interrupted(
                 f"the restore of partition {self.number} has outlasted the changelog's "
                 "delete.retention.ms; if this recurs, raise that setting"

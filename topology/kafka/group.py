@@ -32,11 +32,15 @@ class KafkaGroup:
 
     def join(self, topics: Sequence[str]) -> None:
         self.leave()
+        if not topics:
+            return
         self._shorts = {topic_name(self._app_name, short, self._epoch): short for short in topics}
         # A static member that comes back gets its old share, whatever it now subscribes to.
         instance = {"group.instance.id": f"{self._node_id}-{self._epoch}-{len(topics)}"}
+        # With a rack, the assignor would leave the order of ids, by which standbys are placed.
+        fixed = {**instance, "client.rack": ""}
         group = node_group(self._app_name)
-        self._consumer = clients.consumer(self._settings, group, instance, tuning=SESSION)
+        self._consumer = clients.consumer(self._settings, group, fixed, tuning=SESSION)
         self._consumer.subscribe(
             list(self._shorts), on_assign=self._assigned, on_revoke=self._revoked
         )

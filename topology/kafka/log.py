@@ -29,6 +29,7 @@ from tidegate.topology.topics import META_KEY, Layout, topic_specs
 
 META = ("meta", 0)
 _CHECK_SECONDS = 30
+_FENCE_SECONDS = 2
 _QUEUE_KBYTES = 64 * 1024
 _TRANSACTION = {
     "transaction.timeout.ms": TRANSACTION_TIMEOUT_MS,
@@ -44,6 +45,7 @@ class KafkaLog(KafkaReader):
         super().__init__(admin, app_name, layout.epoch, settings)
         self._layout, self._settings = layout, settings
         self._specs = topic_specs(app_name, settings, layout)
+        self._app_name = app_name
         self._transactional_id = f"{app_name}.{node_id}"
         self._transactor: Transactor | None = None
         self._open: Commit | None = None  # of the transaction that has begun, until it succeeds
@@ -80,6 +82,16 @@ class KafkaLog(KafkaReader):
         if self._transactor is None:
             self._transactor = Transactor(self._new_producer)
         self.read({META: max(0, self.ends([META], stable=False)[META] - 1)})
+
+    def fence(self, node_id: str) -> None:
+        with suppress(KafkaException):  # then the transaction's timeout ends it
+            rival = clients.producer(
+                self._settings,
+                {"transactional.id": f"{self._app_name}.{node_id}"},
+                tuning=_TRANSACTION,
+            )
+            clients.hurry(rival, self.names["members"])
+            rival.init_transactions(_FENCE_SECONDS)
 
     def poll(self, timeout_ms: int) -> dict[Shard, RecordBatch]:
         if time.monotonic() > self._check_at:

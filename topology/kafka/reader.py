@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
@@ -22,6 +23,8 @@ POLL_RECORDS = 5000
 
 
 class KafkaReader:
+    _tuning: clients.Properties | None = None
+
     def __init__(self, admin: AdminClient, app_name: str, epoch: int, settings: Settings) -> None:
         self.names = {short: topic_name(app_name, short, epoch) for short in ALL}
         self._shorts = {name: short for short, name in self.names.items()}
@@ -39,7 +42,7 @@ class KafkaReader:
     def _consumer(self) -> Consumer:
         # The end-of-partition event is what carries a position past markers and gaps.
         strict = {"enable.partition.eof": True, "auto.offset.reset": "error"}
-        return clients.consumer(self._settings, self._group, strict)
+        return clients.consumer(self._settings, self._group, strict, tuning=self._tuning)
 
     def close(self) -> None:
         """Read nothing more. Whatever is asked afterwards is asked by new consumers."""
@@ -156,3 +159,9 @@ class KafkaReader:
     ) -> dict[Shard, int]:
         found = lookup(self._admin, [(self.names[topic], number) for topic, number in shards], *how)
         return {(self._shorts[name], number): offset for (name, number), offset in found.items()}
+
+
+class KafkaStandbyReader(KafkaReader):
+    """For standbys. Nothing waits for their rows, so it fetches many transactions' at once."""
+
+    _tuning = MappingProxyType({"fetch.min.bytes": 64 * 1024})

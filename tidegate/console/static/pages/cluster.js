@@ -39,7 +39,7 @@ function lagTable(nodes) {
 export async function cluster({ app, members }) {
   const { nodes, workers } = await members;
   const start = (role) => ["Start one with ", h("code", `tidegate ${role} APP`), "."];
-  const state = (node) => (node.restoring.length ? badge("restoring") : node.partitions.length ? badge("running", "good") : badge("standing by"));
+  const state = (node) => (node.restoring.length ? badge("restoring") : node.partitions.length ? badge("running", "good") : badge(node.warming ? "warming up" : "idle"));
   return [
     heading("Nodes and workers", "Those heard from in the last seconds."),
     h("div.stack", nodes.some((node) => node.fingerprint !== app.fingerprint) && notice("warn", "The declarations differ",
@@ -50,8 +50,10 @@ export async function cluster({ app, members }) {
       ["Host", (node) => node.host],
       ["Partitions", (node) => ranges(node.partitions)],
       ["Restoring", (node) => ranges(node.restoring)],
+      ["Standbys", (node) => ranges(Object.keys(node.standbys).map(Number))],
       ["Declarations", (node) => code(node.fingerprint)],
       ["Lag", (node) => count(lagOf(node)), "figure"],
+      ["Standby lag", (node) => count(sum(Object.values(node.standbys))), "figure"],
     ], nodes, (node) => node.id, empty("No node is running", "Until one is, nothing is admitted. ", start("node")))),
     card("Workers", null, table([
       ["Worker", ({ info }) => code(info.id)],

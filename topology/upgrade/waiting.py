@@ -1,7 +1,7 @@
 """What a node does while its app's state has an older format.
 
 It takes no partition, and sends heartbeats, which older nodes cannot read and so ignore. When the
-last older node has gone, the one that has stood by longest migrates the state, and the others wait
+last older node has gone, the one that has waited longest migrates the state, and the others wait
 for it. That choice only saves work: several migrations at once are safe.
 """
 
@@ -38,7 +38,7 @@ class _Stopped(Exception):
     pass
 
 
-class Standby:
+class MigrationWait:
     def __init__(
         self, catalog: Catalog, settings: Settings, folder: StateDir, stop: threading.Event
     ) -> None:
@@ -48,7 +48,7 @@ class Standby:
         self._looked_at = self._trusted_from = time.monotonic()
         self._said, self._said_at = "", 0.0
         self._log_progress = LoggedProgress(log)
-        self.problem: str | None = None  # standing by is none, or a rolling deploy would stall
+        self.problem: str | None = None  # waiting is none, or a rolling deploy would stall
 
     def until_migrated(self) -> None:
         """Or until `stop`."""
@@ -71,7 +71,7 @@ class Standby:
         if layout is None or layout.format == FORMAT:
             return True
         if reason := self._reason_to_wait(layout.format):
-            self._say(f"standing by: {reason}")
+            self._say(f"awaiting the migration: {reason}")
             return False
         self.problem = None
         migrate(admin, self._catalog, self._settings, self._folder, self._progress)
@@ -90,7 +90,11 @@ class Standby:
                 f"migrated once the older nodes have stopped ({names})"
             )
         peers = live_members(self._app_name, self._settings).nodes
-        waiting = {it.id: it.standby_since_ms for it in peers if it.standby_since_ms is not None}
+        waiting = {
+            it.id: it.awaits_migration_since_ms
+            for it in peers
+            if it.awaits_migration_since_ms is not None
+        }
         if now < self._trusted_from or self._id not in waiting:
             return "listening for older nodes"
         first = min(waiting, key=lambda each: (waiting[each], each))
@@ -124,7 +128,7 @@ class Standby:
                 ended.wait(BEAT_MS / 1000)
             announce(Goodbye(self._id))
 
-        thread = threading.Thread(target=beat, name="tidegate-standby", daemon=True)
+        thread = threading.Thread(target=beat, name="tidegate-heartbeats", daemon=True)
         thread.start()
         try:
             yield
