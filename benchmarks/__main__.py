@@ -11,6 +11,7 @@ from benchmarks import (
     checks,
     crowds,
     floods,
+    history,
     large,
     others,
     scale,
@@ -29,7 +30,7 @@ PEERS = {
 # These take minutes, and are compared with no peer.
 ONCE = (
     *("sleepers", "long_run", "simulate", "payloads", "journals", "callers", "gathered"),
-    *("alarms", "delays", "cancels", "mismatches", "check", "schedules"),
+    *("alarms", "delays", "cancels", "mismatches", "check", "schedules", "history"),
 )
 
 
@@ -66,6 +67,7 @@ def measurements(peers, results):
         "cancels": floods.cancels,
         "mismatches": floods.mismatches,
         "schedules": schedules.measure,
+        "history": history.measure,
         "takeover": takeover.measure,
     }
 

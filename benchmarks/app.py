@@ -8,7 +8,17 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from benchmarks.peers import common
-from tidegate import App, Batch, CancelOn, Concurrency, Debounce, RateLimit, Singleton, Throttle
+from tidegate import (
+    App,
+    Batch,
+    CancelOn,
+    Concurrency,
+    Debounce,
+    PermanentError,
+    RateLimit,
+    Singleton,
+    Throttle,
+)
 
 DEBOUNCE_SECONDS = 2.0  # as in the DBOS benchmark
 LARGE_BYTES = 500_000
@@ -184,3 +194,18 @@ async def gathers(ctx, children: bool) -> int:
     calls = [child(f"c{n}") if children else ctx.step(f"s{n}", large) for n in range(300)]
     results = await asyncio.gather(*calls, return_exceptions=True)
     return sum(len(each) for each in results if isinstance(each, str))
+
+
+class Order(BaseModel):
+    n: int
+    customer: str
+    text: str
+
+
+@app.workflow(labels={"customer": "customer"})
+async def order(ctx, given: Order) -> int:
+    """One in a hundred fails."""
+    done = sum([await ctx.step(f"step-{n}", step) for n in range(3)])
+    if given.n % 100 == 0:
+        raise PermanentError(f"order {given.n} was declined")
+    return done

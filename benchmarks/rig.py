@@ -124,8 +124,15 @@ class Rig:
         self.send(plain, [Item(n=-1)] * count)
         self.collect(count)
 
-    def count(self, **fields):
-        items = self.client.list("counts", timeout=300).result["items"]
+    def skip_outcomes(self):
+        """Those so far, so that `collect` gets only later ones."""
+        ends = self._outcomes.assignment()
+        for each in ends:
+            each.offset = self._outcomes.get_watermark_offsets(each, 30)[1]
+        self._outcomes.assign(ends)
+
+    def count(self, since=None, **fields):
+        items = self.client.list("counts", since=since, timeout=300).result["items"]
         return sum(each["count"] for each in items if fields.items() <= each.items())
 
     def processes(self):
@@ -145,8 +152,8 @@ class Rig:
         return self.processes()[role][0].memory_info().rss / 1e6
 
     def peak_megabytes(self, role):
-        status = Path(f"/proc/{self.processes()[role][0].pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 / 1e6
+        statuses = [Path(f"/proc/{each.pid}/status").read_text() for each in self.processes()[role]]
+        return max(int(re.search(r"VmHWM:\s*(\d+) kB", it)[1]) for it in statuses) * 1024 / 1e6
 
     def kafka_bytes(self):
         folders = self.broker.data_dir.glob(f"kafka/{app.name}.*")

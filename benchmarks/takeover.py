@@ -28,7 +28,7 @@ def _steady_load(on):
         thread.join()
 
 
-def _outage_seconds(on, fault):
+def outage_seconds(on, fault):
     """From the fault until starts that were sent after it, on every partition, have results."""
     with _steady_load(on):
         time.sleep(1)
@@ -50,11 +50,11 @@ def measure():
         on.start_worker()
 
     with rig(nodes=2) as on:
-        figures = {"restart_s": _outage_seconds(on, restart)}
+        figures = {"restart_s": outage_seconds(on, restart)}
         on.wait_for_nodes(2)
-        figures["clean_stop_s"] = _outage_seconds(on, lambda: on.nodes["node-1"].stop(30))
+        figures["clean_stop_s"] = outage_seconds(on, lambda: on.nodes["node-1"].stop(30))
         on.start_node("node-1")
         on.wait_for_nodes(2)
-        figures["node_kill_s"] = _outage_seconds(on, on.nodes["node-1"].kill)
-        figures["worker_kill_s"] = _outage_seconds(on, replace_worker)
+        figures["node_kill_s"] = outage_seconds(on, on.nodes["node-1"].kill)
+        figures["worker_kill_s"] = outage_seconds(on, replace_worker)
     return figures

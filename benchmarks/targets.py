@@ -81,6 +81,24 @@ TARGETS = [
         le,
         1,
     ),
+    (
+        "plain with 1m ended runs / none",
+        _within("history", "plain_per_s_1m", "plain_per_s_none"),
+        ge,
+        0.85,
+    ),
+    *(
+        (f"{title}, with {size} ended runs", _figure("history", f"{name}_{size}"), le, bound)
+        for title, name, bound in [
+            ("stop after a node's SIGKILL, s", "node_kill_s", 10),
+            ("a tenant's failed runs, ms", "by_tenant_ms", 200),
+            ("a label's failed runs, ms", "by_label_ms", 200),
+            ("describe of an old run, ms", "describe_ms", 200),
+            ("node's disk, bytes a run", "disk_bytes", 300),
+            ("node's peak MB", "node_peak_mb", 300),
+        ]
+        for size in ("100k", "1m")
+    ),
 ]
 
 

@@ -1,7 +1,9 @@
 """The peers' workloads on Tidegate. A figure is given only if every run ran once."""
 
 import asyncio
+import os
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 from benchmarks import app
@@ -33,6 +35,7 @@ def throughput(on, workload, n=None):
     """From the first start's submission until a consumer has the last outcome."""
     args = SimpleNamespace(workload=workload, n=n or SIZES[workload])
     workflow = getattr(app, workload)
+    Path(os.environ["PEER_LEDGER"]).write_bytes(b"")
     warm_up = app.plain if workload == "debounce" else workflow
     on.send(warm_up, [payload(workload, n) for n in range(-common.WARM_UP, 0)])
     on.collect(common.WARM_UP)

@@ -6,6 +6,7 @@ from typing import Any
 from tidegate.processors import deferrals, deploys, failures, housekeeping, limit_names, schedules
 from tidegate.processors.controls import identity, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
+from tidegate.processors.history import bundles
 from tidegate.processors.permits import buckets
 from tidegate.processors.requests import (
     deferred,
@@ -161,6 +162,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.FindStalls: stalls.on_find,
     c.WaitStalled: stalls.on_wait_stalled,
     c.RetimeWaits: stalls.on_retime,
+    c.PutAway: bundles.on_put_away,
     c.RunDeadline: repairs.on_deadline,
     c.WaitOver: waits.on_wait_over,
     c.ChildRouted: waits.on_child_routed,

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from tidegate.processors.events import join
-from tidegate.processors.runs import lifecycle
+from tidegate.processors.history import bundles
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import CHUNK, SHARE, Turn
 from tidegate.schemas.commands import Command, FireDeadlines, Forget
+from tidegate.schemas.keys import PLACE
 
 
 def take_deadlines(turn: Turn, fire: FireDeadlines) -> Iterator[Command]:
@@ -38,7 +39,7 @@ def on_forget(turn: Turn, command: Forget) -> None:
         turn.charge()
         match command.table:
             case "ended":
-                lifecycle.forget(turn, key)
+                bundles.forget(turn, key[PLACE:])
             case "fates":
                 _forget_fate(turn, key)
             case "events":

@@ -22,6 +22,7 @@ class Placement(Enum):
     """Which partition a row belongs to."""
 
     KEY = auto()  # that of the address which begins its key or group
+    END = auto()  # that of the place which ends its key
     ID = auto()  # that of its field `id`
     VALUE = auto()  # the row is a run id: that run's
     EACH_VALUE = auto()  # the row is a list of run ids, each of which goes with its run

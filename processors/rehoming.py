@@ -72,6 +72,8 @@ class _Mover:
         match spec.placement:
             case Placement.KEY:
                 yield self._receive(name, spec, name, row), (key, value)
+            case Placement.END:
+                yield self._receive(name[-PLACE:], spec, name, row), (key, value)
             case Placement.ID:
                 yield (number := self._receive(row.id, spec, name, row)), (key, value)
                 if isinstance(row, rows.Run):

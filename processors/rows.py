@@ -301,10 +301,11 @@ class Input(Stored):
     members: list[str]
     step_ids: dict[str, str] | None = None  # see `runs.step_ids`
     events: bytes | None = None  # as in `Continue`
+    terms: list[str] | None = None  # of a batch: for the labels that its first item lacks
 
 
 class Run(Stored):
-    """In `runs` until it ends, then in `ended`. A large `input` is in `inputs` instead."""
+    """In `runs` until it ends, then in `ended` or `history`. A large `input` is in `inputs`."""
 
     id: str
     workflow: str
@@ -368,6 +369,8 @@ class Run(Stored):
     watchers: list[Request] | None = None  # see `requests.watches`
     look_ms: int = 0  # when their latest `LookAgain` is due
     cut_short: list[tuple[str, str, int]] | None = None  # waits open at its end: name, kind, start
+    labels: dict[str, str] | None = None
+    awaited: int = 0  # once it has ended, the children that have not
 
 
 class Needs(Stored):

@@ -8,6 +8,7 @@ table's keys, and so part of the stored format.
 from typing import Any, TypeVar
 
 from tidegate.processors import placement, rows
+from tidegate.processors.history.rows import RunSummary
 from tidegate.processors.placement import Placement, TableSpec
 from tidegate.processors.run_sets import RunSets
 from tidegate.processors.tables import Backing, ByTime, Change, Queues, Table
@@ -28,6 +29,7 @@ from tidegate.schemas.tasks import Entry, WorkerInfo
 
 R = TypeVar("R")
 ONLY = "."  # the key of a table that has one row, and the group of a queue that has one group
+HISTORY = "="  # the code of the table whose values a node keeps in a topic
 
 
 class Tables:
@@ -148,6 +150,15 @@ class Tables:
         )
         self.shares = table("%", rows.Share, own("lanes"))
         self.demands = table("&", rows.Demand, own("lanes"), cached=False)
+
+        # History.
+        def filed(owner: str) -> TableSpec:
+            return TableSpec(f"history.{owner}", Placement.END)
+
+        self.history = table(HISTORY, bytes, filed("bundles"), cached=False)
+        self.summaries = table("$", RunSummary, filed("index"), cached=False)
+        self.index = table("*", bool, filed("index"), cached=False)
+        self.ended_counts = table("+", dict[int, int], filed("counts"))
 
         # Requests.
         self.seen_requests = table("a", rows.SeenRequest, keyed("requests.replies"), cached=False)

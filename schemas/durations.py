@@ -131,6 +131,17 @@ def instant_ms(value: Instant, now_ms: int = LATEST_MS) -> int:
     return round(number)
 
 
+def is_ago(value: object) -> bool:
+    """Whether this is a duration with a unit, which in place of a time means that long ago."""
+    return (
+        isinstance(value, str) and re.fullmatch(r"[\d.]+\s*[A-Za-z].*", value.strip()) is not None
+    )
+
+
+def past_instant_ms(value: Instant, now_ms: int) -> int:
+    return max(0, now_ms - duration_ms(str(value))) if is_ago(value) else instant_ms(value, now_ms)
+
+
 def _doubt(number: float, now_ms: int) -> str | None:
     """Why a number is not taken for epoch milliseconds."""
     if 0 < number < _YEAR_1980_MS <= now_ms:

@@ -8,6 +8,7 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -41,6 +42,15 @@ def key_text(value: object) -> str:
     if size > KEY_BYTES:
         raise InvalidInput(f"is {size:,} bytes, over the limit of 1 KiB")
     return text
+
+
+def is_key_text(value: object) -> bool:
+    """Whether this is a key's parts as `key_text` writes them, and so as lists show them."""
+    if isinstance(value, str) and value.startswith("["):
+        with suppress(msgspec.DecodeError, UnicodeError):
+            parts = msgspec.json.decode(value, type=list[str])
+            return bool(parts) and key_text(parts) == value
+    return False
 
 
 def key_parts(value: object) -> list[str]:

@@ -11,6 +11,7 @@ from tidegate.schemas.stored import Stored
 Overlap = Literal["skip", "buffer", "cancel_other"]
 Backfill = Literal["skip", "latest", "all"]
 SingletonMode = Literal["skip", "cancel"]
+AS_THE_APP = 0  # in place of a workflow's own `keep_runs`
 
 
 class LimitRule(Stored):
@@ -89,6 +90,7 @@ class Rules(Stored):
     edition: int = 0  # a hash of its limits as declared; 0 if it has none
     renamings: dict[int, dict[str, str]] = field(default_factory=dict)  # as `renamed`, by edition
     former: dict[str, LimitRule] = field(default_factory=dict)  # removed limits, the latest last
+    keep_runs_ms: int | None = AS_THE_APP
 
 
 class Plan(Stored):
@@ -105,6 +107,12 @@ class Plan(Stored):
     fingerprint: str = ""  # of the declarations of the node that sent it
     renamed: dict[str, str] = field(default_factory=dict)  # declared name: stored name, if other
     stall_waits_after_ms: int | None = None
+
+    def keeps_ms(self, workflow: str) -> int | None:
+        """For how long a workflow's ended runs, ids and keys are kept. None is for ever."""
+        rules = self.workflows.get(workflow)
+        own_ms = AS_THE_APP if rules is None else rules.keep_runs_ms
+        return self.keep_runs_ms if own_ms == AS_THE_APP else own_ms
 
     def stored_name(self, declared: str) -> str:
         """The name in a limit's addresses and in `limits`. It outlasts changes of the declared one.

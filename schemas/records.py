@@ -86,6 +86,9 @@ class ControlRecord(Struct, omit_defaults=True, gc=False):
     backfill: str | None = None
     max_runtime: int | float | str | None = None  # as `duration`
     step: str | None = None
+    labels: Raw = NULL  # an object of values, each as `key`
+    since: int | float | str | None = None  # a time, or text for so long ago
+    until: int | float | str | None = None
 
 
 class Receipt(Struct, kw_only=True, gc=False):

@@ -102,6 +102,7 @@ class RoutedStart(Stored):
     after: str | None = None  # the identity of a start that must claim its idempotency key first
 
     edition: int = 0  # of the limits whose declared names are in `route`
+    labels: dict[str, str] | None = None
 
 
 class RoutedEvent(Stored):

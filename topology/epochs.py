@@ -1,4 +1,4 @@
-"""Writes a new *epoch*: fresh topics `commands` and `changelog`, with all the state."""
+"""Writes a new *epoch*: fresh topics `commands`, `changelog` and `history`, with all the state."""
 
 import dataclasses
 from collections import defaultdict
@@ -10,10 +10,11 @@ from confluent_kafka.admin import AdminClient
 
 from tidegate.processors.partition import Partition
 from tidegate.processors.rehoming import RowSource, rehome
-from tidegate.processors.tables import Backing, rows_of
+from tidegate.processors.tables import Backing
 from tidegate.schemas.commands import Command
 from tidegate.schemas.stored import Tagged, envelopes
 from tidegate.topology.engine.assigned import LostInput
+from tidegate.topology.engine.history import is_history, pointer_to
 from tidegate.topology.engine.transaction import BASE_KEY, NOT_COMMANDS, BaseRow, original_of
 from tidegate.topology.kafka import clients, inquiries, provision
 from tidegate.topology.offline import Offline, Progress
@@ -86,6 +87,7 @@ class EpochWriter:
             {**only_errors, "message.timeout.ms": 60_000},
             tuning={"queue.buffering.max.kbytes": 64 * 1024},
         )
+        self._history_ends = [0] * layout.partitions
         self.rows = self.commands = 0
 
     def copy(
@@ -93,7 +95,7 @@ class EpochWriter:
         backings: Sequence[Backing],
         unread: list[list[Command]],
         progress: Progress,
-        read: RowSource = rows_of,
+        read: RowSource,
     ) -> None:
         base: defaultdict[int, list[Tagged]] = defaultdict(list)
         commands: defaultdict[int, list[Tagged]] = defaultdict(list)
@@ -103,7 +105,7 @@ class EpochWriter:
                     commands[number].append(item)
                     self.commands += 1
                     continue
-                self._produce("changelog", number, *item)
+                self._write_row(number, *item)
                 self.rows += 1
                 base[number].append(BaseRow(*item))
                 if len(base[number]) == _BASE_ROWS_AT_ONCE:
@@ -115,6 +117,13 @@ class EpochWriter:
             self._producer.flush()
             if self._errors:
                 raise KafkaException(self._errors[0])
+
+    def _write_row(self, number: int, key: bytes, value: bytes) -> None:
+        if is_history(key):
+            self._produce("history", number, key, value)
+            value = pointer_to(value, self._history_ends[number])
+            self._history_ends[number] += 1
+        self._produce("changelog", number, key, value)
 
     def _append(self, number: int, key: bytes | None, items: list[Tagged]) -> None:
         for envelope in envelopes(items):

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 
 from confluent_kafka.admin import AdminClient
 
+from tidegate.processors.tables import Backing, rows_of
 from tidegate.schemas.errors import BrokerUnavailable, ConfigError
 from tidegate.schemas.records import INPUTS
 from tidegate.schemas.stored import FORMAT
+from tidegate.topology.engine.history import is_current, is_history
 from tidegate.topology.engine.manifests import MANIFESTS, History
 from tidegate.topology.engine.restore import Restore
 from tidegate.topology.engine.tears import find_tears
@@ -127,6 +129,25 @@ class Offline:
         positions = {shard: restore.position for shard, restore in restores.items()}
         for number, batch in self.read("changelog", positions, ends):
             restores["changelog", number].take(batch, int(time.time() * 1000))
+
+    def whole_rows(self, stored: Backing, number: int) -> Iterator[tuple[bytes, bytes]]:
+        """A restored partition's rows, with the values of `history` in place of their pointers."""
+        missing = 0
+        for key, value in rows_of(stored):
+            missing += is_history(key)
+            if not is_history(key):
+                yield key, value
+        ends = self._settled([("history", number)])
+        for _, batch in self.read("history", self.reader.starts(ends), ends):
+            for record in batch.records:
+                if record.key and record.value and is_current(stored, record):
+                    missing -= 1
+                    yield record.key, record.value
+        if missing > 0:
+            raise ConfigError(
+                f"partition {number} of {self.reader.names['history']} lacks {missing:,} ended "
+                "runs; restore it from a backup, or run this again when they have expired"
+            )
 
     def _poll(self, topic: str) -> dict[Shard, RecordBatch]:
         if batches := self.reader.poll(PATIENCE_SECONDS * 1000):

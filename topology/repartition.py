@@ -1,6 +1,6 @@
 """Moves an app to a new partition count.
 
-It writes a new epoch of `commands` and `changelog`, and switches to it last. The old epoch is only
+It writes a new epoch of the topics that hold state, and switches to it last. The old epoch is only
 read, and every attempt takes an epoch of its own, so one that is killed can simply be run again.
 """
 
@@ -10,6 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from tidegate.processors.tables import Backing
 from tidegate.schemas.effects import load_commands
 from tidegate.schemas.errors import ConfigError
 from tidegate.topology import epochs
@@ -51,11 +52,13 @@ def repartition(
         layouts.write_layout(app_name, settings, moving)
         _wait_until_alone(app_name, settings)
         app.restore()
-        backings = [app.store.backing(number) for number in range(old.partitions)]
+        backings: list[Backing] = [app.store.backing(number) for number in range(old.partitions)]
         read = partial(open_envelope, load_commands)
         unread = epochs.unread_commands(app, backings, read, settings.accept_lost_input)
         writer = epochs.EpochWriter(app_name, settings, new)
-        writer.copy(backings, unread, app.progress)
+        writer.copy(
+            backings, unread, app.progress, lambda it: app.whole_rows(it, backings.index(it))
+        )
         if layouts.read_layout(app.admin, app_name, settings) != moving:
             raise ConfigError("another repartition of this app has begun; let that one finish")
         layouts.write_layout(app_name, settings, new)

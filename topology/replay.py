@@ -12,6 +12,7 @@ from tidegate.processors.partition import Partition
 from tidegate.processors.tables import rows_of
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import ConfigError, TidegateError
+from tidegate.topology.engine.history import unplaced
 from tidegate.topology.engine.quarantine import CallGuard
 from tidegate.topology.engine.transaction import BASE_KEY, TURN_KEY, load_base, original_of
 from tidegate.topology.engine.turn_log import TurnLog, load_turn
@@ -55,10 +56,12 @@ def replay(
         return restored
 
 
-def summarise(store: Store, partitions: int) -> Replayed:
+def summarise(store: Store, partitions: int, *, pointers: bool = True) -> Replayed:
+    """A node's store has `pointers` for the values of `history`. A `Rerun` keeps the values."""
     digest, count = blake2b(digest_size=16), 0
     for number in range(partitions):
-        for key, value in rows_of(store.backing(number)):
+        for key, value in unplaced(rows_of(store.backing(number)), pointers=pointers):
+            assert value is not None
             digest.update(b"%d %d %d %b%b" % (number, len(key), len(value), key, value))
             count += 1
     return Replayed(digest.hexdigest(), count, partitions)
@@ -128,7 +131,7 @@ def _rerun(app: Offline) -> Replayed:
                 reruns[number].take(record)
         for rerun in reruns:
             rerun.finish()
-        return summarise(scratch, count)
+        return summarise(scratch, count, pointers=False)
     finally:
         scratch.close()
         shutil.rmtree(path, ignore_errors=True)

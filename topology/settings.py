@@ -42,7 +42,11 @@ class Settings:
             raise ConfigError(f"encoding {self.encoding!r} is not known; use avro or json")
         for topic, retention_ms in self.retention.items():
             if topic not in RETAINED_TOPICS:
-                why = "it is compacted and kept" if topic == "changelog" else "no such topic"
+                why = (
+                    "it is compacted and kept"
+                    if topic in ("changelog", "history")
+                    else "no such topic"
+                )
                 raise ConfigError(
                     f"retention of {topic!r} cannot be set: {why}; "
                     f"choose from {', '.join(RETAINED_TOPICS)}"

@@ -220,7 +220,8 @@ def _options() -> Options:
     options.set_max_write_buffer_number(3)
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_memtable_whole_key_filtering(True)
-    options.set_compression_type(DBCompressionType.lz4())
+    options.set_compression_type(DBCompressionType.zstd())  # lz4 gains little on ids and hashes
+    options.set_compression_options(-14, 1, 0, 0)  # its fastest level
     options.add_compact_on_deletion_collector_factory(20_000, 15_000, 0)
     options.set_max_open_files(512)
     options.set_keep_log_file_num(2)

@@ -15,7 +15,8 @@ HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 
 INTAKE = (*INPUTS, "asks")
-PER_EPOCH = ("commands", "changelog")
+PER_EPOCH = ("commands", "changelog", "history")
+OF_ROWS = ("changelog", "history")
 ALL = (*INPUTS, *OUTPUTS, *PER_EPOCH, "asks", "tasks", "members", "meta", "transactions")
 BOOKMARKS = "bookmarks"  # nodes create it, and only sources use it
 CREATED = (*ALL, BOOKMARKS)
@@ -132,6 +133,7 @@ def topic_specs(app_name: str, settings: Settings, layout: Layout | None = None)
             settings,
         )
         for short in CREATED
+        if short != "history" or layout.format == FORMAT  # else the migration makes it
     ]
 
 
@@ -188,7 +190,7 @@ def _spec(short: str, name: str, partitions: int, settings: Settings) -> TopicSp
 
 def _config(short: str, settings: Settings) -> dict[str, str]:
     config: dict[str, object] = {"max.message.bytes": RECORD_BYTES}
-    if short in ("changelog", "meta", BOOKMARKS):
+    if short in (*OF_ROWS, "meta", BOOKMARKS):
         # Only closed segments are compacted, and a restore reads whatever is not.
         config |= {
             "cleanup.policy": "compact",
@@ -207,7 +209,7 @@ def _config(short: str, settings: Settings) -> dict[str, str]:
             "retention.bytes": -1,
             "segment.ms": min(DAY_MS, max(kept_ms or DAY_MS, 10_000)),
         }
-    if short == "changelog":  # so that an erased tenant's rows go, however little else changes
+    if short in OF_ROWS:  # so that an erased tenant's rows go, however little else changes
         config["max.compaction.lag.ms"] = DAY_MS
     if short in (*INTAKE, "commands", "members"):
         config["message.timestamp.type"] = "LogAppendTime"

@@ -90,7 +90,7 @@ def on_rejection(turn: Turn, note: NoteRejection) -> None:
     if is_free and not turn.is_closed(note.tenant):
         fate.status, fate.reason, fate.at_ms = "rejected", note.reason, turn.now_ms
         fate.workflow, fate.start_id, fate.tenant = note.workflow, note.start_id, note.tenant
-        keep(turn, note.to, fate, turn.plan.keep_runs_ms)
+        keep(turn, note.to, fate, turn.plan.keeps_ms(note.workflow))
 
 
 def free_rejected(turn: Turn, address: str, ref: str) -> None:

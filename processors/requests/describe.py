@@ -6,6 +6,8 @@ import msgspec
 from msgspec import Raw
 
 from tidegate.processors.controls import batch, debounce, pause
+from tidegate.processors.history import index
+from tidegate.processors.history.rows import RunSummary
 from tidegate.processors.permits import buckets, counter
 from tidegate.processors.requests import permit_waits, relatives, timeline
 from tidegate.processors.requests.replies import answer, decline
@@ -35,6 +37,7 @@ def start_summary(turn: Turn, row: Waiting) -> Json:
         "workflow": start.workflow,
         "start_id": start.id,
         "tenant": start.tenant,
+        "labels": start.labels or {},
         "sent_at": start.sent_ms,
         "first_at": row.first_ms,
         "collapsed": row.collapsed,
@@ -166,17 +169,29 @@ def settled(fate: Fate) -> Json:
 
 
 def run_summary(run: Run) -> Json:
+    if run.state == "ended":
+        return ended_summary(index.key_of_run(run), index.summary_of(run))
+    times = {"admitted_at": run.admitted_ms, "ended_at": None}
+    return _summary(state_of(run), run.workflow, run.id, index.summary_of(run)) | times
+
+
+def ended_summary(key: str, summary: RunSummary) -> Json:
+    workflow, state, ended_ms, run_id = index.parts_of(key)
+    times = {"admitted_at": ended_ms - summary.took_ms, "ended_at": ended_ms}
+    return _summary(state, workflow, run_id, summary) | times
+
+
+def _summary(state: str, workflow: str, run_id: str, summary: RunSummary) -> Json:
     return {
-        "state": state_of(run),
-        "workflow": run.workflow,
-        "run_id": run.id,
-        "generation": run.generation,
-        "start_id": run.start_id,
-        "tenant": run.tenant,
-        "key": run.route.key,
-        "admitted_at": run.admitted_ms,
-        "ended_at": run.progress_ms if run.state == "ended" else None,
-        "error": run.ending and run.ending.error,
+        "state": state,
+        "workflow": workflow,
+        "run_id": run_id,
+        "generation": summary.generation,
+        "start_id": summary.start_id,
+        "tenant": summary.tenant,
+        "key": summary.key,
+        "labels": summary.labels or {},
+        "error": summary.error,
     }
 
 
@@ -211,5 +226,5 @@ def run(turn: Turn, run: Run, restarting: Job | None, request: Request) -> None:
         description["waiting_for"] = permit_waits.asked(turn, address, run.route.charges)
         to_ask.append((address, None))
     at_buckets = [permit_waits.bucket_of_step(wait) for _, wait in waits]
-    to_ask += [(each, index) for index, each in enumerate(at_buckets) if each][:_MOST_EXPLAINED]
+    to_ask += [(each, at) for at, each in enumerate(at_buckets) if each][:_MOST_EXPLAINED]
     _look_up_children(turn, request, description, to_look_up, to_ask)

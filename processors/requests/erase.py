@@ -87,7 +87,11 @@ def _finish(turn: Turn, address: str, erasure: Erasure) -> None:
 
 
 def on_nudge(turn: Turn, nudge: Nudge) -> None:
-    """Any turn writes the partition's own row. These come ever further apart, up to an hour."""
+    """Any turn writes the partition's own row, and this one a delete to `history` too.
+
+    They come ever further apart, up to an hour.
+    """
+    turn.history.delete("")
     age_ms, turn.meta.nudge = turn.now_ms - nudge.since_ms, None
     if age_ms < _NUDGE_FOR_MS:
         pause_ms = min(max(age_ms // 4, 1000), _HOUR_MS)

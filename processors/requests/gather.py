@@ -63,7 +63,11 @@ def _ask_all(turn: Turn, address: str, request: Request) -> None:
 def on_gather(turn: Turn, command: Gather) -> None:
     request, page = command.request, listing.Page()
     if request.op == "list":
-        page = listing.page(turn, request)
+        found = listing.load_page(command.found) if command.found else None
+        page, goes_on = listing.page(turn, request, found)
+        if goes_on:
+            turn.later(replace(command, found=dump(page)))
+            return
     elif request.op == "release_budget":
         released, cursor = waits.release_budget(turn, request, command.cursor)
         if cursor is not None:

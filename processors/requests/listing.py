@@ -1,6 +1,7 @@
 """`list`: each partition looks at a bounded number of rows, and the pages are merged.
 
-A page can be short, or empty, and still have a cursor. The list ends when the cursor is null.
+The list ends when the cursor is null. For runs, a partition goes on in later turns until its page
+is full. Any other page can be short, or empty, and still have a cursor.
 """
 
 from collections import Counter
@@ -10,17 +11,25 @@ from typing import Any, TypeVar
 
 import msgspec
 from msgspec import field
+from msgspec.structs import replace
 
 from tidegate.processors import limit_names, tally
 from tidegate.processors.controls import pause
-from tidegate.processors.requests import describe, limit_listing, permit_waits, schedules
+from tidegate.processors.history import counts
+from tidegate.processors.requests import (
+    describe,
+    limit_listing,
+    permit_waits,
+    run_listing,
+    schedules,
+)
 from tidegate.processors.requests.describe import Json
-from tidegate.processors.rows import Calendar, Run, Waiting
-from tidegate.processors.runs.states import state_of
+from tidegate.processors.rows import Calendar, Waiting
+from tidegate.processors.runs.states import shown_state
 from tidegate.processors.schedules import definition
 from tidegate.processors.tables import Table, group_of_key
-from tidegate.processors.turn import CHUNK, Turn
-from tidegate.schemas.commands import Request
+from tidegate.processors.turn import CHUNK, SHARE, Turn
+from tidegate.schemas.commands import Filters, Request
 from tidegate.schemas.keys import control_of, covers, workflow_address
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.stored import Loader, Stored
@@ -28,8 +37,7 @@ from tidegate.schemas.stored import Loader, Stored
 R = TypeVar("R")
 _MOST_ROWS = 2048
 _MOST_BYTES = 16 * MIB
-_PAGE_BYTES = 2 * MIB
-_ENDED = ("succeeded", "failed", "cancelled")
+_PAGE_BYTES = 4 * MIB
 
 
 class Page(Stored):
@@ -43,9 +51,25 @@ class Page(Stored):
 load_page: Loader[Page] = Loader(Page)
 
 
-def page(turn: Turn, request: Request) -> Page:
-    """This partition's part of a list."""
-    return merge(_KINDS[request.name or ""](turn, request), Page(), request)
+def page(turn: Turn, request: Request, found: Page | None) -> tuple[Page, bool]:
+    """This partition's part of a list, and whether it must go on from there in a later turn."""
+    if request.name != "runs":
+        return merge(_KINDS[request.name or ""](turn, request), Page(), request), False
+    found, most = found or Page(), turn.work + 2 * SHARE
+    looked_at = run_listing.candidates(
+        turn, replace(request, cursor=found.horizon or request.cursor)
+    )
+    size = sum([len(key) + len(text) for key, text in found.items])
+    for found.horizon, text in looked_at:
+        turn.work += 1
+        if text is not None:
+            found.items.append((found.horizon, text))
+            size += len(found.horizon) + len(text)
+        if len(found.items) > request.limit or size > _PAGE_BYTES:
+            return merge(found, Page(), request), False
+        if turn.work >= most:
+            return found, True
+    return Page(found.items), False
 
 
 def merge(one: Page, other: Page, request: Request) -> Page:
@@ -73,14 +97,14 @@ def result(turn: Turn, page: Page, request: Request) -> Json:
     items = []
     for name, count in sorted(page.counts.items()):
         kind, owner, detail = tally.parts(name)
-        state = {"external": "running", "waiting": "sleeping"}.get(detail, detail)
+        state = shown_state(detail)
         if kind in tally.OF_LIMITS:
             if not detail:  # the others are for metrics
                 items.append(
                     {"kind": kind, "control": turn.plan.declared_name(owner), "count": count}
                 )
         elif request.workflow in (None, owner):
-            field = "state" if kind == "runs" else "control"
+            field = "control" if kind == "waiting" else "state"
             items.append({"kind": kind, "workflow": owner, field: state, "count": count})
     return {"items": items, "cursor": None}
 
@@ -94,17 +118,12 @@ def _walk(
     table: Table[R],
     request: Request,
     show: Callable[[str, R], Json | None],
-    *,
-    reverse: bool = False,
 ) -> Page:
     """Scan a table from the request's cursor, until the page is full or a bound is reached."""
     found = Page()
     cursor, most_bytes = request.cursor, table.scanned_bytes + _MOST_BYTES
     for _ in range(_MOST_ROWS // CHUNK):
-        if reverse:
-            rows = table.scan("", CHUNK, cursor or "~", reverse=True)
-        else:
-            rows = table.scan(cursor, CHUNK)
+        rows = table.scan(cursor, CHUNK)
         turn.work += len(rows) // 8
         for cursor, row in rows:
             if (item := show(cursor, row)) is not None:
@@ -119,27 +138,18 @@ def _walk(
 
 def _waiting(turn: Turn, request: Request) -> Page:
     def show(_: str, row: Waiting) -> Json | None:
-        if not _wanted(request, row.start.workflow, row.start.tenant):
+        start, filters = row.start, request.filters
+        if not _wanted(request, start.workflow, start.tenant):
+            return None
+        if filters and not (
+            filters.admits(start.sent_ms, start.route.key)
+            and filters.labels.items() <= (start.labels or {}).items()
+        ):
             return None
         item = describe.start_summary(turn, row)
         return item if request.status in (None, item["waiting_for"]["control"]) else None
 
     return _walk(turn, turn.starts, request, show)
-
-
-def _runs(turn: Turn, request: Request) -> Page:
-    def show(_: str, run: Run) -> Json | None:
-        fits = request.status in (None, "live", state_of(run))
-        if fits and _wanted(request, run.workflow, run.tenant):
-            return describe.run_summary(run)
-        return None
-
-    live = ended = Page()
-    if request.status not in _ENDED:
-        live = _walk(turn, turn.runs, request, show, reverse=True)
-    if request.status in (None, *_ENDED):
-        ended = _walk(turn, turn.ended, request, show, reverse=True)
-    return merge(live, ended, request)
 
 
 def _keys(turn: Turn, request: Request) -> Page:
@@ -219,13 +229,16 @@ def _schedules(turn: Turn, request: Request) -> Page:
     return merge(_sorted_page(request, declared), made, request)
 
 
-def _counts(turn: Turn, _request: Request) -> Page:
-    return Page(counts=dict(turn.counts))
+def _counts(turn: Turn, request: Request) -> Page:
+    window = request.filters or Filters()
+    ended = (
+        {} if window.since_ms is None else counts.between(turn, window.since_ms, window.until_ms)
+    )
+    return Page(counts=turn.counts | ended)
 
 
 _KINDS: dict[str, Callable[[Turn, Request], Page]] = {
     "waiting": _waiting,
-    "runs": _runs,
     "keys": _keys,
     "pauses": _pauses,
     "limits": _limits,
@@ -233,5 +246,5 @@ _KINDS: dict[str, Callable[[Turn, Request], Page]] = {
     "schedules": _schedules,
     "counts": _counts,
 }
-KINDS = tuple(_KINDS)
-RUN_STATES = ("live", "ready", "running", "sleeping", "parked", *_ENDED)
+KINDS = ("runs", *_KINDS)
+RUN_STATES = ("live", "ready", "running", "sleeping", "parked", *run_listing.ENDED_STATES)

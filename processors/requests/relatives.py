@@ -7,6 +7,7 @@ the states that it knows.
 
 from typing import Any
 
+from tidegate.processors.history import bundles
 from tidegate.processors.rows import Child, Run
 from tidegate.processors.runs.states import input_of, state_of
 from tidegate.processors.turn import Turn
@@ -79,6 +80,9 @@ def look_up(turn: Turn, starts: Starts, items: list[Json]) -> Starts:
             todo.append((fate.ref or "", index))
         elif fate is not None and fate.run_id is not None:
             run = turn.runs.find(fate.run_id) or turn.ended.find(fate.run_id)
+            if run is None and items[index]["run_id"]:
+                continue  # it is in `history`, and its parent has heard how it ended
+            run = run or bundles.peek(turn, fate.run_id)
             assert run is not None
             restarts = run.state == "ended" and turn.jobs.find(run.id)
             items[index] |= {"run_id": run.id, "state": "waiting" if restarts else state_of(run)}

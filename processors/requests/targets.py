@@ -21,6 +21,7 @@ Invariants:
 from msgspec.structs import replace
 
 from tidegate.processors.controls import identity
+from tidegate.processors.history import bundles
 from tidegate.processors.requests import deferred, erase, gather, ops, replies, schedules
 from tidegate.processors.requests.replies import decline, decline_ambiguous
 from tidegate.processors.rows import Fate, Run
@@ -98,7 +99,7 @@ def _came_later(turn: Turn, request: Request, sent_ms: int, order: int = 0) -> b
 
 
 def _find_run(turn: Turn, request: Request) -> None:
-    if (run := turn.runs.find(request.to) or turn.ended.find(request.to)) is not None:
+    if (run := bundles.find(turn, request.to)) is not None:
         _on_run(turn, run, request)
     elif (job := turn.jobs.find(request.to)) is not None:  # named as the holder of a permit
         _find_start(turn, replace(request, to=job.items[0], via="start"))
@@ -159,7 +160,7 @@ def _find_start(turn: Turn, request: Request) -> None:
 
 def _find_run_of(turn: Turn, request: Request, fate: Fate, run_id: str) -> None:
     """Go on from a start to the run that it became."""
-    run = turn.runs.find(run_id) or turn.ended.find(run_id)
+    run = bundles.find(turn, run_id)
     assert run is not None
     if request.op in ops.STOPS and covers(request.tenant, run.tenant):
         if _came_later(turn, request, fate.at_ms or run.sent_ms):

@@ -9,6 +9,8 @@ from typing import Any
 
 from tidegate.processors import tally
 from tidegate.processors.controls import pause
+from tidegate.processors.history import bundles
+from tidegate.processors.history.rows import RunSummary
 from tidegate.processors.requests import deferred, limits, schedules
 from tidegate.processors.rows import Deferral, Fate, Job, Override, Run, SeenRequest, Waiting
 from tidegate.processors.runs import lifecycle
@@ -58,7 +60,7 @@ def _walks(turn: Turn) -> list[tuple[Table[Any], Visit]]:
         (turn.starts, _start),
         (turn.jobs, _restart),
         (turn.runs, _live_run),
-        (turn.ended, _ended_run),
+        (turn.summaries, _ended_run),
         (turn.fates, _fate),
         (turn.events.table, _event),
         (turn.event_ids, _event_id),
@@ -106,10 +108,10 @@ def _live_run(turn: Turn, tenant: str, _key: str, run: Run) -> str | None:
     return "terminated"
 
 
-def _ended_run(turn: Turn, tenant: str, _key: str, run: Run) -> str | None:
-    if run.tenant != tenant:
+def _ended_run(turn: Turn, tenant: str, key: str, summary: RunSummary) -> str | None:
+    if summary.tenant != tenant:
         return None
-    lifecycle.forget(turn, f"{run.id}.{run.generation}")
+    bundles.forget(turn, key)
     return "runs"
 
 

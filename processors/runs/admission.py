@@ -2,13 +2,14 @@
 
 from tidegate.processors.controls import batch
 from tidegate.processors.events import join
+from tidegate.processors.history import index
 from tidegate.processors.requests import watches
 from tidegate.processors.rows import Input, Job, Restart, Run, Waiting
 from tidegate.processors.runs import children, dispatch, journal, laps, lifecycle, step_ids
 from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import ReturnPermit
+from tidegate.schemas.commands import PutAway, ReturnPermit
 from tidegate.schemas.keys import kind_of
 from tidegate.schemas.limits import KIB
 from tidegate.schemas.notes import without_notes
@@ -84,7 +85,11 @@ def _first_generation(turn: Turn, job: Job, items: list[Waiting]) -> Run:
         job.id, job.workflow, start.id, start.sent_ms, job.route, given, len(items), collapsed
     )
     run.tenant, run.context, run.on_failure = start.tenant, start.context, start.on_failure
-    run.batched = batched
+    run.batched, run.labels = batched, start.labels
+    if batched:
+        others = {each for row in items for each in (row.start.labels or {}).items()}
+        others -= (start.labels or {}).items()
+        given.terms = sorted(index.label_term(*each) for each in others) or None
     if isinstance(origin := start.origin, ChildOf):
         run.lineage = origin.lineage
         if origin.step_ids and not batched:
@@ -141,3 +146,4 @@ def leave_ended(turn: Turn, job: Job) -> None:
         watches.changed(turn, run)
         turn.ended.save(run.id, run)
     lifecycle.settle(turn, run)
+    turn.send(PutAway(run.id))

@@ -79,23 +79,23 @@ def keep_ending(turn: Turn, run_id: str, name: str, child: Child, ending: Ending
     child.ending, child.bulky = ending, ending.size > INLINE_BYTES
     if child.bulky:
         turn.charge(ending.size)
-        turn.bulk.put(_bulk_key(run_id, name), dump(replace(ending, step_ids=None)))
+        turn.bulk.put(bulk_key(run_id, name), dump(replace(ending, step_ids=None)))
         child.ending = replace(ending, output=None, traceback=None)
     turn.children.update(run_id, name, child)
 
 
 def ending_of(turn: Turn, run_id: str, name: str, child: Child) -> Ending | None:
     """With its output and traceback, which `child.ending` may lack."""
-    return _load_ending(turn.bulk[_bulk_key(run_id, name)]) if child.bulky else child.ending
+    return _load_ending(turn.bulk[bulk_key(run_id, name)]) if child.bulky else child.ending
 
 
-def _bulk_key(run_id: str, name: str) -> str:
+def bulk_key(run_id: str, name: str) -> str:
     return f"{run_id}\x00{name}"
 
 
 def _drop_bulk(turn: Turn, run_id: str, name: str, child: Child) -> None:
     if child.bulky:
-        turn.bulk.delete(_bulk_key(run_id, name))
+        turn.bulk.delete(bulk_key(run_id, name))
 
 
 def remove(turn: Turn, run_id: str, name: str, child: Child) -> None:
@@ -132,9 +132,12 @@ def on_carried_routed(turn: Turn, routed: ChildRouted) -> None:
         turn.children.update(routed.to, name, replace(child, tenant=routed.tenant))
 
 
-def on_carried_ended(turn: Turn, ended: ChildEnded) -> None:
-    if turn.children.get(ended.to, name := PART + ended.ending.start_id) is not None:
-        turn.children.delete(ended.to, name)
+def drop_carried(turn: Turn, ended: ChildEnded) -> bool:
+    """False if this child was not carried over."""
+    if turn.children.get(ended.to, name := PART + ended.ending.start_id) is None:
+        return False
+    turn.children.delete(ended.to, name)
+    return True
 
 
 def close(turn: Turn, run: Run) -> None:

@@ -47,7 +47,7 @@ def append(turn: Turn, run: Run, entry: Entry, *, own: bool = False, loose: bool
     run.entries += 1
     run.progress_ms = turn.now_ms
     run.undoable |= entry.undo
-    turn.journal.add(run.id, _name(entry.seq), entry)
+    store(turn, run.id, entry)
     turn.charge(len(entry.value or b""))
     if turn.plan.record_steps and entry.kind in _ON_LEDGER:
         turn.note(
@@ -60,6 +60,10 @@ def append(turn: Turn, run: Run, entry: Entry, *, own: bool = False, loose: bool
             error=entry.error,
         )
     tell(turn, run, Appended(run.id, run.token, replace(entry, value=None) if own else entry))
+
+
+def store(turn: Turn, run_id: str, entry: Entry) -> None:
+    turn.journal.add(run_id, _name(entry.seq), entry)
 
 
 def tell(turn: Turn, run: Run, notice: AnyNotice) -> None:

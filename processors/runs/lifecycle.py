@@ -1,4 +1,4 @@
-"""Stops and ends runs, and forgets them when their history expires.
+"""Stops and ends runs.
 
 `stop` asks a run to end: its executor gets a grace period, or as long as its undo steps take.
 `terminate` waits for nothing. Every end goes through `finish`, in three parts. `end_generation`
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from tidegate.processors import failures
 from tidegate.processors.events import join
+from tidegate.processors.history import index
 from tidegate.processors.requests import inbox
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Run
@@ -25,6 +26,7 @@ from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Ending, Parent, ReleaseSingleton, RunDeadline
+from tidegate.schemas.keys import PLACE
 from tidegate.schemas.notes import without_notes
 from tidegate.schemas.records import Cancellation, ErrorInfo, Outcome, OutcomeStatus, raw
 from tidegate.schemas.starts import ChildOf, RoutedStart
@@ -160,9 +162,8 @@ def settle(turn: Turn, run: Run) -> None:
         _tell_all(turn, run, ending)
     if ending.status == "failed":
         failures.report_run(turn, run, input_of(turn, run).payload, ending)
-    if turn.plan.keep_runs_ms is not None:
-        key = f"{run.id}.{run.generation}"
-        turn.forget("ended", key, turn.now_ms + turn.plan.keep_runs_ms)
+    if (keep_ms := turn.plan.keeps_ms(run.workflow)) is not None:
+        turn.forget("ended", run.id[:PLACE] + index.key_of_run(run), turn.now_ms + keep_ms)
 
 
 def _tell_all(turn: Turn, run: Run, ending: Ending) -> None:
@@ -181,20 +182,3 @@ def _tell_all(turn: Turn, run: Run, ending: Ending) -> None:
     if run.waiters:
         run.waiters = None
         turn.ended.save(run.id, run)
-
-
-def forget(turn: Turn, key: str) -> None:
-    """Delete an ended run and its history, unless it was restarted or is waiting to be."""
-    run_id, _, generation = key.partition(".")
-    run = turn.ended.find(run_id)
-    if run is None or run.generation != int(generation) or turn.jobs.find(run_id):
-        return
-    for ref in input_of(turn, run).members:
-        turn.charge()
-        fates.forget(turn, ref, turn.fates[ref])
-    journal.drop_all(turn, run)
-    for name, child in turn.children.all(run_id) if run.children else ():
-        children.remove(turn, run_id, name, child)
-    if run.input is None:
-        turn.inputs.delete(run_id)
-    turn.ended.remove(run_id)

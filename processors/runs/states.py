@@ -10,13 +10,16 @@
 
 Invariants:
 - A run moves only as `_MOVES` allows.
-- A live run is in `runs`, and counted once in the tallies. An ended run is in `ended`.
+- A live run is in `runs`, and counted once in the tallies. An ended run is in the indexes of
+  `history`, and in `ended` until it is put away.
 - A ready run is in its lane.
 """
 
+from tidegate.processors.history import counts, index
 from tidegate.processors.requests import watches
 from tidegate.processors.rows import Input, Run, RunState
 from tidegate.processors.turn import Turn
+from tidegate.schemas.commands import PutAway
 
 _MOVES: dict[RunState, tuple[RunState, ...]] = {
     "new": ("ready", "running", "external"),
@@ -41,9 +44,13 @@ def move(turn: Turn, run: Run, state: RunState) -> None:
         turn.count("runs", run.workflow, was, -1)
     if state == "ended":
         turn.runs.remove(run.id)
-        turn.ended.save(run.id, run)
+        turn.ended.insert(run.id, run)
+        index.add(turn, run, input_of(turn, run))
+        counts.add(turn, run)
+        turn.send(PutAway(run.id))
     elif state == "new":
         turn.ended.remove(run.id)
+        index.remove(turn, index.key_of_run(run))
     else:
         turn.count("runs", run.workflow, state, 1)
         (turn.runs.insert if was == "new" else turn.runs.save)(run.id, run)
@@ -60,4 +67,8 @@ def state_of(run: Run) -> str:
     """A run's state in the words that users see."""
     if run.state == "ended" and run.ending is not None:
         return run.ending.status
-    return {"external": "running", "waiting": "sleeping"}.get(run.state, run.state)
+    return shown_state(run.state)
+
+
+def shown_state(state: str) -> str:
+    return {"external": "running", "waiting": "sleeping"}.get(state, state)

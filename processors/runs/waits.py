@@ -14,6 +14,7 @@ Invariants:
 
 from msgspec.structs import replace
 
+from tidegate.processors.history import bundles
 from tidegate.processors.requests import inbox
 from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs import children, dispatch, journal, stalls, step_permits
@@ -276,18 +277,24 @@ def on_child_routed(turn: Turn, routed: c.ChildRouted) -> None:
 
 
 def on_child_ended(turn: Turn, ended: c.ChildEnded) -> None:
+    parent = bundles.find(turn, ended.to)  # if it has ended, a restart may yet need this
     child = turn.children.get(ended.to, ended.name)
+    if parent is None:
+        return
     if child is None or child.start_id != ended.ending.start_id:
-        children.on_carried_ended(turn, ended)
+        if children.drop_carried(turn, ended):
+            bundles.child_ended(turn, parent)
         return
     if child.ending is not None and child.ending.status == "succeeded":
         return  # news of a failed generation may come late, if it had many to tell
+    if child.ending is None:
+        bundles.child_ended(turn, parent)
     children.keep_ending(turn, ended.to, ended.name, child, ended.ending)
     if child.again:
         if found := _find(turn, ended.to, ended.name):
             _start_child(turn, found[0], ended.name, found[1])
-    elif run := turn.runs.find(ended.to):
-        _resolve_child(turn, run, ended.name)
+    elif parent.state != "ended":
+        _resolve_child(turn, parent, ended.name)
 
 
 def _resolve_child(turn: Turn, run: Run, name: str) -> None:

@@ -70,7 +70,7 @@ def refuse(
         leaves_trace = status == "superseded" and start.route.debounce is not None
         fate.claim = start.route.claim if leaves_trace else None
         turn.send(ReleaseClaim(start.route.claim, start.ref, leaves_trace))
-    identity.keep(turn, start.ref, fate, turn.plan.keep_runs_ms)
+    identity.keep(turn, start.ref, fate, turn.plan.keeps_ms(start.workflow))
     if start.watches:
         join.unwatch(turn, start)
     if row.inbox:

@@ -23,6 +23,19 @@ class Caller(Stored):
     watching: bool = False  # the reply goes to `watches`
 
 
+class Filters(Stored):
+    """What a `list` asks for, beyond a workflow, a tenant and a status."""
+
+    key: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    since_ms: int | None = None
+    until_ms: int | None = None
+
+    def admits(self, at_ms: int, key: str | None) -> bool:
+        is_early = self.until_ms is None or at_ms < self.until_ms
+        return is_early and at_ms >= (self.since_ms or 0) and self.key in (None, key)
+
+
 class Request(Command):
     """A control request on its way to its target. `via` says what kind of address `to` is."""
 
@@ -55,6 +68,7 @@ class Request(Command):
     was: int | None = None  # the override that it has replaced or lifted
     has_cost: bool | None = None  # as its override's
     scheduled: Scheduled | None = None
+    filters: Filters | None = None
 
 
 class Withdraw(Command):
@@ -115,6 +129,7 @@ class Gather(Command):
     request: Request
     cursor: str = ""  # how far this partition has come with it
     count: int = 0
+    found: bytes | None = None  # its part of a page, so far
 
 
 class Gathered(Command):
@@ -170,6 +185,6 @@ class Erased(Command):
 
 
 class Nudge(Command):
-    """Write to the changelog again and again, since Kafka compacts only a log that grows."""
+    """Write to the compacted topics again and again, since Kafka compacts only a log that grows."""
 
     since_ms: int

@@ -43,6 +43,10 @@ class RetimeWaits(Command):
     cursor: str = ""
 
 
+class PutAway(Command):
+    """Move an ended run's rows to `history`."""
+
+
 class RunDeadline(Command):
     generation: int
     kind: str

@@ -37,6 +37,8 @@ class Options(TypedDict, total=False):
     on: EventType[Any] | str | Sequence[EventType[Any] | str] | None
     schedule: Schedule | None
     encrypt: bool
+    keep_runs: Duration | None
+    labels: Mapping[str, Key]
 
 
 class BodyOptions(Options, total=False):

@@ -20,13 +20,14 @@ from tidegate.schemas.declarations.controls import (
     Throttle,
 )
 from tidegate.schemas.declarations.events import event_name
+from tidegate.schemas.declarations.labels import check_labels
 from tidegate.schemas.declarations.limits import Limit, check_limits, edition_of
 from tidegate.schemas.declarations.options import BodyOptions, ExternalOptions
 from tidegate.schemas.declarations.schedules import check_schedule
 from tidegate.schemas.declarations.timing import check_start_timeout
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.keys import place
-from tidegate.schemas.plan import BatchRule, DebounceRule, Rules, SingletonMode
+from tidegate.schemas.plan import AS_THE_APP, BatchRule, DebounceRule, Rules, SingletonMode
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -66,6 +67,7 @@ class Workflow(Generic[P, R]):
         self._declare_limits(options)
         self._declare_triggers(options)
         self._declare_running(options)
+        self._declare_history(options)
         self._check_batch_keys()
         check_start_timeout(check, self.rules(), self.debounce_key, self.batch_key)
 
@@ -168,6 +170,12 @@ class Workflow(Generic[P, R]):
         self.release_on_wait = bool(options.get("release_on_wait"))
         self.encrypt = bool(options.get("encrypt"))
 
+    def _declare_history(self, options: Mapping[str, Any]) -> None:
+        self.keep_runs_ms: int | None = AS_THE_APP
+        if "keep_runs" in options:
+            self.keep_runs_ms = self._check.optional_duration("keep_runs", options["keep_runs"])
+        self.labels = check_labels(self._check, options.get("labels"), self.payload)
+
     def _message_types(self, field: str, types: object) -> dict[str, ValueType[Any]]:
         if not isinstance(types, Mapping | None):
             raise self._check.error(f"{field} must map each name to its payload type")
@@ -220,6 +228,7 @@ class Workflow(Generic[P, R]):
             patches=self.patches,
             edition=self.edition,
             release_on_wait=self.release_on_wait,
+            keep_runs_ms=self.keep_runs_ms,
         )
 
 

@@ -1,6 +1,6 @@
-"""An erased tenant leaves the nodes' rows and the changelog, also if a node is killed meanwhile.
+"""An erased tenant leaves the nodes' rows and their topics, also if a node is killed meanwhile.
 
-The changelog's two times, a day each by default, are seconds here.
+The topics' two times, a day each by default, are seconds here.
 """
 
 import signal
@@ -13,10 +13,11 @@ from tests.support.waiting import wait_until
 from tidegate import Client
 
 DOOMED, SPARED = "d00med-marker", "spared-marker"
+TOPICS = ["changelog", "history"]
 SOON = [
-    *("--topic-config", "changelog:max.compaction.lag.ms=2000"),
-    *("--topic-config", "changelog:min.compaction.lag.ms=0"),
-    *("--topic-config", "changelog:delete.retention.ms=10000"),
+    f"--topic-config={topic}:{it}"
+    for topic in TOPICS
+    for it in ("max.compaction.lag.ms=2000", "min.compaction.lag.ms=0", "delete.retention.ms=10000")
 ]
 
 
@@ -31,9 +32,12 @@ def test_after_the_stated_time_no_marker_is_left_and_the_neighbour_is_untouched(
         at_rest = sorted(bodies) == ["failed", "failed", "sleeping", "succeeded", "succeeded"]
         return at_rest and (len(runs), len(waiting)) == (10, 7)
 
-    def changelog():
-        read = deployment.kafka.read(deployment.topic("changelog.1"), "read_uncommitted")
-        return b"".join(each.key() + (each.value() or b"") for each in read)
+    def holding(marker):
+        def text(topic):
+            read = deployment.kafka.read(deployment.topic(f"{topic}.1"), "read_uncommitted")
+            return b"".join(each.key() + (each.value() or b"") for each in read)
+
+        return [topic for topic in TOPICS if marker.encode() in text(topic)]
 
     brokers = secured.unguarded
     with (
@@ -46,7 +50,7 @@ def test_after_the_stated_time_no_marker_is_left_and_the_neighbour_is_untouched(
             tenant_app.fill(client, "acme", DOOMED)
             tenant_app.fill(client, "zen", SPARED)
             wait_until(lambda: is_settled("acme") and is_settled("zen"), 60, "the work to settle")
-        assert DOOMED.encode() in changelog()
+        assert holding(DOOMED) == TOPICS
         before = work_of("zen")
 
         deployment.send("controls", {"op": "erase", "id": "erase", "tenant": "acme"})
@@ -60,8 +64,8 @@ def test_after_the_stated_time_no_marker_is_left_and_the_neighbour_is_untouched(
         assert (reply["status"], reply["result"]) == ("confirmed", counts)
         assert (work_of("acme"), work_of("zen")) == ([[], [], []], before)
 
-        wait_until(lambda: DOOMED.encode() not in changelog(), 120, "compaction")
-        assert SPARED.encode() in changelog()
+        wait_until(lambda: not holding(DOOMED), 120, "compaction")
+        assert holding(SPARED) == TOPICS
         for node in nodes:
             node.stop()
         rows = b"".join(stored_rows(tmp_path / disk) for disk in "ab")

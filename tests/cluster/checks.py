@@ -13,6 +13,7 @@ from tidegate.schemas.commands import FindStalls, Nudge, Resend, SlotDue
 from tidegate.schemas.keys import partition_of
 from tidegate.schemas.stored import Loader
 from tidegate.schemas.tasks import Entry
+from tidegate.topology.engine.history import is_current, is_history, unplaced
 from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.replay import Rerun
 
@@ -21,6 +22,7 @@ _SCHEMA = Tables(MemoryBacking(), 0)
 _JOURNAL = _SCHEMA.journal.table.code
 _LASTING = [_SCHEMA.metas, _SCHEMA.plans, _SCHEMA.rosters, _SCHEMA.calendars]
 _LASTING.append(_SCHEMA.live_limit_sets)  # the names of steps' limits
+_LASTING.append(_SCHEMA.ended_counts)
 
 
 class CommitOrderAuditor(Auditor):
@@ -109,6 +111,7 @@ class Checks:
             *self._dead_letters(),
             *self._deadlines(skew_ms, finish_timeouts_ms),
             *self._leftovers(),
+            *self._history(),
             *self._replay(),
         ]
         if found:
@@ -153,6 +156,15 @@ class Checks:
             if meta.counts or meta.held or meta.loads or meta.spilled:
                 yield f"an empty partition still counts something: {meta}"
 
+    def _history(self):
+        """What compaction would leave of the topic is exactly what the rows point to."""
+        for number, backing in enumerate(self.state):
+            last = {it.key: it for it in self._kafka.logs["history", number].fetch(0).records}
+            kept = {key for key, record in last.items() if record.value is not None}
+            current = {key for key, record in last.items() if is_current(backing, record)}
+            if not kept == current == set(filter(is_history, backing.rows)):
+                yield f"partition {number} of history does not match its pointers: {kept}"
+
     def _replay(self):
         """Turn by turn, because the last state is next to empty."""
         for number in range(self.partitions):
@@ -170,8 +182,8 @@ class Checks:
         rerun.finish()
         replayed, logged = MemoryBacking(), MemoryBacking()
         for count, (again, committed) in enumerate(zip_longest(disk.writes, turns, fillvalue=())):
-            replayed.write(again)
-            logged.write(committed)
+            replayed.write(unplaced(again, pointers=False))
+            logged.write(unplaced(committed, pointers=True))
             if replayed.rows != logged.rows:
                 where = f"partition {number} at turn {count}"
                 yield f"a replay of {where} differs: {_difference(replayed.rows, logged.rows)}"

@@ -96,7 +96,7 @@ class Kafka:
     def __init__(self, world, layout, input_partitions):
         self._world = world
         self.counts = dict.fromkeys(INPUTS, input_partitions) | {"members": 1, "transactions": 1}
-        self.counts |= dict.fromkeys(("commands", "changelog"), layout.partitions)
+        self.counts |= dict.fromkeys(("commands", "changelog", "history"), layout.partitions)
         self.counts |= dict.fromkeys(("asks", "tasks"), layout.task_partitions)
         self.counts |= dict.fromkeys(OUTPUTS, input_partitions)
         self.logs = {(t, n): Log() for t, count in self.counts.items() for n in range(count)}
@@ -198,6 +198,7 @@ class Kafka:
     def compact(self):
         for number in range(self.counts["changelog"]):
             self.logs["changelog", number].compact(self._world.now_ms)
+            self.logs["history", number].compact(self._world.now_ms)
 
     def _hang(self, transaction):
         self._world.struck("hanging commit" if transaction.committed else "hanging abort")

@@ -185,12 +185,13 @@ class SimulatedLog:
     def _append(self, shard, key, value):
         self._ends[shard] = self._kafka.append(*shard, key, value, self.open, self._label)[1] + 1
 
-    def write_rows(self, rows):
+    def write_rows(self, topic, rows):
         for partition, changes in rows.items():
             self._pass("writing")
             for key, value in changes:
-                self._append(("changelog", partition), key, value)
-            self.open.rows[partition] = changes
+                self._append((topic, partition), key, value)
+            if topic == "changelog":
+                self.open.rows[partition] = changes
         self._pass("written")
 
     def send_offsets(self, offsets, membership):

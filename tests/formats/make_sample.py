@@ -10,7 +10,7 @@ import json
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 from tests.formats import story
 from tests.formats.app import make_app
@@ -18,6 +18,7 @@ from tests.formats.sample import ORIGIN, Record, Sample
 from tests.formats.specimens import specimen_of, stored_classes
 from tidegate.processors import tally
 from tidegate.processors.events import join
+from tidegate.processors.history import bundles
 from tidegate.processors.partition import Partition
 from tidegate.processors.permits import counter
 from tidegate.processors.requests import inbox
@@ -31,6 +32,7 @@ from tidegate.schemas.source_marks import SourceMark, position_of
 from tidegate.schemas.starts import RoutedEvent
 from tidegate.schemas.stored import FORMAT, dump
 from tidegate.simulation.engine import SimulationEngine
+from tidegate.topology.engine.history import HistoryTopic
 from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.ports import Checkpoint
@@ -54,7 +56,13 @@ def play():
     for each in story.SETTLED:
         # One holder gets a row of its own, as if its bucket had many.
         own = 0 if each[1].get("id") == "outside" else counter.OWN_HOLDERS
-        with patch.object(counter, "OWN_HOLDERS", own), patch.object(inbox, "INLINE_BYTES", 0):
+        # One ended run stays on the node, as if it were too large to move.
+        pack = Mock(return_value=None) if each[1].get("id") == "allowed" else bundles._pack
+        with (
+            patch.object(counter, "OWN_HOLDERS", own),
+            patch.object(inbox, "INLINE_BYTES", 0),
+            patch.object(bundles, "_pack", pack),
+        ):
             feed(engine, [each])
             engine.settle()
     engine.drain_worker(next(iter(engine.workers)))  # its step hangs, so it keeps that run
@@ -101,6 +109,8 @@ def _take_one_hop(node):
 def write(sample):
     node, layout = play(), Layout.first(story.PARTITIONS)
     rows = {number: sorted(each.rows.items()) for number, each in enumerate(node.backings)}
+    empty_log = Mock(ends=lambda shards, stable: dict.fromkeys(shards, 0))
+    history = HistoryTopic(empty_log).divert(rows)
     transaction = Transaction(story.PARTITIONS)
     transaction.effects = node.effects
     envelopes = transaction.envelopes(layout)
@@ -109,6 +119,7 @@ def write(sample):
         [
             Record("meta", 0, META_KEY, dump(layout)),
             *(Record("changelog", number, *row) for number in rows for row in rows[number]),
+            *(Record("history", number, *row) for number in history for row in history[number]),
             *(Record(*shard, None, it) for shard in envelopes for it in envelopes[shard]),
             *(each[:4] for each in transaction.outgoing(Codec("sample"), layout)),
         ]

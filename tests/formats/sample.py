@@ -13,7 +13,7 @@ from tests.support.waiting import wait_until
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.records import OUTPUTS
 from tidegate.schemas.stored import FORMAT
-from tidegate.topology.topics import topic_name
+from tidegate.topology.topics import PER_EPOCH, topic_name
 
 ORIGIN = "sample"  # stands for the changelog's topic id in the store
 FORMATS = range(1, FORMAT + 1)
@@ -48,7 +48,7 @@ class Sample:
         """Its internal topics, as the release left them."""
         deployment.create_topics()
         producer = deployment.kafka.producer()
-        for topic, partition, key, value in self.records("meta", "changelog", "commands", "asks"):
+        for topic, partition, key, value in self.records("meta", "asks", *PER_EPOCH):
             producer.produce(topic_name(deployment.name, topic), value, key, partition)
         assert producer.flush(30) == 0
 

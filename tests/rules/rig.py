@@ -13,7 +13,8 @@ from tidegate.schemas.effects import Effects, load_command
 from tidegate.schemas.stored import dump
 from tidegate.topology.memory import MemoryBacking
 
-PERMANENT_TABLES = {"M", "P", "C", "Y"}  # the meta row, declarations, schedules and steps' limits
+# The meta row, declarations, schedules, steps' limits and the counts of ended runs.
+PERMANENT_TABLES = {"M", "P", "C", "Y", "+"}
 
 
 def declare(payload=dict, *, settings=None, **controls):

@@ -23,7 +23,7 @@ def test_no_row_holds_the_tenants_data_or_name_and_a_neighbour_keeps_all_of_its(
         fill(sim, "zen", "spared")
         sim.send("starts", {"workflow": "queued", "id": "doomed", "tenant": "acme"})  # rejected
         sim.advance(1)
-        assert {chr(key[0]) for key in rows_with(sim, "doomed")} >= set("sfjdbcokKqeEurxnwmaTDZ")
+        assert {chr(key[0]) for key in rows_with(sim, "doomed")} >= set("sfjdbcokKqeEur=$nwmaTDZ")
         before = rows_with(sim, "spared")
         reply = sim.erase("acme", by="desk")
         counts = {"cancelled": 7, "terminated": 6, "runs": 10, "events": 1, "pauses": 1}

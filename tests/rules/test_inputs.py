@@ -136,8 +136,8 @@ def test_runs_ids_events_and_requests_are_forgotten_each_in_its_time():
         def tables():
             return {name[0] for name, _ in sim.leftovers()}
 
-        assert sim.at(DAY - 1) and tables() == set("TaeEfx")
-        assert sim.at(DAY) and tables() == set("Tefx")
+        assert sim.at(DAY - 1) and tables() == set("TaeEf=$*")
+        assert sim.at(DAY) and tables() == set("Tef=$*")
         assert [row.payload for name, row in sim.leftovers() if name[0] == "e"] == [b"", b""]
         assert sim.at(3 * DAY - 1).describe("w", "s").status == "confirmed"
         assert sim.at(3 * DAY).describe("w", "s").status == "not_found"

@@ -14,6 +14,7 @@ from tidegate import (
     RateLimit,
     StepExhausted,
 )
+from tidegate.processors.history import bundles
 
 
 def fails_once(app, trace, undo=None, **options):
@@ -211,7 +212,7 @@ def test_a_signal_that_is_being_checked_as_a_run_fails_holds_up_no_later_timeout
     failure(handle)
     [run_id] = [each.run_id for each in sim.outcomes()]
     [home] = [it.turn for it in sim._engine.node.partitions if it.turn.owns(run_id)]
-    (run := home.ended.find(run_id)).checking = 1  # as such a signal leaves it
+    (run := bundles.find(home, run_id)).checking = 1  # as such a signal leaves it
     home.ended.save(run_id, run)
     sim.restart(handle)
     sim.advance(11)

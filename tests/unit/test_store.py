@@ -84,7 +84,7 @@ def test_a_deleted_rows_bytes_leave_the_files_although_little_is_written(tmp_pat
 
     monkeypatch.setattr("tidegate.topology.store.FLUSH_SECONDS", 0.5)
     monkeypatch.setattr("tidegate.topology.store.COMPACT_SECONDS", 1)
-    marker = b"c4a1f09be27d53868ac0"
+    marker = random.Random(1).randbytes(100_000)  # which does not compress
     with closing(RocksStore(tmp_path, "origin")) as opened:
         opened.write({0: [(b"x%d" % n, b"%d" % n) for n in range(1000)] + [(b"xy", marker)]}, {})
         opened.db.compact_range(None, None)  # as an old row, it lies at the lowest level

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tidegate.app import App
-from tidegate.cli.listing import WAITING, Filters, filter_options, print_work
+from tidegate.cli.listing import WAITING, Selection, filter_options, print_work
 from tidegate.cli.options import together
 from tidegate.cli.requests import (
     TARGET,
@@ -31,7 +31,7 @@ from tidegate.topology.settings import Settings
 Words = tuple[str, ...]
 
 _AT_ONCE = 500
-_FILTERS = ("workflow", "status", "since", "error_type")
+_FILTERS = ("workflow", "status", "key", "labels", "since", "until", "error_type")
 _STATES = {
     "cancel": (*WAITING, "live", "ready", "running", "sleeping", "parked"),
     "restart": ("failed",),
@@ -85,7 +85,7 @@ def _act(
         raise click.UsageError("--idempotency-key and --generation need a target.")
     if chosen["status"] not in (None, *_STATES[op]):
         raise click.UsageError(f"{op} takes --status {', '.join(_STATES[op])}.")
-    filters = Filters(**chosen, tenant=how["tenant"], timeout=how["timeout"])
+    filters = Selection(**chosen, tenant=how["tenant"], timeout=how["timeout"])
     client = connect(app, settings)
     # Starts before runs, or each freed slot would admit a start that is about to be cancelled.
     waiting = list(filters.waiting(client)) if op == "cancel" else []

@@ -1,7 +1,7 @@
 """`runs` and `list`, and the filters that `cancel` and `restart` share with `runs`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any
 
@@ -14,6 +14,8 @@ from tidegate.cli.requests import Decorator, Json, connect, items, tenant_option
 from tidegate.cli.terminal import now_ms, print_json, print_table, say, shortened
 from tidegate.client import Client
 from tidegate.processors.requests.listing import KINDS, RUN_STATES
+from tidegate.schemas.durations import instant_field
+from tidegate.schemas.errors import InvalidInput
 from tidegate.topology.settings import Settings
 
 _CONTROLS = ("delay", "debounce", "batch", "singleton", "pause", "concurrency", "throttle")
@@ -23,6 +25,39 @@ workflow_option = click.option("--workflow", help="Only this workflow's.")
 limit_option = click.option(
     "--limit", type=click.IntRange(0), default=50, show_default=True, help="0 lists them all."
 )
+
+
+def _label(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InvalidInput(f"{text!r} is not NAME=VALUE")
+    return name, value
+
+
+def _labels(_context: object, _option: object, given: Sequence[tuple[str, str]]) -> Json | None:
+    if len(dict(given)) < len(set(given)):
+        raise click.BadParameter("it gives one name two values, and all labels must match")
+    return dict(given) or None
+
+
+_TIME = Parsed("time", lambda text: instant_field(past_ms(text)))
+_index_options: Decorator = together(
+    click.option("--key", help="Only those with this key, as `runs` shows it."),
+    click.option(
+        "--label",
+        "labels",
+        type=Parsed("name=value", _label),
+        multiple=True,
+        callback=_labels,
+        help="Only those with this label. May be repeated.",
+    ),
+    click.option(
+        "--since",
+        type=_TIME,
+        help="Only those that ended, or else were admitted or sent, since then or so long ago.",
+    ),
+    click.option("--until", type=_TIME, help="Only those before then, or so long ago."),
+)
 filter_options: Decorator = together(
     workflow_option,
     click.option(
@@ -31,20 +66,19 @@ filter_options: Decorator = together(
         type=click.Choice([*WAITING, *RUN_STATES]),
         help="Starts that are waiting, or wait at one control; or runs in one state.",
     ),
-    click.option(
-        "--since",
-        type=Parsed("time", past_ms),
-        help="Only those admitted, or if waiting sent, since this time or this long ago.",
-    ),
+    _index_options,
     click.option("--error-type", help="Only runs that failed with this type of error."),
 )
 
 
 @dataclass(frozen=True)
-class Filters:
+class Selection:
     workflow: str | None
     status: str | None
-    since: int | None
+    key: str | None
+    labels: Json | None
+    since: int | str | None
+    until: int | str | None
     error_type: str | None
     tenant: str | None
     timeout: float
@@ -52,8 +86,7 @@ class Filters:
     def waiting(self, client: Client, page: int | None = None) -> Iterator[Json]:
         if self.status in (None, *WAITING) and self.error_type is None:
             control = self.status if self.status in _CONTROLS else None
-            found = self._list(client, "waiting", control, page)
-            yield from (each for each in found if each["sent_at"] >= (self.since or 0))
+            yield from self._list(client, "waiting", control, page)
 
     def runs(
         self, client: Client, page: int | None = None, default: str | None = None
@@ -61,15 +94,15 @@ class Filters:
         """The newest first. `default` is the state to look for where no --status is given."""
         if self.status not in WAITING:
             for run in self._list(client, "runs", self.status or default, page):
-                fits = self.error_type in (None, (run["error"] or {}).get("type"))
-                if fits and run["admitted_at"] >= (self.since or 0):
+                if self.error_type in (None, (run["error"] or {}).get("type")):
                     yield run
 
     def _list(
         self, client: Client, kind: str, status: str | None, page: int | None
     ) -> Iterator[Json]:
-        who = {"workflow": self.workflow, "tenant": self.tenant, "timeout": self.timeout}
-        return items(client, kind, page, status=status, **who)
+        filters = asdict(self) | {"status": status}
+        del filters["error_type"]
+        return items(client, kind, page, **filters)
 
 
 @click.command()
@@ -80,8 +113,8 @@ class Filters:
 @timeout_option
 @common_options
 def runs(app: App, settings: Settings, as_json: bool, limit: int, **given: Any) -> None:
-    """List the starts that wait, and then runs, the newest first. --limit counts for each."""
-    client, filters = connect(app, settings), Filters(**given)
+    """List waiting starts, then live runs, then ended ones. --limit counts for starts and runs."""
+    client, filters = connect(app, settings), Selection(**given)
     most = limit + 1 if limit else None
     found = [list(islice(each(client, most), most)) for each in (filters.waiting, filters.runs)]
     shown = [item for each in found for item in each[: limit or None]]
@@ -106,9 +139,8 @@ def print_work(work: Sequence[Json], as_json: bool) -> None:
     if admitted := [_run_row(item, now) for item in work if "run_id" in item]:
         if waiting:
             say("")
-        print_table(
-            ["run", "workflow", "tenant", "state", "key", "admitted", "took", "error"], admitted
-        )
+        headings = ["run", "workflow", "tenant", "state", "key", "labels", "admitted", "took"]
+        print_table([*headings, "error"], admitted)
 
 
 def _waiting_row(start: Json, now: int) -> list[object]:
@@ -125,6 +157,7 @@ def _run_row(run: Json, now: int) -> list[object]:
         run["tenant"],
         run["state"] + generation,
         None if run["key"] in (None, run["run_id"]) else shortened(run["key"], 40),
+        shortened(" ".join(f"{name}={it}" for name, it in run["labels"].items()), 60) or None,
         wording.relative(run["admitted_at"], now),
         run["ended_at"] and wording.span(run["ended_at"] - run["admitted_at"]),
         shortened(wording.error_text(run["error"]), 120),
@@ -136,6 +169,7 @@ def _run_row(run: Json, now: int) -> list[object]:
 @click.argument("kind", type=click.Choice(KINDS), default="runs")
 @workflow_option
 @click.option("--status", help="A state of runs, a control of starts, or a last status.")
+@_index_options
 @tenant_option
 @limit_option
 @timeout_option

@@ -21,7 +21,14 @@ from tidegate.cli.loading import load_app
 from tidegate.cli.logs import LEVELS, start_logging
 from tidegate.cli.terminal import now_ms
 from tidegate.files.properties import read_properties
-from tidegate.schemas.durations import delay_ms, duration_ms, instant_field, instant_ms
+from tidegate.schemas.durations import (
+    delay_ms,
+    duration_ms,
+    instant_field,
+    instant_ms,
+    is_ago,
+    past_instant_ms,
+)
 from tidegate.schemas.errors import InvalidInput
 from tidegate.topology.settings import DEFAULT_BROKERS, Settings
 from tidegate.topology.topics import check_topic_config
@@ -86,9 +93,7 @@ def moment_ms(text: str) -> int:
 
 def past_ms(text: str) -> int:
     """A time, or a duration with a unit, which means that long ago."""
-    if re.fullmatch(r"[\d.]+\s*[A-Za-z].*", text.strip()):
-        return max(0, now_ms() - duration_ms(text))
-    return moment_ms(text)
+    return past_instant_ms(text, now_ms()) if is_ago(text) else moment_ms(text)
 
 
 SINCE = Parsed(

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, cast, overload
 
 import msgspec
 
+from tidegate.interface.filters import add_filters
 from tidegate.interface.handles import BaseHandle
 from tidegate.interface.publishing import Composer, json_of
 from tidegate.interface.schedules import schedule_record
@@ -13,7 +15,7 @@ from tidegate.interface.sealed_inputs import seal_input
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.controls import Schedule
 from tidegate.schemas.declarations.workflows import Workflow, workflow_name
-from tidegate.schemas.durations import Duration, delay_ms, duration_ms
+from tidegate.schemas.durations import Duration, Instant, delay_ms, duration_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.key_values import key_parts
 from tidegate.schemas.limits import COST, UNITS, check_name, check_whole, cut
@@ -252,6 +254,10 @@ class Operations(ABC, Generic[T]):
         *,
         workflow: AnyWorkflow | None = None,
         status: str | None = None,
+        key: object = None,
+        labels: Mapping[str, object] | None = None,
+        since: Instant | timedelta | None = None,
+        until: Instant | timedelta | None = None,
         limit: int | None = None,
         cursor: str | None = None,
         **how: Unpack[Common],
@@ -260,9 +266,11 @@ class Operations(ABC, Generic[T]):
 
         The result has `items` and a `cursor` for the next page, which is None after the last.
         The kind `counts` has one page. `limits` are overrides; with `status="all"`, every limit.
+        `since` and `until` are times, or so long ago, as "15m".
         """
         record = ControlRecord("list", kind=kind, status=status, limit=limit, cursor=cursor)
         record.workflow = None if workflow is None else workflow_name(workflow)
+        add_filters(record, key, labels, since, until)
         return self._send(record, how)
 
     def _message(self, op: str, words: tuple[Any, ...], how: Any) -> T:

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from tidegate.processors import limit_names, limit_overrides
+from tidegate.processors.history import bundles
 from tidegate.processors.rows import Override
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import InvalidInput
@@ -99,7 +100,7 @@ class WhatIf:
     def _on_charged(self, admission: Admission) -> None:
         partitions = self._engine.node.partitions
         turn = partitions[partition_of(admission.run_id, len(partitions))].turn
-        if run := turn.runs.find(admission.run_id) or turn.ended.find(admission.run_id):
+        if run := bundles.peek(turn, admission.run_id):
             self._summary.on_charges(admission, run.route.charges or {})
 
     def _duration_ms(self, admission: Admission) -> int:

@@ -25,6 +25,7 @@ from tidegate.processors.partition import Partition
 from tidegate.schemas.errors import TidegateError
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.tasks import WorkerInfo
+from tidegate.topology.engine.history import HistoryTopic, WithHistory
 from tidegate.topology.engine.restore import Restore
 from tidegate.topology.engine.transaction import NOT_COMMANDS, original_of
 from tidegate.topology.ports import Checkpoint, Clock, Fetched, Log, RecordBatch, Shard, Store
@@ -119,6 +120,7 @@ class AssignedPartitions:
         self._accept_lost_input = accept_lost_input
         self._log, self._store, self._clock = log, store, clock
         self.numbers: set[int] = set()  # of its partitions, in whatever state
+        self.history = HistoryTopic(log)
         self.buffers: dict[Shard, InputBuffer] = {}
         self.inputs: deque[InputBuffer] = deque()  # the buffers that intake reads
         self.partitions: deque[OwnedPartition] = deque()
@@ -143,6 +145,7 @@ class AssignedPartitions:
         for held in (self.buffers, self.inputs, self.partitions, self.restores):
             held.clear()
         self.to_restore, self.met_abort = 0, False
+        self.history.forget()
         self.waiting = dict.fromkeys(sorted(shards), self._clock.ticks_ms())
         self.numbers = {number for topic, number in self.waiting if topic == "commands"}
         self._cache_rows = CACHED_ROWS // max(1, len(self.numbers))
@@ -155,7 +158,7 @@ class AssignedPartitions:
 
     def open(self, number: int) -> Partition:
         """The partition as the store has it, without any uncommitted changes."""
-        backing = self._store.backing(number)
+        backing = WithHistory(self._store.backing(number), self.history, number)
         return Partition(number, self._partition_count, backing, self._cache_rows)
 
     def confirm_idle_stores(self) -> None:

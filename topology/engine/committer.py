@@ -65,17 +65,19 @@ class Committer:
         records = transaction.outgoing(self._codec, self._layout)
         envelopes, offsets = transaction.envelopes(self._layout), transaction.offsets
         previous = self._await_kafka()
+        history = self._assigned.history.divert(transaction.rows)
         self._begin()
         if self.series is None:
             self._log.label(NO_TAG)
         else:
-            manifest = self.series.describe(records, envelopes, transaction.rows, offsets)
+            manifest = self.series.describe(records, envelopes, transaction.rows, history, offsets)
             offsets = flat(manifest.offsets)
             records.append((*MANIFESTS, None, dump(manifest), None))
             self._log.label(manifest.tag)
         self._log.write_envelopes(envelopes)
         self._log.write(records)
-        self._log.write_rows(transaction.rows)
+        self._log.write_rows("history", history)
+        self._log.write_rows("changelog", transaction.rows)
         self._log.send_offsets(offsets, assignment.membership)
         self._under_way, self._begun = transaction, False
         if not wait:
@@ -104,6 +106,7 @@ class Committer:
         if transaction is None:
             return None
         ends = self._log.commit()
+        self._assigned.history.committed(ends)
         if self.series is not None:
             self.series.committed(ends)
         return transaction, ends

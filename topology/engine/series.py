@@ -63,6 +63,7 @@ class Series:
         records: Iterable[Outgoing],
         envelopes: Mapping[Shard, Sequence[bytes]],
         rows: Mapping[int, Sized],
+        history: Mapping[int, Sized],
         offsets: Mapping[Shard, int],
     ) -> Manifest:
         """The manifest of the next transaction. The one before must have committed."""
@@ -71,6 +72,7 @@ class Series:
             counts[topic] += len(each)
         row_counts = {number: len(each) for number, each in rows.items()}
         counts["changelog"] = sum(row_counts.values())
+        counts["history"] = sum(map(len, history.values()))
         counts = +counts
         if counts and not self._written:
             self._written_ticks_ms = self._clock.ticks_ms()

@@ -1,7 +1,5 @@
 """Checks a `set_limit` or `reset_limit`, and reads its key as the limit's own key is read."""
 
-from contextlib import suppress
-
 import msgspec
 
 from tidegate.processors.requests.limits import has_no_key
@@ -11,8 +9,7 @@ from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.checks import KeyReader
 from tidegate.schemas.durations import delay_ms
 from tidegate.schemas.errors import InvalidInput
-from tidegate.schemas.json_records import UNREADABLE
-from tidegate.schemas.key_values import key_parts, key_text
+from tidegate.schemas.key_values import is_key_text, key_parts, key_text
 from tidegate.schemas.records import NULL, ControlRecord
 
 
@@ -71,10 +68,8 @@ def _readers(catalog: Catalog, name: str) -> tuple[KeyReader | None, str | None]
 
 def _parts(given: object, reader: KeyReader | None) -> list[object] | list[str]:
     """`why` and `list` write a key of several parts as a JSON array. That text names it too."""
-    if isinstance(given, str) and given.startswith("["):
-        with suppress(*UNREADABLE):
-            parts = msgspec.json.decode(given, type=list[str])
-            is_one_text = reader is not None and reader.types == (str,)
-            if parts and key_text(parts) == given and not (is_one_text and parts[1:]):
-                return parts
+    if isinstance(given, str) and is_key_text(given):
+        parts = msgspec.json.decode(given, type=list[str])
+        if not (reader is not None and reader.types == (str,) and parts[1:]):
+            return parts
     return given if isinstance(given, list) else [given]

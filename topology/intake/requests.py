@@ -2,7 +2,6 @@
 
 import msgspec
 
-from tidegate.processors.requests import listing
 from tidegate.processors.requests.limits import OPS as _OF_LIMITS
 from tidegate.processors.requests.ops import STOPS
 from tidegate.processors.requests.schedules import OPS as _OF_SCHEDULES
@@ -15,7 +14,7 @@ from tidegate.schemas.key_values import key_text
 from tidegate.schemas.records import NULL, ControlRecord, ErrorInfo
 from tidegate.schemas.sealing import MissingKey, Sealer, is_secret
 from tidegate.schemas.seals import MESSAGE, is_sealed
-from tidegate.topology.intake import limit_requests, schedule_requests
+from tidegate.topology.intake import limit_requests, list_requests, schedule_requests
 from tidegate.topology.intake.starts import Starter, one_line
 
 _LOOKS = ("describe", "result", "watch")
@@ -26,7 +25,6 @@ OPS = (
     *(*_OF_LIMITS, *_OF_SCHEDULES),
 )
 _READS = (*_LOOKS, "list")  # safe to repeat, so their ids are not remembered
-_MOST_LISTED = 1000
 
 
 def command_for(
@@ -36,7 +34,7 @@ def command_for(
     if op not in OPS:
         raise InvalidInput(f"unknown op {op[:100]!r}; use one of {', '.join(OPS)}")
     try:
-        request = _request(catalog, starter, record)
+        request = _request(catalog, starter, record, sent_ms)
     except InvalidInput as error:
         raise InvalidInput(f"{op}: {error}") from None
     # An id that Tidegate made is known only after its start, whatever two brokers' clocks say.
@@ -53,7 +51,7 @@ def command_for(
     return Open(seen_at, request)
 
 
-def _request(catalog: Catalog, starter: Starter, record: ControlRecord) -> Request:
+def _request(catalog: Catalog, starter: Starter, record: ControlRecord, sent_ms: int) -> Request:
     op = record.op
     for field in ("id", "workflow", "run_id", "start_id"):
         if (value := getattr(record, field)) is not None:
@@ -82,7 +80,7 @@ def _request(catalog: Catalog, starter: Starter, record: ControlRecord) -> Reque
     elif op in _OF_SCHEDULES:
         schedule_requests.fill(catalog, starter, record, request)
     elif op == "list":
-        _filters(record, request)
+        list_requests.fill(catalog, record, request, sent_ms)
     else:
         _target(catalog, record, request)
         _own_fields(catalog, record, request)
@@ -178,22 +176,3 @@ def _message(sealer: Sealer, error: ErrorInfo, secret: bool) -> str:
     text = sealer.open_message(error.message)
     secret = secret or text != error.message
     return sealer.seal_message(text) if secret and sealer else limits.cut(text)
-
-
-def _filters(record: ControlRecord, request: Request) -> None:
-    request.name = record.kind or "runs"
-    if request.name not in listing.KINDS:
-        raise InvalidInput(f"kind must be one of {', '.join(listing.KINDS)}")
-    if request.name == "runs" and record.status not in (None, *listing.RUN_STATES):
-        raise InvalidInput(f"status must be one of {', '.join(listing.RUN_STATES)}")
-    if request.name == "limits" and record.status not in (None, "all"):
-        raise InvalidInput("status must be all, to list the declared limits too, or be left out")
-    if request.name == "counts" and record.tenant is not None:
-        raise InvalidInput("counts are not kept by tenant; list its waiting starts or runs")
-    request.limit = 100 if record.limit is None else record.limit
-    if not 1 <= request.limit <= _MOST_LISTED:
-        raise InvalidInput(f"limit must be from 1 to {_MOST_LISTED:,}")
-    if len(record.cursor or "") > 4 * limits.KEY_BYTES:
-        raise InvalidInput("the cursor is not one that a page gave")
-    request.status, request.cursor = record.status and record.status[:100], record.cursor or ""
-    request.to = keys.place(record.id or "")

@@ -155,6 +155,13 @@ class Router:
             )
         return home
 
+    def labels(self, payload: object) -> dict[str, str] | None:
+        found = {
+            name: read_as(f"label {name!r}:", reader, payload, _label_text)
+            for name, reader in self.workflow.labels.items()
+        }
+        return {name: text for name, text in found.items() if text is not None} or None
+
     def watches(self, payload: object) -> tuple[Watch, ...]:
         return tuple(
             Watch(
@@ -166,6 +173,12 @@ class Router:
             )
             for position, entry in enumerate(self.workflow.cancellers)
         )
+
+
+def _label_text(value: object) -> str | None:
+    """A start that lacks the value, or a part of it, only lacks the label."""
+    parts = value if isinstance(value, tuple | list) else [value]
+    return None if any(each is None for each in parts) else key_text(value)
 
 
 def _buckets(limits: Iterable[Limit], payload: object, keys: list[str | None]) -> tuple[str, ...]:

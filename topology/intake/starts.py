@@ -114,6 +114,7 @@ class Starter:
             tenant = tenant_of(workflow.tenant, value, tenant)
             route, home = router.route(value, tenant)
             watches = router.watches(value) if workflow.cancellers else ()
+            labels = router.labels(value) if workflow.labels else None
         except InvalidInput as error:
             raise InvalidInput(f"workflow {name!r}: {self.reason(error, secret)}") from None
         if home is None and router.ordered:
@@ -133,7 +134,7 @@ class Starter:
         start = RoutedStart(ref, start_id, name, payload, sent_ms, workflow.shape, route)
         start.identity = None if ref == address else address
         start.watches, start.origin, start.tenant, start.order = watches, origin, tenant, order
-        start.edition = workflow.edition
+        start.edition, start.labels = workflow.edition, labels
         start.on_failure = None if is_report else workflow.on_failure
         return start
 

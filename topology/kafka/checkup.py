@@ -148,7 +148,7 @@ class _Doctor:
             self._refused = creation.create_topics(admin, missing, settings, only_ask=True)
         elif self._layout is not None and self._layout.format < FORMAT:
             # The migration that is due will create the next epoch's topics.
-            later = replace(self._layout, epoch=self._layout.epoch + 1)
+            later = replace(self._layout, format=FORMAT, epoch=self._layout.epoch + 1)
             new = [
                 it for it in topic_specs(self._app_name, settings, later) if it.short in PER_EPOCH
             ]

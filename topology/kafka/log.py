@@ -136,9 +136,9 @@ class KafkaLog(KafkaReader):
         for shard, values in envelopes.items():
             self._write_noting_end(shard, [(None, value) for value in values])
 
-    def write_rows(self, rows: Mapping[int, Sequence[Change]]) -> None:
+    def write_rows(self, topic: str, rows: Mapping[int, Sequence[Change]]) -> None:
         for partition, changes in rows.items():
-            self._write_noting_end(("changelog", partition), changes)
+            self._write_noting_end((topic, partition), changes)
 
     def send_offsets(self, offsets: Mapping[Shard, int], membership: object) -> None:
         """They go with the commit, because sending them waits for the last one's markers."""

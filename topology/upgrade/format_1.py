@@ -25,6 +25,7 @@ from tidegate.schemas.plan import Plan
 from tidegate.schemas.stored import FORMAT, Loader, dump
 from tidegate.schemas.tasks import Entry, EntryKind, ForPermits, WorkerInfo
 from tidegate.topology.upgrade.format_1_addresses import Readdressed
+from tidegate.topology.upgrade.format_1_history import expiry_key
 
 _OLD, _NEW = b"\x01", bytes([FORMAT])
 _load_numbers: Loader[list[int]] = Loader(list[int])
@@ -39,6 +40,7 @@ class State:
 
     def __init__(self, old: Sequence[Backing]) -> None:
         self._old = old
+        self._ended_runs = [Tables(_Rows(each, self), 0).ended for each in old]
         self.backings = [_Rows(each, self) for each in old]
         # Apart from `backings`, whose journals must be read once and in order.
         self._lookups = [Turn(at, len(old), _Rows(it, self), 0) for at, it in enumerate(old)]
@@ -65,6 +67,9 @@ class State:
                 command.event.serial = command.cursor
             case c.Forget(table="desks"):
                 command.table = "seen_requests"
+            case c.Forget(table="ended"):
+                keys = [expiry_key(self._ended_runs, each) for each in command.keys]
+                command.keys = [each for each in keys if each is not None]
             case c.Sweep(table="lowered"):  # what a waiting job holds, it now asks for again
                 command.table = "jobs"
             case c.WorkerUp():

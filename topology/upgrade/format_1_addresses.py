@@ -50,6 +50,7 @@ from tidegate.schemas.stored import Stored, dump
 from tidegate.schemas.tasks import ForEvent, ForPermits
 from tidegate.topology.intake.routing import tenant_of
 from tidegate.topology.intake.starts import Starter
+from tidegate.topology.upgrade.format_1_history import Filing
 from tidegate.topology.upgrade.format_1_keys import EventKeys, may_differ, text_in_format_1
 from tidegate.topology.upgrade.format_1_step_limits import StepLimitNames
 
@@ -86,10 +87,17 @@ class Readdressed:
 
     def rows_in(self, source: Backing) -> Iterator[tuple[bytes, bytes]]:
         """The rows of one partition, in no order."""
+        filing = None
         for key, value in rows_of(source):
             code = chr(key[0])
             for name, row in self._row(code, key[1:].decode(), self._tables[code].load(value)):
                 yield (code + name).encode(), dump(self._moved(row))
+                if code == "x":
+                    home = self._at(row.id)
+                    filing = filing or Filing(home)
+                    yield from filing.rows_for(row, row.input or self._moved(home.inputs[row.id]))
+        if filing is not None:
+            yield from filing.last_rows()
 
     def _row(self, code: str, name: str, row: Any) -> Iterator[tuple[str, Any]]:
         """The keys of the rows that one becomes, by the code of its table in format 1."""

@@ -1,0 +1,99 @@
+"""What must not grow with history. Each ended run has 1 KB, three steps, a tenant and a label."""
+
+import random
+import secrets
+import statistics
+import uuid
+
+from benchmarks import app, takeover, workloads
+from benchmarks.peers import common
+from benchmarks.rig import CHUNK, rig, until
+from benchmarks.scale import seconds
+from tidegate import Start
+
+SIZES = {"100k": 100_000, "1m": 1_000_000}
+TENANTS, CUSTOMERS = 10, 100
+
+
+def _start(n):
+    """Every tenant and customer has failed runs, and the payload hardly compresses."""
+    order = app.Order(n=n, customer=f"c{n // 100 % CUSTOMERS}", text=secrets.token_urlsafe(720))
+    return Start(app.order, order, id=_id(n), tenant=_tenant(n))
+
+
+def _id(n):
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, str(n)))
+
+
+def _tenant(n):
+    return f"tenant-{n // 100 % TENANTS}"
+
+
+def _fill(on, had, total):
+    def ended():
+        return on.count(since="1d", kind="ended", workflow="order")
+
+    for first in range(had, total, CHUNK):
+        on.client.start_many([_start(n) for n in range(first, first + CHUNK)])
+    until(lambda: ended() == total, f"{total} ended runs", timeout=7200, interval=2)
+
+
+def _slowest_ms(ask, among):
+    """Of 20 questions, none of which was asked before."""
+    return 1000 * max(seconds(ask, each) for each in random.sample(among, 20))
+
+
+def _questions(on, total):
+    def page(expected, limit, **filters):
+        items = on.client.list(status="failed", limit=limit, **filters).result["items"]
+        common.require(len(items) == min(limit, expected), "a page is short")
+
+    def by_tenant(n):
+        page(total // 100 // TENANTS, 100, tenant=_tenant(n), until=f"{n % 100}ms")
+
+    def by_label(n):
+        page(total // 100 // CUSTOMERS, 100, labels={"customer": f"c{n}"})
+
+    def describe(n):
+        found = on.client.describe(app.order, _id(n), tenant=_tenant(n)).result
+        common.require(len(found["steps"]) == 3, "an old run has lost its steps")
+
+    return {
+        "by_tenant_ms": _slowest_ms(by_tenant, range(10_000)),
+        "by_label_ms": _slowest_ms(by_label, range(CUSTOMERS)),
+        "describe_ms": _slowest_ms(describe, range(total // 10)),
+    }
+
+
+def _plain_per_s(on):
+    return statistics.median(workloads.throughput(on, "plain", 30_000)["per_s"] for _ in range(3))
+
+
+def _at_size(on, total):
+    """One node has all the partitions, but for the takeover. The disk has other runs' rows too."""
+    peak_mb = on.peak_megabytes("node")
+    on.nodes["node-0"].stop(30)
+    disk = sum(each.stat().st_size for each in (on.folder / "node-0").rglob("*"))
+    on.start_node("node-0")
+    on.wait_for_nodes(1)
+    on.skip_outcomes()
+    on.touch_every_partition()
+    figures = {"disk_bytes": disk / total, **_questions(on, total)}
+    figures["plain_per_s"] = _plain_per_s(on)
+
+    on.start_node("node-1")
+    figures["join_s"] = seconds(on.wait_for_nodes, 2)
+    peak_mb = max(peak_mb, on.peak_megabytes("node"))
+    figures["node_kill_s"] = takeover.outage_seconds(on, on.nodes.pop("node-1").kill)
+    on.wipe("node-1")
+    return figures | {"node_peak_mb": max(peak_mb, on.peak_megabytes("node"))}
+
+
+def measure():
+    with rig() as on:
+        figures, had = {"plain_per_s_none": _plain_per_s(on)}, 0
+    with rig() as on:
+        for size, total in SIZES.items():
+            _fill(on, had, had := total)
+            figures |= {f"{name}_{size}": value for name, value in _at_size(on, total).items()}
+    return figures

@@ -1,0 +1,82 @@
+"""`list` of runs: the live ones, newest first, and then the ended ones, by their ends.
+
+In that order no run is missed that ends between two pages. Ended runs are found through their
+indexes. Live ones are walked, since an index of them would cost every run at every step.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from tidegate.processors import tally
+from tidegate.processors.history import index
+from tidegate.processors.history.rows import RunSummary
+from tidegate.processors.requests.describe import Json, ended_summary, run_summary
+from tidegate.processors.rows import Run
+from tidegate.processors.runs.states import input_of, shown_state
+from tidegate.processors.turn import CHUNK, Turn
+from tidegate.schemas.commands import Filters, Request
+from tidegate.schemas.keys import covers
+
+ENDED_STATES = ("succeeded", "failed", "cancelled")
+_LIVE, _ENDED, _TOP = "1", "0", "~"  # the first two begin the sort keys
+
+
+def candidates(turn: Turn, request: Request) -> Iterator[tuple[str, bytes | None]]:
+    """The sort key of each run that is looked at below the cursor, with its JSON if it fits."""
+    cursor, filters = request.cursor or _LIVE + _TOP, request.filters or Filters()
+    if cursor.startswith(_LIVE) and _may_be_live(turn, request):
+        for key, run in _live(turn, cursor[1:]):
+            fits = _fits_live(turn, run, request, filters)
+            yield _LIVE + key, _json(run_summary(run)) if fits else None
+    if request.status in (None, *ENDED_STATES):
+        below = _TOP if cursor.startswith(_LIVE) else cursor[1:]
+        for position, found in _ended(turn, request, filters, below):
+            yield _ENDED + position, found and _json(ended_summary(*found))
+
+
+def _json(item: Json) -> bytes:
+    return msgspec.json.encode(item)
+
+
+def _may_be_live(turn: Turn, request: Request) -> bool:
+    return any(
+        kind == "runs" and _has_state(request, workflow, state)
+        for kind, workflow, state in map(tally.parts, turn.counts)
+    )
+
+
+def _has_state(request: Request, workflow: str, state: str) -> bool:
+    return request.workflow in (None, workflow) and (
+        request.status in (None, "live", shown_state(state))
+    )
+
+
+def _live(turn: Turn, below: str) -> Iterator[tuple[str, Run]]:
+    while rows := turn.runs.scan("", CHUNK, below, reverse=True):
+        yield from rows
+        below = rows[-1][0]
+
+
+def _fits_live(turn: Turn, run: Run, request: Request, filters: Filters) -> bool:
+    if not (_has_state(request, run.workflow, run.state) and covers(request.tenant, run.tenant)):
+        return False
+    if not filters.admits(run.admitted_ms, run.route.key):
+        return False
+    lacking = filters.labels.items() - (run.labels or {}).items()
+    if lacking and run.batched:
+        return {index.label_term(*it) for it in lacking} <= set(input_of(turn, run).terms or ())
+    return not lacking
+
+
+def _ended(
+    turn: Turn, request: Request, filters: Filters, below: str
+) -> Iterator[tuple[str, tuple[str, RunSummary] | None]]:
+    terms = index.terms_of(request.tenant, filters.key, filters.labels)
+    low = index.position_at(filters.since_ms or 0)
+    high = below if filters.until_ms is None else min(below, index.position_at(filters.until_ms))
+    for position, key in index.search(turn, terms, request.workflow, request.status, low, high):
+        if key is not None and covers(request.tenant, (summary := turn.summaries[key]).tenant):
+            yield position, (key, summary)
+        else:
+            yield position, None

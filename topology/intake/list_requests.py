@@ -1,0 +1,97 @@
+"""Checks the filters of a `list`."""
+
+from typing import Any
+
+import msgspec
+
+from tidegate.processors.history.counts import KEPT_DAYS
+from tidegate.processors.requests import listing
+from tidegate.schemas import keys, limits
+from tidegate.schemas.commands import Filters, Request
+from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.declarations.labels import LABEL_NAME, MOST_LABELS, NAME_RULE
+from tidegate.schemas.durations import past_instant_ms
+from tidegate.schemas.errors import InvalidInput
+from tidegate.schemas.key_values import is_key_text, key_text
+from tidegate.schemas.records import NULL, ControlRecord
+
+_MOST_LISTED = 1000
+_OF_WORK = ("key", "labels", "since", "until")
+_FILTERS = {"runs": _OF_WORK, "waiting": _OF_WORK, "counts": ("since", "until")}
+
+
+def fill(catalog: Catalog, record: ControlRecord, request: Request, sent_ms: int) -> None:
+    request.name = kind = record.kind or "runs"
+    if kind not in listing.KINDS:
+        raise InvalidInput(f"kind must be one of {', '.join(listing.KINDS)}")
+    if kind == "runs" and record.status not in (None, *listing.RUN_STATES):
+        raise InvalidInput(f"status must be one of {', '.join(listing.RUN_STATES)}")
+    if kind == "limits" and record.status not in (None, "all"):
+        raise InvalidInput("status must be all, to list the declared limits too, or be left out")
+    if kind == "counts" and record.tenant is not None:
+        raise InvalidInput("counts are not kept by tenant; list its waiting starts or runs")
+    request.limit = 100 if record.limit is None else record.limit
+    if not 1 <= request.limit <= _MOST_LISTED:
+        raise InvalidInput(f"limit must be from 1 to {_MOST_LISTED:,}")
+    if len(record.cursor or "") > 4 * limits.KEY_BYTES:
+        raise InvalidInput("the cursor is not one that a page gave")
+    request.status, request.cursor = record.status and record.status[:100], record.cursor or ""
+    request.to = keys.place(record.id or "")
+    if given := [name for name in _OF_WORK if getattr(record, name) not in (None, NULL)]:
+        if unread := [name for name in given if name not in _FILTERS.get(kind, ())]:
+            raise InvalidInput(f"a list of {kind} has no filter {unread[0]}")
+        request.filters = _filters(catalog, record, sent_ms)
+
+
+def _filters(catalog: Catalog, record: ControlRecord, sent_ms: int) -> Filters:
+    filters = Filters(labels=_labels(catalog, record))
+    if record.key != NULL:
+        filters.key = _text("key", _decoded("key", record.key, 1))
+    since_ms = filters.since_ms = _time("since", record.since, sent_ms)
+    until_ms = filters.until_ms = _time("until", record.until, sent_ms)
+    if since_ms is not None and until_ms is not None and until_ms < since_ms:
+        raise InvalidInput("until is before since")
+    if record.kind == "counts" and since_ms is None:
+        raise InvalidInput("counts need since, to count the runs that ended before until")
+    if record.kind == "counts" and (since_ms or 0) < sent_ms - KEPT_DAYS * 86_400_000:
+        raise InvalidInput(f"ended runs are counted for {KEPT_DAYS} days; give a later since")
+    return filters
+
+
+def _time(name: str, value: int | float | str | None, sent_ms: int) -> int | None:
+    try:
+        return None if value is None else past_instant_ms(value, sent_ms)
+    except InvalidInput as error:
+        raise InvalidInput(f"{name} {error}") from None
+
+
+def _labels(catalog: Catalog, record: ControlRecord) -> dict[str, str]:
+    """A name that no workflow declares is taken, since an earlier deploy's runs may have it."""
+    given = {} if record.labels == NULL else _decoded("labels", record.labels, MOST_LABELS)
+    if not isinstance(given, dict) or len(given) > MOST_LABELS:
+        raise InvalidInput(f"labels must map at most {MOST_LABELS} names to their values")
+    workflows = [it for it in catalog.workflows.values() if record.workflow in (None, it.name)]
+    found = {}
+    for name, value in given.items():
+        if not LABEL_NAME.fullmatch(name):
+            raise InvalidInput(f"a label's name is {NAME_RULE}")
+        reader = next((it.labels[name] for it in workflows if name in it.labels), None)
+        parts = value if isinstance(value, list) else [value]
+        typed = reader.typed(parts) if reader and not is_key_text(value) else value
+        found[name] = _text(f"label {name!r}", typed)
+    return found
+
+
+def _decoded(what: str, text: msgspec.Raw, values: int) -> Any:
+    limits.check_json(what, bytes(text), values * 8 * limits.KEY_BYTES)
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError as error:
+        raise InvalidInput(f"{what} {error}") from None
+
+
+def _text(what: str, value: Any) -> str:
+    try:
+        return key_text(msgspec.json.decode(value) if is_key_text(value) else value)
+    except InvalidInput as error:
+        raise InvalidInput(f"{what} {error}") from None
