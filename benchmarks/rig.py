@@ -90,7 +90,9 @@ class Rig:
         def shared():
             members = live_members(app.name, self.settings)
             shares = [len(node.partitions) for node in members.nodes if node.partitions]
-            return members.workers and (len(shares), sum(shares)) == (count, partitions)
+            warm = sum(len(node.standbys.keys() & node.warm) for node in members.nodes)
+            whole = (len(shares), sum(shares)) == (count, partitions)
+            return members.workers and whole and (count == 1 or warm == partitions)
 
         partitions, log = self.settings.partitions, self.folder / "node-0.log"
         until(lambda: "working on" in log.read_text(), "the topics")

@@ -62,7 +62,7 @@ TARGETS = [
     ("a run's cost, 500 workflows / one", _within("crowds", "workflows_500_us", "one_us"), le, 1.5),
     ("a run's cost, 5,000 tenants / one", _within("crowds", "tenants_5000_us", "one_us"), le, 1.5),
     ("a grant, 100,000 fair keys / 100", _within("shares", "keys_100000_us", "keys_100_us"), le, 2),
-    ("stop after a node's SIGKILL, s", _figure("takeover", "node_kill_s"), le, 15),
+    ("stop after a node's SIGKILL, s", _figure("takeover", "node_kill_s"), le, 10),
     ("stop when it restarts on its disk, s", _figure("takeover", "restart_s"), le, 5),
     ("stop after a clean stop, s", _figure("takeover", "clean_stop_s"), le, 3),
     ("stop after a worker's SIGKILL, s", _figure("takeover", "worker_kill_s"), le, 20),

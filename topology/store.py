@@ -92,6 +92,7 @@ class RocksStore:
         batch.delete(b"checkpoint%d" % partition)
         with self.guarded():
             self.db.write(batch, self._without_wal)
+            self.db.flush(wait=False)  # only then can a compaction free the space
 
     def destroy(self) -> None:
         with suppress(Exception):  # it may never have opened, and is about to go

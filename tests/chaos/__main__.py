@@ -14,11 +14,12 @@ import time
 from pathlib import Path
 
 from tests.chaos import verdict
-from tests.chaos.app import MARKS
+from tests.chaos.app import MARKS, app
 from tests.chaos.faults import KINDS, Faults, schedule
 from tests.chaos.fleet import Fleet
 from tests.chaos.load import Load
 from tests.support.brokers import Cluster
+from tests.support.copies import differing_copies, wait_for_standbys
 from tests.support.waiting import wait_until
 from tidegate.topology.settings import Settings
 
@@ -63,9 +64,12 @@ def run(folder, seed, count):
                 say("healed: " + ", ".join(f"{faults.counts[kind]} {kind}" for kind in KINDS))
                 verdict.drain(load, fleet)
             say(f"drained, after {load.sent:,} starts")
+            disks = [node.disk for node in fleet.of("node")]
+            wait_for_standbys(app.name, settings, len(disks), 180)
             for member in fleet.members:
                 member.stop()
-            return [*load.errors, *verdict.judge(fleet, marks_path, say)]
+            copies = differing_copies(app.name, settings, disks)
+            return [*load.errors, *verdict.judge(fleet, marks_path, say), *copies]
 
 
 def main():

@@ -200,6 +200,33 @@ def test_stores_of_no_use_are_dropped_unless_a_node_may_return(stage, monkeypatc
     assert all(stored(node) == owned(node) for node in stage.cluster.nodes)
 
 
+def test_a_spare_store_is_kept_while_no_other_node_has_a_warm_one(stage, monkeypatch):
+    monkeypatch.setattr(standbys, "UNUSED_MS", 10_000)
+    stage.cluster.standbys = 0
+    first, second = stage.node(APP), stage.node(APP)
+    second.engine.standbys.note_owned = lambda *_: second.engine.standbys.warm.clear()
+    stage.world.run_for(30_000)
+    assert stored(first) == ALL
+
+    del second.engine.standbys.note_owned
+    stage.world.run_for(20_000)
+    assert stored(first) == owned(first) != ALL
+
+
+def test_a_rolling_restart_restores_no_old_row_although_disks_are_lost(stage, restored):
+    old_rows(stage)
+    nodes = [stage.node(APP) for _ in range(3)]
+    assert_whole(stage)
+    restored.clear()
+
+    for node, disk in zip(nodes, (nodes[0].disk, None, None), strict=True):
+        stage.end(node)
+        assert not stage.node(APP, disk).engine.succession.warming
+
+    assert_whole(stage)
+    assert not only_old(restored)
+
+
 def test_a_standby_that_sleeps_through_a_delete_is_rebuilt(stage):
     old_rows(stage, 1)
     sleeper, other = stage.node(APP), stage.node(APP)

@@ -333,7 +333,7 @@ class Engine:
         settled = self._assignment is not None or self._warming_ticks_ms is not None
         self.standbys.advance(succession.wanted, assigned.numbers, may_open=settled)
         if settled and self._committer.idle and self._every("stores", _STORES_MS):
-            self.standbys.drop_unused(self._layout.partitions, succession.kept | assigned.numbers)
+            self.standbys.drop_unused(succession.spare - assigned.numbers)
             assigned.confirm_idle_stores()
 
     def _follow_series(self) -> None:

@@ -91,13 +91,13 @@ class Standbys:
         if self._has_more or self._is_behind() or ticks_ms - self._read_ticks_ms >= _READ_EVERY_MS:
             self._read()
 
-    def drop_unused(self, partitions: int, used: Collection[int]) -> None:
-        """Delete the stores that have been of no use for a while."""
+    def drop_unused(self, unused: Collection[int]) -> None:
+        """Delete those of these stores that have been unused for a while."""
         ticks_ms, since = self._clock.ticks_ms(), self._unused_ticks_ms
         self._unused_ticks_ms = {
             number: since.get(number, ticks_ms)
-            for number in range(partitions)
-            if number not in used and self._store.checkpoint(number) is not None
+            for number in sorted(unused)
+            if self._store.checkpoint(number) is not None
         }
         for number, unused_ticks_ms in self._unused_ticks_ms.items():
             if ticks_ms - unused_ticks_ms >= UNUSED_MS:

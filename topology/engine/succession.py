@@ -44,7 +44,7 @@ class Succession:
     def __init__(self, node_id: str, partitions: int, standbys: int, roster: Roster) -> None:
         self.warming = True
         self.wanted: set[int] = set()  # the partitions whose stores it should keep current
-        self.kept: set[int] = set()  # and those that it will want if gone nodes return
+        self._kept: set[int] = set()  # and those that it will want if gone nodes return
         self._id, self._partitions, self._standbys = node_id, partitions, standbys
         self._roster = roster
         self._warm_elsewhere: set[int] = set()  # at any time since it began to warm up
@@ -55,6 +55,11 @@ class Succession:
     @property
     def someone_warms(self) -> bool:
         return self.warming or any(beat.warming for beat in self._others())
+
+    @property
+    def spare(self) -> set[int]:
+        """The partitions that it need not keep, and of which another node has a warm store."""
+        return {number for beat in self._others() for number in beat.warm} - self._kept
 
     def review(self) -> None:
         """Act on what the roster has heard."""
@@ -74,7 +79,7 @@ class Succession:
             self._shape = shape
             groups = [members, members | newcomers, *(members | {each} for each in newcomers)]
             self.wanted = set().union(*map(self._held_in, groups))
-            self.kept = self.wanted | self._held_in({self._id, *self._last_heard})
+            self._kept = self.wanted | self._held_in({self._id, *self._last_heard})
 
     def join_if_warm(self, warm: Collection[int]) -> None:
         """End the warm-up if it may join now, by itself or together with all other newcomers."""
