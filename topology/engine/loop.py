@@ -37,6 +37,7 @@ from tidegate.topology.engine.presence import MEMBERS, Presence
 from tidegate.topology.engine.quarantine import is_bug
 from tidegate.topology.engine.recovery import Recovery
 from tidegate.topology.engine.standbys import Standbys
+from tidegate.topology.engine.subscription import Subscription
 from tidegate.topology.engine.succession import Succession
 from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.engine.work import REGISTRY_RETRY_MS, Work
@@ -50,8 +51,7 @@ from tidegate.topology.ports import (
     Store,
     StoreDamaged,
 )
-from tidegate.topology.roster import BEAT_MS
-from tidegate.topology.topics import INTAKE, Layout
+from tidegate.topology.topics import Layout
 
 IDLE_MS = 200  # the longest that a step waits for work
 _COMMANDS_MARKERS_MS = 3000  # how often offsets of `commands` are committed past markers
@@ -132,10 +132,8 @@ class Engine:
         )
         self._pacing = Pacing(self.assigned, layout.partitions, clock)
         self._assignment: Assignment | None = None
-        self._topics: tuple[str, ...] = ()
+        self._subscription = Subscription(ports.group, self._governance, self.succession, clock)
         self._connected = self._declared = self._heard_members = self._was_ready = False
-        self._was_outdated = False
-        self._warming_ticks_ms: int | None = None  # since when it has had to wait
         self._failures = 0
         self._resume_ticks_ms = clock.ticks_ms()
         self._last_ticks_ms: dict[str, int] = {}
@@ -281,9 +279,7 @@ class Engine:
 
         Also when another node's commands were aborted, since Kafka may have torn them off.
         """
-        if self._governance.plan_stamp_ms and (topics := self._choose_topics()) != self._topics:
-            self._group.join(topics)
-            self._topics = topics
+        self._subscription.review(self.standbys.warm)
         assignment = self._group.assignment()
         if not (self._connected and self.presence.clock_is_checked):
             assignment = None
@@ -298,26 +294,6 @@ class Engine:
             self.assigned.start_over(shards)
             self.standbys.release(self.assigned.numbers)
 
-    def _choose_topics(self) -> tuple[str, ...]:
-        outdated, succession = self._governance.outdated, self.succession
-        if outdated and not self._was_outdated:
-            log.info("a node with newer declarations is live, and takes over intake")
-        elif self._was_outdated and not outdated:
-            log.warning("the nodes with newer declarations have gone, so these govern again")
-        self._was_outdated, intake = outdated, () if outdated else INTAKE
-        if succession.warming:
-            succession.join_if_warm(self.standbys.warm)
-        if not succession.warming:
-            self._warming_ticks_ms = None
-            return (*intake, "commands")
-        if self._warming_ticks_ms is None:
-            self._warming_ticks_ms = self._clock.ticks_ms()
-            log.info("warming up, while other nodes do the work")
-        # Intake needs no state, and outdated nodes leave it. A short warm-up is worth no rebalance.
-        is_long = self._clock.ticks_ms() - self._warming_ticks_ms > BEAT_MS
-        is_needed = is_long and succession.is_alone_with(self._governance.fingerprint)
-        return intake if is_needed or self._topics == INTAKE else ()
-
     def _tend_stores(self) -> None:
         """Feed the standbys, and now and then look after the stores that nothing writes."""
         if not (self._connected and self.presence.clock_is_checked):
@@ -330,7 +306,7 @@ class Engine:
             log.warning("its stores are far behind, so it leaves its partitions to their standbys")
             self.standbys.warm -= assigned.restores.keys()
         # During a rebalance it cannot tell which of the partitions will be its own.
-        settled = self._assignment is not None or self._warming_ticks_ms is not None
+        settled = self._assignment is not None or self._subscription.is_held_back
         self.standbys.advance(succession.wanted, assigned.numbers, may_open=settled)
         if settled and self._committer.idle and self._every("stores", _STORES_MS):
             self.standbys.drop_unused(succession.spare - assigned.numbers)
