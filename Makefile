@@ -1,5 +1,5 @@
 # Each target makes its own virtual environment, and remakes it when the dependencies change.
-# PYTHON= picks the interpreter. ARGS= goes to the demo, pytest, the benchmarks or the chaos run.
+# PYTHON= picks the interpreter. ARGS= goes to the demo, pytest, the benchmarks or a run with faults.
 
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3.14 python; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
@@ -8,7 +8,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3
 # Modules are compiled when first imported. Without their caches, every process would do it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos upgrade constraints clean
+.PHONY: demo test lint bench chaos entities upgrade constraints clean
 
 demo: .venv-demo/installed
 	@$(call java,.venv-demo)
@@ -23,6 +23,10 @@ test: .venv-test/installed
 chaos: .venv-test/installed
 	@$(call java,.venv-test)
 	.venv-test/bin/python -m tests.chaos $(ARGS)
+
+entities: .venv-test/installed
+	@$(call java,.venv-test)
+	.venv-test/bin/python -m tests.entities $(ARGS)
 
 # The last release, and the format that it stores.
 RELEASE = b3e4eb9

@@ -29,7 +29,7 @@ from tidegate.processors.runs import (
     waking,
     workers,
 )
-from tidegate.processors.starts import jobs, route, stopping, stranded
+from tidegate.processors.starts import jobs, posts, route, stopping, stranded
 from tidegate.processors.tickets import parse_step_ticket
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
@@ -96,6 +96,9 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.SingletonTaken: jobs.on_singleton_taken,
     c.SingletonRefused: jobs.on_singleton_refused,
     c.Evict: stopping.on_evict,
+    c.Post: posts.on_post,
+    c.HandPost: posts.on_hand,
+    c.ReturnPosts: posts.on_return,
     c.ReleaseSingleton: singleton.on_release,
     c.RenameHolder: singleton.on_rename,
     c.AskPermit: buckets.on_ask,
@@ -152,6 +155,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Release: reports.on_release,
     c.Undoing: reports.on_undoing,
     c.Finish: reports.on_finish,
+    c.Read: reports.on_read,
     c.Continue: reports.on_continue,
     c.Diverged: reports.on_diverged,
     c.ArgumentChanged: reports.on_argument_changed,

@@ -192,6 +192,8 @@ class Job(Stored):
     restart: Restart | None = None
     detour: Detour | None = None
     cost: int = 0  # of its items, towards a batch's `max_cost`
+    inbox: dict[str, int] | None = None  # of the posts that it got as a singleton's holder
+    sent_again: bool = False  # its start is a post, which its sender takes to be accepted
 
 
 class Burst(Stored):
@@ -371,6 +373,7 @@ class Run(Stored):
     cut_short: list[tuple[str, str, int]] | None = None  # waits open at its end: name, kind, start
     labels: dict[str, str] | None = None
     awaited: int = 0  # once it has ended, the children that have not
+    has_posts: bool = False  # this generation was given some
 
 
 class Needs(Stored):

@@ -97,16 +97,12 @@ class Reader:
     def _convert(self, name: str, value: object) -> object:
         if isinstance(value, float) and not math.isfinite(value):
             raise InvalidInput(f"the record's field `{name}` is not a finite number")
-        if name in self._free_form and isinstance(value, str | bytes):
-            try:
-                return _check_json(value)
-            except json_records.UNREADABLE as error:
-                what = f"the record's field `{name}`"
-                raise InvalidInput(json_records.explain(what, error)) from None
+        if name in self._free_form:
+            return _free_form(name, value)
         if isinstance(value, bytes) and self._topic in INPUTS:
             raise InvalidInput(f"the record's field `{name}` is bytes; make it a string")
-        if name in self._free_form:
-            return _marked(value)
+        if name == "signal" and isinstance(value, dict):
+            return value | {"payload": _free_form("signal.payload", value.get("payload"))}
         if name == "error" and isinstance(value, dict):
             return {part: text for part, text in value.items() if text is not None}
         return value
@@ -128,6 +124,14 @@ class Reader:
             for name, value in found.items()
             if isinstance(value, str | int) and name not in self._free_form
         }
+
+
+def _free_form(name: str, value: object) -> object:
+    """A field of type *any*, which is JSON text or a nested value."""
+    try:
+        return _check_json(value) if isinstance(value, str | bytes) else _marked(value)
+    except json_records.UNREADABLE as error:
+        raise InvalidInput(json_records.explain(f"the record's field `{name}`", error)) from None
 
 
 def _marked(value: object) -> object:

@@ -11,7 +11,7 @@ from struct import Struct
 from typing import Any
 
 from tidegate.schemas.json_records import FREE_FORM, encode
-from tidegate.schemas.records import ErrorInfo
+from tidegate.schemas.records import ErrorInfo, SignalRecord
 
 Put = Callable[[Any], bytes]
 _NULL = b"\x00"  # the first branch of every union
@@ -61,12 +61,18 @@ def _error(error: ErrorInfo) -> bytes:
     return _string(error.type) + _string(error.message)
 
 
-_PRIMITIVES: dict[str, tuple[type, Put]] = {
+def _signal(signal: SignalRecord) -> bytes:
+    return _string(signal.name) + _json(signal.payload)
+
+
+_TYPES: dict[str, tuple[type, Put]] = {
     "string": (str, _string),
     "long": (int, _long),
     "double": (float, _double),
     "bytes": (bytes, _bytes),
     "boolean": (bool, lambda value: bytes([value])),
+    "ErrorInfo": (ErrorInfo, _error),
+    "Signal": (SignalRecord, _signal),
 }
 
 
@@ -79,7 +85,7 @@ def _union(branches: list[Any]) -> Put:
         return _optional_string
     options: list[tuple[type, Put, bytes]] = []
     for index, branch in enumerate(branches[1:], 1):
-        kind, put_branch = _PRIMITIVES[branch] if isinstance(branch, str) else (ErrorInfo, _error)
+        kind, put_branch = _TYPES[branch if isinstance(branch, str) else branch["name"]]
         options.append((kind, put_branch, _long(index)))
 
     def put(value: object) -> bytes:
@@ -108,7 +114,7 @@ def writer(kind: type, schema: dict[str, Any], header: bytes) -> Put:
         if name in FREE_FORM[kind]:
             scope[f"put_{name}"] = _optional_json if optional else _json
         else:
-            put = _union(field["type"]) if optional else _PRIMITIVES[field["type"]][1]
+            put = _union(field["type"]) if optional else _TYPES[field["type"]][1]
             scope[f"put_{name}"] = put
         value = f"put_{name}(record.{name})"
         parts.append(f"{_NULL!r} if record.{name} is None else {value}" if optional else value)

@@ -152,6 +152,10 @@ def claim_bucket(workflow: str, value: str) -> str:
     return bucket(ControlName("idempotency_key", workflow).text, value)
 
 
+def singleton_bucket(workflow: str, key: str | None) -> str:
+    return bucket(ControlName("singleton", workflow).text, key)
+
+
 def event_bucket(event: str, key: str | None) -> str:
     return bucket(ControlName("event", event).text, key)
 

@@ -33,6 +33,11 @@ class ErrorInfo(Struct, frozen=True, gc=False):
     message: str = ""
 
 
+class SignalRecord(Struct, gc=False):
+    name: str
+    payload: Raw = NULL
+
+
 class StartRecord(Struct, omit_defaults=True, gc=False):
     workflow: str
     payload: Raw = NULL
@@ -42,6 +47,7 @@ class StartRecord(Struct, omit_defaults=True, gc=False):
     tenant: str | None = None
     context: Raw = NULL
     after: str | None = None  # the id of a start that was sent earlier with its idempotency key
+    signal: SignalRecord | None = None
 
 
 class EventRecord(Struct, omit_defaults=True, gc=False):
@@ -89,6 +95,7 @@ class ControlRecord(Struct, omit_defaults=True, gc=False):
     labels: Raw = NULL  # an object of values, each as `key`
     since: int | float | str | None = None  # a time, or text for so long ago
     until: int | float | str | None = None
+    singleton_key: Raw = NULL  # a target, written as `idempotency_key`
 
 
 class Receipt(Struct, kw_only=True, gc=False):

@@ -83,6 +83,12 @@ class ReportOf(Tagged):
 Origin = ChildOf | SlotOf | ReportOf
 
 
+class StartSignal(Stored):
+    name: str
+    payload: bytes
+    first: str | None = None  # of a start that was sent again: the address of the skipped one
+
+
 class RoutedStart(Stored):
     ref: str  # its address; the place is its home
     id: str
@@ -103,6 +109,11 @@ class RoutedStart(Stored):
 
     edition: int = 0  # of the limits whose declared names are in `route`
     labels: dict[str, str] | None = None
+    signal: StartSignal | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.payload) + (len(self.signal.payload) if self.signal else 0)
 
 
 class RoutedEvent(Stored):

@@ -58,10 +58,11 @@ class Entry(Stored):
     error: ErrorInfo | None = None
     undo: bool = False
     note: bytes | None = None
-    cursor: str = ""  # which event or update this was
+    cursor: str = ""  # which event or message this was
     binds: int = 1  # the generation whose replays must reach it; other generations take it by name
     event: str = ""  # the event's `serial`
     traceback: bytes | None = None  # JSON text, sealed if the run's values are
+    is_post: bool = False  # a signal that goes to another run, unless the body reads it
 
     @property
     def call(self) -> str:

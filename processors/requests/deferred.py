@@ -1,7 +1,7 @@
 """What requests and `erase` do to starts that are deferred. See `deferrals`.
 
 A request whose start is unknown looks here, and then once more where it came from, since the start
-may have arrived meanwhile. Nobody has read a deferred start's payload. So its idempotency key is
+may have arrived meanwhile. Nobody has read a deferred start's payload. So its keys are
 unknown, and so is its tenant unless its record names one.
 
 Invariants:
@@ -37,16 +37,16 @@ def looks(turn: Turn, request: Request) -> bool:
     return True
 
 
-def find_claim(turn: Turn, request: Request) -> None:
-    workflow = request.workflow or ""
+def find_holder(turn: Turn, request: Request) -> None:
+    workflow, via = request.workflow or "", request.via.removeprefix("deferred ")
     if request.op in ops.STOPS and turn.counts_any("waiting", workflow, "deploy"):
         reason = (
-            f"starts of {workflow!r} wait for a node that declares it, so their idempotency keys "
+            f"starts of {workflow!r} wait for a node that declares it, so their keys "
             f"are not known yet; name the start by its id, or {request.op} it after the deploy"
         )
         decline(turn, request, "rejected", reason)
     else:
-        turn.send(replace(request, to=request.back_to, via="claim"))
+        turn.send(replace(request, to=request.back_to, via=via))
 
 
 def candidates(turn: Turn, request: Request) -> list[Deferral]:

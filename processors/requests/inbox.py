@@ -2,7 +2,7 @@
 
 The owner's row holds `counts`, the number of messages under each name. Callers store that row.
 A large payload is kept in `bulk`, under the message's `cursor`, so that a whole inbox can be moved
-or dropped without reading it.
+or dropped without reading it. So is the start of a post (see `starts.posts`), until it is read.
 """
 
 from collections.abc import Iterator
@@ -11,9 +11,16 @@ from msgspec.structs import replace
 
 from tidegate.processors import tally
 from tidegate.processors.requests.replies import answer
+from tidegate.processors.rows import Run
 from tidegate.processors.turn import INLINE_BYTES, Turn
-from tidegate.schemas.commands import Request
-from tidegate.schemas.keys import PLACE
+from tidegate.schemas.commands import Caller, Request
+from tidegate.schemas.keys import PLACE, SERIAL_AT
+from tidegate.schemas.starts import RoutedStart
+from tidegate.schemas.stored import Loader, dump
+from tidegate.schemas.tasks import Entry
+
+ENDED = "the run ended first"
+_load_start: Loader[RoutedStart] = Loader(RoutedStart)
 
 
 def name_of(request: Request) -> str:
@@ -33,6 +40,56 @@ def add(turn: Turn, owner: str, counts: dict[str, int], request: Request, was: s
         request = replace(request, value=None, cursor=key)
     turn.inboxes.add(_group(owner, name_of(request)), serial, request)
     tally.add(counts, name_of(request), 1)
+
+
+def signal_of(start: RoutedStart) -> Request:
+    assert start.signal is not None
+    message = Request(start.ref, "signal", "start", workflow=start.workflow, subject=start.id)
+    message.name, message.value, message.checked = start.signal.name, start.signal.payload, True
+    return message
+
+
+def own_serial(run_id: str) -> str:
+    """The place of the signal that a run's own start brings. Its job's id was made before all."""
+    return run_id[SERIAL_AT:].removesuffix("x").zfill(12)
+
+
+def add_post(
+    turn: Turn, owner: str, counts: dict[str, int], start: RoutedStart, serial: str = ""
+) -> str:
+    """Add a start's signal, and keep the start. Gives the name that the signal is under."""
+    message, serial = replace(signal_of(start), is_post=True), serial or f"{turn.serial():012x}"
+    turn.charge(start.size)
+    if not turn.plan.workflows[start.workflow].external:  # as in a what-if, where no body reads
+        turn.bulk.add(_start_key(owner, serial), dump(start))
+    add(turn, owner, counts, message, serial)
+    return name_of(message)
+
+
+def _start_key(owner: str, serial: str) -> str:
+    return f"{owner[:PLACE]}{serial}s"
+
+
+def take_start(turn: Turn, owner: str, serial: str) -> RoutedStart | None:
+    """Remove the start that is kept for a message. None if it is no post, or has been read."""
+    if (kept := turn.bulk.get(key := _start_key(owner, serial))) is None:
+        return None
+    turn.charge(len(kept))
+    turn.bulk.delete(key)
+    return _load_start(kept)
+
+
+def is_unread_post(turn: Turn, run: Run, entry: Entry) -> bool:
+    return entry.is_post and turn.bulk.get(_start_key(run.id, entry.cursor)) is not None
+
+
+def put_back(turn: Turn, run: Run, entry: Entry, caller: Caller | None = None) -> None:
+    """Return a message that a wait took, and its body did not get, to the place that it had."""
+    message = Request(run.id, entry.kind, "run", caller, workflow=run.workflow, checked=True)
+    message.name = entry.name.partition(":")[2].rpartition("#")[0]
+    message.value, message.is_post = entry.value, entry.is_post
+    run.inbox = run.inbox or {}
+    add(turn, run.id, run.inbox, message, entry.cursor)
 
 
 def first(turn: Turn, owner: str, name: str) -> Request:
@@ -62,6 +119,13 @@ def _take(turn: Turn, owner: str, counts: dict[str, int], name: str) -> Request:
     return request
 
 
+def take_oldest(turn: Turn, owner: str, counts: dict[str, int]) -> tuple[str, Request]:
+    """Remove the first message of any name. Gives its place, and itself without a large payload."""
+    serial, name = min((_first(turn, owner, name)[0], name) for name in counts)
+    _drop_payload(turn, request := _take(turn, owner, counts, name))
+    return serial, request
+
+
 def _take_all(turn: Turn, owner: str, counts: dict[str, int]) -> Iterator[Request]:
     for name, count in list(counts.items()):
         for _ in range(count):
@@ -83,11 +147,15 @@ def move(
 
 
 def refuse_all(turn: Turn, owner: str, counts: dict[str, int], reason: str) -> None:
-    """Drop all messages. Updates are rejected; signals, confirmed already, go on the ledger."""
     for request in _take_all(turn, owner, counts):
         _drop_payload(turn, request)
-        if request.op == "update":
-            answer(turn, request.caller, "rejected", reason=f"update {request.name!r}: {reason}")
-        else:
-            subject = request.subject or owner
-            turn.note(subject, "signal_unread", request.workflow, name=request.name, reason=reason)
+        refuse(turn, owner, request, reason)
+
+
+def refuse(turn: Turn, owner: str, request: Request, reason: str) -> None:
+    """An update is rejected. A signal, which was confirmed already, goes on the ledger."""
+    if request.op == "update":
+        answer(turn, request.caller, "rejected", reason=f"update {request.name!r}: {reason}")
+    else:
+        subject = request.subject or owner
+        turn.note(subject, "signal_unread", request.workflow, name=request.name, reason=reason)

@@ -1,6 +1,7 @@
 """Finds the target of a control request, and hands the request to `ops`.
 
   idempotency key -> start id -> start -> run
+  singleton key -> its holder, a start or a run
 
 A request enters at whichever of these it names, and each hop is a lookup that may send it on to
 another partition. `Request.via` says what its address is. A request with no single target goes to
@@ -18,6 +19,8 @@ Invariants:
 - A request that waits is stored: with its target, in a `Fate`, or as a deadline.
 """
 
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from tidegate.processors.controls import identity
@@ -25,6 +28,8 @@ from tidegate.processors.history import bundles
 from tidegate.processors.requests import deferred, erase, gather, ops, replies, schedules
 from tidegate.processors.requests.replies import decline, decline_ambiguous
 from tidegate.processors.rows import Fate, Run
+from tidegate.processors.tables import Table
+from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import GiveUpOnStart, MessageChecked, Open, Request
 from tidegate.schemas.keys import TAG_MARK, UNTAGGED, covers, scoped, tag
@@ -32,6 +37,7 @@ from tidegate.schemas.limits import MIB
 from tidegate.schemas.starts import is_before
 from tidegate.schemas.stored import dump
 
+R = TypeVar("R")
 _MOST_EARLY = 1000
 _MOST_EARLY_BYTES = 4 * MIB  # they share a row, which must fit in a record
 
@@ -49,12 +55,12 @@ def on_request(turn: Turn, request: Request) -> None:
             _find_identity(turn, request)
         case "start":
             _find_start(turn, request)
-        case "claim":
-            _find_claim(turn, request)
+        case "claim" | "singleton":
+            _find_holder(turn, request)
         case "deferred identity":
             _find_deferred(turn, request)
-        case "deferred claim":
-            deferred.find_claim(turn, request)
+        case "deferred claim" | "deferred singleton":
+            deferred.find_holder(turn, request)
         case "tenant":
             erase.begin(turn, request)
         case "schedule":
@@ -100,8 +106,9 @@ def _came_later(turn: Turn, request: Request, sent_ms: int, order: int = 0) -> b
 
 def _find_run(turn: Turn, request: Request) -> None:
     if (run := bundles.find(turn, request.to)) is not None:
-        _on_run(turn, run, request)
-    elif (job := turn.jobs.find(request.to)) is not None:  # named as the holder of a permit
+        if not _came_later(turn, request, run.sent_ms):
+            _on_run(turn, run, request)
+    elif (job := turn.jobs.find(request.to)) is not None:  # the holder of a permit or singleton
         _find_start(turn, replace(request, to=job.items[0], via="start"))
     else:
         _not_found(turn, request)
@@ -213,16 +220,24 @@ def on_give_up(turn: Turn, command: GiveUpOnStart) -> None:
         turn.fates.delete(command.to)
 
 
-def _find_claim(turn: Turn, request: Request) -> None:
-    holders = [turn.claims.get(scoped(request.to, request.tenant))]
+def _at_key(table: Table[R], request: Request) -> list[R]:
+    """The rows at a key: of the tenant that a request names, or else of the first few."""
+    rows = [table.get(scoped(request.to, request.tenant))]
     if request.tenant is None:
-        tenants = turn.claims.scan(request.to, CHUNK, f"{request.to}{TAG_MARK}~")
-        holders += [holder for _, holder in tenants]
-    refs = [each.ref for each in holders if each is not None and each.holds]
-    if len(refs) > 1:
+        lead = request.to + TAG_MARK
+        rows += [row for _, row in table.scan(lead, CHUNK, f"{lead}~")]
+    return [row for row in rows if row is not None]
+
+
+def _find_holder(turn: Turn, request: Request) -> None:
+    if request.via == "claim":
+        found = [(it.ref, "start") for it in _at_key(turn.claims, request) if it.holds]
+    else:
+        found = [(run_id_of(it.holder.ticket), "run") for it in _at_key(turn.singletons, request)]
+    if len(found) > 1:
         decline_ambiguous(turn, request)
-    elif refs:
-        turn.send(replace(request, to=refs[0], via="start"))
+    elif found:
+        turn.send(replace(request, to=found[0][0], via=found[0][1]))
     elif not request.waited:
         turn.set_deadline(replace(request, waited=True), turn.now_ms)
     elif not deferred.looks(turn, request):

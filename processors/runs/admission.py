@@ -3,7 +3,7 @@
 from tidegate.processors.controls import batch
 from tidegate.processors.events import join
 from tidegate.processors.history import index
-from tidegate.processors.requests import watches
+from tidegate.processors.requests import inbox, watches
 from tidegate.processors.rows import Input, Job, Restart, Run, Waiting
 from tidegate.processors.runs import children, dispatch, journal, laps, lifecycle, step_ids
 from tidegate.processors.runs.states import input_of, move
@@ -27,6 +27,8 @@ def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
         first = items[0]
         run, reason = _first_generation(turn, job, items), _reason(first.start)
         first_ms = first.first_ms if len(items) == 1 else min(row.first_ms for row in items)
+        if first.start.signal is not None:
+            _add_signal(turn, run, first.start)
         for row in items:
             fates.admit(turn, row, run, reason)
     else:
@@ -75,6 +77,17 @@ def _reason(start: RoutedStart) -> str:
     return "debounce" if start.route.debounce else _REASONS.get(type(start.origin), "start")
 
 
+def _add_signal(turn: Turn, run: Run, start: RoutedStart) -> None:
+    """A run's own signal is its first. Where others would be posts, it is one too."""
+    assert start.signal is not None
+    run.inbox, serial = run.inbox or {}, inbox.own_serial(run.id)
+    if start.signal.first or turn.plan.workflows[run.workflow].singleton == "skip":
+        run.has_posts = True
+        inbox.add_post(turn, run.id, run.inbox, start, serial)
+    else:
+        inbox.add(turn, run.id, run.inbox, inbox.signal_of(start), serial)
+
+
 def _first_generation(turn: Turn, job: Job, items: list[Waiting]) -> Run:
     start = items[0].start
     batched = turn.plan.workflows[job.workflow].batch is not None
@@ -85,6 +98,7 @@ def _first_generation(turn: Turn, job: Job, items: list[Waiting]) -> Run:
         job.id, job.workflow, start.id, start.sent_ms, job.route, given, len(items), collapsed
     )
     run.tenant, run.context, run.on_failure = start.tenant, start.context, start.on_failure
+    run.inbox, run.has_posts = job.inbox, bool(job.inbox)
     run.batched, run.labels = batched, start.labels
     if batched:
         others = {each for row in items for each in (row.start.labels or {}).items()}
@@ -132,6 +146,7 @@ def _next_generation(turn: Turn, job: Job, restart: Restart) -> Run:
     run.crashes, run.stalled, run.diverged, run.accepts_divergence = 0, False, False, False
     run.shown, run.skipped = -1, None
     run.progress, run.progress_mark, run.cut_short = None, (-1, 0), None
+    run.inbox, run.has_posts = job.inbox, bool(job.inbox)
     run.checking = 0  # a verdict that came while it had ended was not counted
     for start in lifecycle.linked_starts(turn, run):
         join.watch(turn, start, job.arrived_ms)

@@ -18,7 +18,7 @@ from tidegate.processors.rows import Run
 from tidegate.processors.runs import children, dispatch, journal, slots, waits
 from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.turn import INLINE_BYTES, Turn
-from tidegate.schemas.commands import Await, Continue, Request
+from tidegate.schemas.commands import Await, Continue
 from tidegate.schemas.tasks import HANDLER, Entry, Sleep
 
 # A body that only spins would fill the ledger, and keep a simulation's clock from moving.
@@ -84,11 +84,7 @@ def _put_back_unread(turn: Turn, run: Run, entries: list[Entry], read: set[int])
         if entry.kind not in ("signal", "update") or entry.error is not None:
             continue
         if entry.seq not in read and entry.name + HANDLER not in names:
-            message = Request(run.id, entry.kind, "run", callers.get(entry.cursor))
-            message.name = entry.name.partition(":")[2].rpartition("#")[0]
-            message.workflow, message.value, message.checked = run.workflow, entry.value, True
-            run.inbox = run.inbox or {}
-            inbox.add(turn, run.id, run.inbox, message, entry.cursor)
+            inbox.put_back(turn, run, entry, callers.get(entry.cursor))
     run.updates = None
 
 

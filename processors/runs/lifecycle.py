@@ -25,7 +25,7 @@ from tidegate.processors.runs import children, dispatch, endings, journal, slots
 from tidegate.processors.runs.states import input_of, move
 from tidegate.processors.starts import fates
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import Ending, Parent, ReleaseSingleton, RunDeadline
+from tidegate.schemas.commands import Ending, Parent, ReleaseSingleton, ReturnPosts, RunDeadline
 from tidegate.schemas.keys import PLACE
 from tidegate.schemas.notes import without_notes
 from tidegate.schemas.records import Cancellation, ErrorInfo, Outcome, OutcomeStatus, raw
@@ -112,8 +112,10 @@ def end_generation(turn: Turn, run: Run, status: OutcomeStatus, ending: Ending) 
         cancel_deadline(turn, run, kind)
     if run.waits:
         waits.cut_short(turn, run)
-    if run.inbox:
-        inbox.refuse_all(turn, run.id, run.inbox, "the run ended first")
+    if run.has_posts:
+        _return_posts(turn, run)
+    elif run.inbox:
+        inbox.refuse_all(turn, run.id, run.inbox, inbox.ENDED)
     for caller in (run.updates or {}).values():
         answer(turn, caller, "rejected", reason="the run ended before the update had a result")
     run.updates = None
@@ -139,6 +141,17 @@ def end_generation(turn: Turn, run: Run, status: OutcomeStatus, ending: Ending) 
         )
     )
     dispatch.serve(turn)
+
+
+def _return_posts(turn: Turn, run: Run) -> None:
+    """Those that only a wait has taken leave the journal, or a restart would read them too."""
+    for entry in journal.entries(turn, run):
+        if inbox.is_unread_post(turn, run, entry):
+            inbox.put_back(turn, run, entry)
+            journal.drop(turn, run, entry.seq)
+    if run.inbox:
+        turn.send(ReturnPosts(run.id, run.inbox))
+    run.inbox, run.has_posts = None, False
 
 
 def release(turn: Turn, run: Run) -> None:

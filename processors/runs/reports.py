@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from msgspec import Raw
 
-from tidegate.processors.requests import watches
+from tidegate.processors.requests import inbox, watches
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Run
 from tidegate.processors.runs import (
@@ -190,6 +190,12 @@ def on_finish(turn: Turn, run: Run, report: c.Finish) -> None:
     else:
         park(turn, run, report.error or ErrorInfo(), report.traceback, intact=report.intact)
         dispatch.serve(turn)
+
+
+@_fenced
+def on_read(turn: Turn, run: Run, report: c.Read) -> None:
+    for cursor in report.cursors:
+        inbox.take_start(turn, run.id, cursor)
 
 
 @_fenced

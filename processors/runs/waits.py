@@ -188,6 +188,7 @@ def _resolve(
     error: ErrorInfo | None = None,
     cursor: str = "",
     event: str = "",
+    is_post: bool = False,
 ) -> None:
     """Close a wait, and append its result to the journal."""
     close(turn, run, name, wait)
@@ -197,7 +198,7 @@ def _resolve(
         error or wait.error,
         wait.traceback,
     )
-    entry.event = event
+    entry.event, entry.is_post = event, is_post
     journal.append(turn, run, journal.fitted(turn, run, entry), loose=wait.loose)
 
 
@@ -252,7 +253,7 @@ def deliver(turn: Turn, run: Run, message: str) -> None:
         cursor = inbox.drop_first(turn, run.id, run.inbox, message)
         if request.op == "update" and request.caller is not None:
             run.updates = {**(run.updates or {}), cursor: request.caller}
-        _resolve(turn, run, name, wait, request.value, cursor=cursor)
+        _resolve(turn, run, name, wait, request.value, cursor=cursor, is_post=request.is_post)
 
 
 def _start_child(turn: Turn, run: Run, name: str, wait: Wait) -> None:

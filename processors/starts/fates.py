@@ -7,7 +7,8 @@ what became of the start. It is forgotten with its run, or `keep_runs` after a r
 Invariants:
 - A start is settled once, and is then at no gate, in no burst, and has no timer.
 - Requests and messages that waited on it pass to its run, or are answered.
-- A refused start gives up its idempotency key and its subscriptions at once.
+- A refused start gives up its subscriptions at once. So it does its idempotency key, unless its
+  signal goes on as a post.
 """
 
 from msgspec.structs import replace
@@ -17,13 +18,14 @@ from tidegate.processors.events import join
 from tidegate.processors.requests import inbox
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Fate, Run, Waiting
-from tidegate.processors.starts import gate
+from tidegate.processors.starts import gate, letters
 from tidegate.processors.starts.stages import move_start
 from tidegate.processors.turn import Turn
 from tidegate.schemas.asks import Submit
 from tidegate.schemas.commands import (
     ChildEnded,
     Ending,
+    Post,
     ReleaseClaim,
     ReleaseId,
     Request,
@@ -37,6 +39,7 @@ from tidegate.schemas.stored import dump
 
 _RESEND_SKIPPED_MS = 10_000
 _MOST_RUN_WAITERS = 4000
+_DEAD_LETTERS = ("abandoned", "rejected")  # whoever refuses a start so publishes one
 _CLOSED = "its tenant is being erased; send it again once that is done"
 
 
@@ -66,7 +69,12 @@ def refuse(
     )
     fate = Fate(status, None, start.identity, None, start.id, start.workflow, start.tenant)
     fate.reason, fate.at_ms, fate.instead, fate.ref = reason, turn.now_ms, instead_id, instead_ref
-    if row.claiming and start.route.claim:
+    if start.signal is not None and status == "skipped":
+        fate.claim = start.route.claim
+        turn.send(Post(start.route.singleton or "", start))
+    elif start.signal is not None and start.signal.first and status not in _DEAD_LETTERS:
+        letters.publish_unread(turn, start, f"the start was {status}")
+    elif row.claiming and start.route.claim:
         leaves_trace = status == "superseded" and start.route.debounce is not None
         fate.claim = start.route.claim if leaves_trace else None
         turn.send(ReleaseClaim(start.route.claim, start.ref, leaves_trace))
@@ -137,6 +145,8 @@ def admit(turn: Turn, row: Waiting, run: Run, reason: str) -> None:
         fate.at_ms = start.sent_ms  # the run has only its first item's
     if start.watches or start.origin:
         fate.start = start if join.needs_payloads(start) else replace(start, payload=b"")
+        if start.signal is not None:
+            fate.start = replace(fate.start, signal=None)
         run.linked = True
     turn.fates.put(start.ref, fate)
     if row.waiters:

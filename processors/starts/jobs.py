@@ -201,7 +201,8 @@ def advance(turn: Turn, job: Job) -> None:
 
 def _bid(job: Job) -> Bid:
     who, route = (job.permit_ticket or "", job.rank, job.workflow, job.tenant), job.route
-    return Bid(job, *who, route.permits, route.charges, (), job.restart is None)
+    droppable = job.restart is None and not job.sent_again
+    return Bid(job, *who, route.permits, route.charges, (), droppable)
 
 
 def _ask_permit(turn: Turn, job: Job) -> None:
@@ -277,6 +278,8 @@ def dissolve(turn: Turn, job: Job, for_heir: int | None = None) -> None:
     if job.singleton != "no" and job.route.singleton:
         age = None if for_heir is None else age_of(job.rank)
         turn.send(c.ReleaseSingleton(job.route.singleton, job.ticket, age, for_heir or 0))
+    if job.inbox:
+        turn.send(c.ReturnPosts(job.id, job.inbox))
     move_job(turn, job, "")
 
 

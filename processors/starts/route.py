@@ -34,7 +34,7 @@ def on_arrive(turn: Turn, command: c.Arrive) -> None:
     if repeated or fates.is_taken(turn, start, fate):
         fates.ignore(turn, start)
         return
-    turn.charge(len(start.payload))
+    turn.charge(start.size)
     row = Waiting(start, start.sent_ms, turn.now_ms)
     if turn.is_closed(start.tenant):
         fates.turn_away(turn, start)

@@ -4,14 +4,13 @@ A cancel takes one start, and the rest of its batch goes on. So does a payload t
 valid. An eviction, an expiry and the abandonment of a workflow take the whole job.
 """
 
-import msgspec
 from msgspec.structs import replace
 
 from tidegate.processors import failures
 from tidegate.processors.controls import pause
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.runs import lifecycle
-from tidegate.processors.starts import fates, jobs
+from tidegate.processors.starts import fates, jobs, letters
 from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
@@ -20,11 +19,8 @@ from tidegate.schemas.keys import PLACE, control_of
 from tidegate.schemas.records import (
     ErrorInfo,
     ReceiptStatus,
-    StartRecord,
-    raw,
-    start_letter,
 )
-from tidegate.schemas.starts import Charge, Route, RoutedStart
+from tidegate.schemas.starts import Charge, Route
 from tidegate.schemas.tasks import Stopping
 
 
@@ -133,7 +129,7 @@ def on_revalidated(turn: Turn, verdict: c.Revalidated) -> None:
     row.rechecking = False
     is_current = verdict.shape == turn.plan.workflows[row.start.workflow].shape
     if verdict.problem is not None and is_current:
-        _dead_letter(turn, row, verdict.problem)
+        letters.publish(turn, row.start, "abandoned", verdict.problem)
         failures.report_starts(turn, [row], "abandoned", ErrorInfo("Abandoned", verdict.problem))
         withdraw(turn, row, "abandoned", verdict.problem)
         return
@@ -165,23 +161,8 @@ def _give_up(
     failures.report_starts(turn, rows, status, error)
     if status == "abandoned":
         for each in rows:
-            _dead_letter(turn, each, reason)
+            letters.publish(turn, each.start, status, reason)
     if job is None:
         fates.refuse(turn, row, status, reason)
     else:
         jobs.refuse(turn, job, status, reason)
-
-
-def _dead_letter(turn: Turn, row: Waiting, reason: str) -> None:
-    """Publish a start as a dead letter that can be sent again. It gets a new id for that."""
-    publish_letter(turn, row.start, f"{row.start.id[:900]}:retry", "abandoned", reason)
-
-
-def publish_letter(
-    turn: Turn, start: RoutedStart, start_id: str, status: ReceiptStatus, reason: str
-) -> None:
-    """Publish a start as a dead letter, whose retry will have `start_id`."""
-    record = StartRecord(start.workflow, msgspec.Raw(start.payload), start_id, tenant=start.tenant)
-    if context := raw(start.context):
-        record.context = context
-    turn.publish(start_letter(f"{status}-{start.ref}-{start.sent_ms}", record, reason, turn.now_ms))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from tidegate.processors.controls import identity, pause
 from tidegate.processors.events import join
 from tidegate.processors.rows import Job, Waiting
-from tidegate.processors.starts import fates, jobs, stopping
+from tidegate.processors.starts import fates, jobs, letters, stopping
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.effects import load_command
@@ -110,4 +110,4 @@ def _free(turn: Turn, start: RoutedStart) -> None:
     """Free a rejected start's id, and publish it as a dead letter."""
     if start.identity is not None:
         identity.free_rejected(turn, start.identity, start.ref)
-    stopping.publish_letter(turn, start, start.id, "rejected", REASON)
+    letters.publish(turn, start, "rejected", REASON)

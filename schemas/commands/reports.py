@@ -117,6 +117,12 @@ class Finish(Report):
     skipped: list[str] | None = None  # the calls that it made after it was cancelled
 
 
+class Read(Report):
+    """The body has got these posts, named by their entries' cursors."""
+
+    cursors: list[str]
+
+
 class Continue(Report):
     """The body has called `continue_as_new`, and none of its steps executes any more."""
 

@@ -69,6 +69,7 @@ class Request(Command):
     has_cost: bool | None = None  # as its override's
     scheduled: Scheduled | None = None
     filters: Filters | None = None
+    is_post: bool = False  # a signal whose start is kept until it is read
 
 
 class Withdraw(Command):

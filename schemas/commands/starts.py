@@ -58,6 +58,24 @@ class Strand(Command):
     group: str = ""  # of the pause that held a job
 
 
+class Post(Command):
+    """A skipped start, whose signal is for the holder of the singleton key at `to`."""
+
+    start: RoutedStart
+
+
+class HandPost(Command):
+    """The same, on its way to the holder, whose ticket is `to`."""
+
+    start: RoutedStart
+
+
+class ReturnPosts(Command):
+    """Empty the inbox of a job or run that has ended."""
+
+    counts: dict[str, int]
+
+
 class Revalidated(Command):
     shape: str
     problem: str | None

@@ -34,6 +34,7 @@ class Start:
     delay: Duration | None = None
     tenant: str | None = None
     context: Any = None
+    signal: tuple[str, Any] | None = None
 
 
 @dataclass(frozen=True)

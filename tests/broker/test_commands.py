@@ -90,6 +90,18 @@ def test_bulk_cancel_and_restart_act_on_what_the_filters_find(served):
     wait_until(lambda: len(served.records("outcomes", tenant="again", generation=2)) == 2)
 
 
+def test_a_start_brings_a_signal_and_a_singleton_key_names_its_holder(served):
+    start, by_key = ("start", "entity", '{"n": 3}'), ("--singleton-key", "k")
+    assert "valid integer" in served.run(*start, "--signal", "add", '"x"', code=1)
+    for n in "12":
+        served.run(*start, "--id", n, "--signal", "add", n)
+    served.until("entity", "2", "skipped")
+    assert served.json("describe", "entity", *by_key)[0]["start_id"] == "1"
+    assert "holder" in served.run("signal", "entity", "add", "3", *by_key)
+    assert json.loads(served.run("result", "entity", "2")) == [1, 2, 3]
+    assert "not found" in served.run("cancel", "entity", *by_key, code=1)
+
+
 def test_each_other_op_has_a_command(served):
     served.run("start", "talker", '{"n": 1}', "--id", "t")
     assert served.run("update", "talker", "t", "add", '{"n": 2}') == "3\n"

@@ -1,4 +1,4 @@
-"""The nodes and workers of the chaos app, each a real `tidegate` process with a log of its own."""
+"""The nodes and workers of an app, each a real `tidegate` process with a log of its own."""
 
 import shutil
 import signal
@@ -6,9 +6,9 @@ import threading
 from functools import partial
 from itertools import count
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NamedTuple
 
-from tests.chaos.app import app
 from tests.support.processes import Process
 from tests.support.waiting import wait_until
 from tidegate.topology.kafka import clients, inquiries, provision
@@ -78,7 +78,8 @@ class Member:
 class Fleet:
     """Leaving the `with` block ends every process that it started."""
 
-    def __init__(self, settings, env):
+    def __init__(self, settings, env, app_path=APP):
+        self._app_path, self._app_name = app_path, resolve_name(app_path).name
         self.settings, self.folder = settings, settings.state_dir
         self._env = {"PYTHONFAULTHANDLER": "1", **env}
         self.members = []
@@ -90,7 +91,7 @@ class Fleet:
 
     def create_topics(self):
         admin = clients.connect(self.settings, 60)
-        create = partial(provision.ensure_topics, admin, app.name, self.settings)
+        create = partial(provision.ensure_topics, admin, self._app_name, self.settings)
         inquiries.persist(create, threading.Event(), "the topics")
 
     def __exit__(self, *_):
@@ -102,7 +103,7 @@ class Fleet:
         common += ["--partitions", self.settings.partitions]
         where = {"python": release.python, "cwd": release.source} if release else {}
         log_path = self.folder / f"{log_name}.log"
-        process = Process([command, APP, *common, *flags], log_path, self._env, **where)
+        process = Process([command, self._app_path, *common, *flags], log_path, self._env, **where)
         self._processes.append(process)
         return process
 
@@ -121,7 +122,7 @@ class Fleet:
     def wait_until_at_work(self):
         def at_work():
             self.check()
-            heard = live_members(app.name, self.settings)
+            heard = live_members(self._app_name, self.settings)
             held = sorted(number for node in heard.nodes for number in node.partitions)
             whole = held == list(range(self.settings.partitions))
             return whole and len(heard.nodes) + len(heard.workers) == len(self.members)

@@ -57,7 +57,11 @@ class Blueprint:
         for name in self.names:
             if name in self.external and world.chance(0.3):
                 self.fixed[name]["heartbeat_timeout"] = 2
+        first = self.names[0]
+        can_be_entity = first not in self.external and "batch" not in self.fixed[first]
+        self.entity = first if can_be_entity and world.chance(0.6) else None
         self.fixed["child"] = {}
+        bodies.batched = {name for name, fixed in self.fixed.items() if "batch" in fixed}
         self.removed = set()
         self._pools = self._draw_pools()
         self._controls = {name: self._draw_controls(name) for name in self.fixed}
@@ -145,7 +149,7 @@ class Blueprint:
         slots = dict.fromkeys(pick(*keys) for _ in range(pick(0, 1, 1, 2)))
         throttle = Throttle(between(2, 4), pick(0.5, 1.5), pick(*keys), **self._draw_quota())
         by_key = CancelOn("gone", key="doc", within=pick(None, 3))
-        return self._some(
+        controls = self._some(
             debounce=(0.3, Debounce(pick(0.3, 1, 2), pick("doc", "tenant"), pick(None, 3))),
             idempotency_key=(0.2, pick(("tenant", "doc", "rank"), ("doc", "plot"))),
             rate_limit=(
@@ -156,7 +160,11 @@ class Blueprint:
             priority=(0.2 * ("doc" in keys), "rank"),
             start_timeout=(0.3, pick(4.5 if "batch" in self.fixed[name] else 2.1, 6)),
             cancel_on=(0.3, pick(by_key, CancelOn("gone", match=_same_tenant))),
-        ) | {
+        )
+        if name == self.entity and world.chance(0.9):
+            controls["singleton"] = Singleton("skip", pick("tenant", "tenant", "doc", None))
+            controls.pop("debounce", None)
+        return controls | {
             "concurrency": [
                 Concurrency(between(1, 3) + (not key), key, **self._draw_quota()) for key in slots
             ],

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from itertools import count
 
+from tests.cluster.messages import FIRST_MESSAGE, HANDLE
 from tidegate import (
     Concurrency,
     InvalidStep,
@@ -23,6 +24,7 @@ from tidegate.schemas.tasks import UNDO
 PLOTS = (
     *("quick", "quick", "steps", "sleep", "gather", "retry", "fail", "undo", "permits"),
     *("signal", "update", "event", "child", "budget", "large", "wide", "quota"),
+    *("laps", "entity"),
 )
 _RETRY = Retry(max_attempts=3, initial=0.2)
 LARGE_BYTES = 70_000  # four do not fit in one envelope
@@ -32,6 +34,7 @@ class Bodies:
     def __init__(self, world, checks):
         self._world, self._checks = world, checks
         self._results = count(1)
+        self.batched = set()  # the workflows whose payload is a list
 
     async def run(self, ctx, item):
         await getattr(self, f"_{item.plot}")(ctx, item)
@@ -108,8 +111,40 @@ class Bodies:
 
     async def _signal(self, ctx, item):
         with suppress(WaitTimeout):
-            await ctx.wait_for_signal("go", timeout=3)
+            await self._handle(ctx, await ctx.wait_for_signal("go", timeout=3))
         await self.step(ctx, "a")
+
+    async def _handle(self, ctx, message):
+        if message >= FIRST_MESSAGE:
+            self._checks.messages.read.add(message)
+            await self.step(ctx, f"{HANDLE}{message}")
+
+    async def _entity(self, ctx, item):
+        """It ends when idle. In half of them, the wait that then loses may have taken a message."""
+        for turn in range(2):
+            waits = [ctx.wait_for_signal("go", timeout=item.ms / 1000)]
+            waits += [ctx.sleep(f"idle{turn}", item.ms / 2000)] if item.ms % 2 else []
+            signal, *_ = tasks = [asyncio.create_task(each) for each in waits]
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if not signal.done() or signal.exception():
+                return
+            await self._handle(ctx, signal.result())
+        await self._go_on(ctx, item)
+
+    async def _laps(self, ctx, item):
+        """Each lap uses the same names, and leaves a step, a wait and a child open."""
+        if ctx.lap == 3:
+            await self._undo(ctx, item)
+            return
+        await self.step(ctx, "a", undoable=bool(item.rank))
+        await ctx.start_child("kid", "child", item.model_copy(update={"plot": "steps"}))
+        left_open = [self.step(ctx, "b", item.ms), ctx.wait_for_event("ping", timeout=None)]
+        await asyncio.gather(*left_open, self._go_on(ctx, item, 0.3))
+
+    async def _go_on(self, ctx, item, seconds=0):
+        if seconds:
+            await ctx.sleep("nap", seconds)
+        await ctx.continue_as_new([item] if ctx.workflow in self.batched else item)
 
     async def _update(self, ctx, item):
         await ctx.wait_for_update("set", abs, timeout=3)

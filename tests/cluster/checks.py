@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from itertools import zip_longest
 
 from tests.cluster.disks import Disk
+from tests.cluster.messages import Messages
 from tests.cluster.world import Broken
 from tests.support.auditor import Auditor
 from tidegate.processors.partition import Partition
@@ -40,7 +41,10 @@ class Checks:
         self.garbage = []  # where unusable records were put
         self._turns = defaultdict(list)  # the rows of each committed turn, by partition
         self._generations = {}
+        self._laps = {}
         self._results = {}
+        self._step_ids = {}
+        self.messages = Messages()
         self._published = Counter()
         kafka.on_commit.append(self._follow)
 
@@ -52,6 +56,10 @@ class Checks:
         self.auditor.saw(record)
         if type(record) is r.Admission:
             self._generations[record.run_id] = record.generation
+        elif type(record) is r.LedgerEntry and record.type == "continued":
+            if record.detail["lap"] != self._laps.get(record.subject, 1) + 1:
+                self._world.broken.append(f"run {record.subject} repeats or skips a lap")
+            self._laps[record.subject] = record.detail["lap"]
 
     def metas(self):
         key = (_SCHEMA.metas.code + ONLY).encode()
@@ -87,8 +95,12 @@ class Checks:
             raise Broken(f"{what} of partition {number}: {_difference(stored, logged)}")
 
     def step_begins(self, ctx, name):
+        if self._step_ids.setdefault(ctx.step_id, ctx.lap) != ctx.lap:
+            self._world.broken.append(f"run {ctx.run_id}: two laps have the id {ctx.step_id}")
         if ctx.generation < self._generations[ctx.run_id]:
             return  # it was terminated, and has not heard yet
+        if ctx.lap < self._laps.get(ctx.run_id, 1):
+            return  # another worker has gone on with it
         backing = self.state[partition_of(ctx.run_id, self.partitions)]
         group = (_JOURNAL + ctx.run_id).encode()
         rows = backing.scan(group + b"\x00", group + b"\x01", 1000)
@@ -96,7 +108,7 @@ class Checks:
             self._world.broken.append(f"run {ctx.run_id}: the recorded step {name!r} ran again")
 
     def step_gave(self, ctx, name, result):
-        first = self._results.setdefault((ctx.run_id, ctx.generation, name), result)
+        first = self._results.setdefault((ctx.run_id, ctx.generation, ctx.lap, name), result)
         if first != result:
             problem = f"run {ctx.run_id}: step {name!r} gave {first}, and then {result}"
             self._world.broken.append(problem)
@@ -107,6 +119,7 @@ class Checks:
         self.auditor.skew_ms = skew_ms
         found = [
             *self.auditor.violations(),
+            *self.messages.violations(self.auditor),
             *self._outputs(),
             *self._dead_letters(),
             *self._deadlines(skew_ms, finish_timeouts_ms),

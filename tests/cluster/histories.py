@@ -21,6 +21,7 @@ from tidegate.processors.partition import BUDGET, Partition
 from tidegate.processors.permits import counter
 from tidegate.processors.requests import inbox, replies
 from tidegate.processors.runs import children, dispatch, endings, waits, workers
+from tidegate.processors.starts import posts
 from tidegate.schemas import limits
 from tidegate.schemas import records as r
 from tidegate.topology import replay
@@ -28,6 +29,7 @@ from tidegate.topology.engine import assigned, loop, pacing, standbys, turn_log,
 from tidegate.topology.topics import DAY_MS
 from tidegate.worker import lease, memory
 
+_COUNTED = ("continued", "sent_again", "signal_unread")
 _PATIENCE_MS = 300_000  # for all work to end, once the faults have
 
 
@@ -36,7 +38,7 @@ class Summary:
     starts: int
     injected: int  # the faults that the plan caused, without those that followed from them
     faults: Counter
-    results: Counter  # receipts and outcomes, by status
+    results: Counter  # receipts and outcomes by status, and some ledger entries by type
     digest: str  # of every committed transaction
 
 
@@ -83,7 +85,7 @@ def _rig(world, stack):
         stack.enter_context(patch.object(dispatch, "DISPATCH_BYTES", 100))
         stack.enter_context(patch.object(limits, "JOURNAL_BYTES", 4 * LARGE_BYTES))
         stack.enter_context(patch.multiple(join, _MOST_OFFERS=2, CHUNK=2, SHARE=4))
-        for module in (endings, housekeeping, replies):
+        for module in (endings, housekeeping, posts, replies):
             stack.enter_context(patch.object(module, "SHARE", 1))
         for module in (waits, workers):
             stack.enter_context(patch.object(module, "CHUNK", 1))
@@ -121,6 +123,7 @@ def _play(world, cluster):
     cluster.checks.judge(max(offsets_ms) - min(offsets_ms), timeouts_ms)
     auditor = cluster.checks.auditor
     results = Counter(it.status for it in auditor.seen(r.Receipt) + auditor.seen(r.Outcome))
+    results.update(it.type for it in auditor.seen(r.LedgerEntry) if it.type in _COUNTED)
     return Summary(len(auditor.starts), faults.count, world.faults, results, digest.hexdigest())
 
 

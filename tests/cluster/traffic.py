@@ -5,6 +5,7 @@ from itertools import count
 import msgspec
 
 from tests.cluster.bodies import LARGE_BYTES, PLOTS
+from tests.cluster.messages import FIRST_MESSAGE
 from tests.support.oversize import oversize_runs
 from tidegate.schemas import records as r
 from tidegate.schemas.limits import PAYLOAD_BYTES
@@ -97,6 +98,9 @@ class Traffic:
             twin = other | {"tenant": item["tenant"]}
             if twin not in self._starts:
                 start |= {"workflow": twin["workflow"], "id": twin["start_id"]}
+        if world.chance(0.8 if start["workflow"] == self._blueprint.entity else 0.03):
+            item["plot"] = world.pick("entity", "entity", "entity", item["plot"])
+            start["signal"] = {"name": "go", "payload": FIRST_MESSAGE + next(self._numbers)}
         if world.chance(self._large_odds):
             world.struck("large payload")
             item["bulk"] = "x" * world.pick(*_LARGE_PAYLOADS)
@@ -131,6 +135,8 @@ class Traffic:
             target = world.pick(*self._starts[-12:]) | world.pick({}, {"tenant": None})
             if self.live and world.chance(0.5):
                 target = {"run_id": world.pick(*self.live)}
+            elif self._blueprint.entity and world.chance(0.3):
+                target = {"workflow": self._blueprint.entity, "singleton_key": "t0", "tenant": "t0"}
             message = {"signal": "go", "update": "set"}.get(op)
             self.ask(op, **target, **({"name": message, "payload": 1} if message else {}))
 

@@ -89,7 +89,8 @@ class Auditor(History):
         for name in self.starts if settled else ():
             if name[1] is not None and name not in receipts:
                 yield f"start {name} has no receipt"
-        unasked = Counter(name[0] for name in receipts if name not in self.starts)
+        again = {it.detail["start_id"] for it in self.ledger("sent_again")}
+        unasked = Counter(it[0] for it in receipts if it not in self.starts and it[1] not in again)
         for workflow in {*unasked, *(name[0] for name in self.starts)} - {""}:
             due = sum(len(it) for name, it in self.starts.items() if name[:2] == (workflow, None))
             got = unasked[workflow]
@@ -280,7 +281,7 @@ class Auditor(History):
 
     def _idempotency(self, runs):
         keeps = [it.keep_runs_ms or math.inf for it in self.catalogs()]
-        holders = {}
+        holders, unread = {}, {it.subject for it in self.ledger("signal_unread")}
         for run in sorted(runs.values(), key=lambda run: run.at):
             routed, _ = self._governing(run)
             readers = [it.idempotency_key for it in routed]
@@ -296,7 +297,8 @@ class Auditor(History):
                 is_held = is_held and not self.erased_between(name[-1], earlier.at, run.at)
                 if value is not UNREADABLE and is_held and not run.replaces(earlier):
                     yield f"idempotency key {name} ran twice: {earlier} and {run}"
-                holders[name] = run
+                if run.admission.start_id not in unread:  # its dead letter frees the key
+                    holders[name] = run
 
     def _batches(self, runs, settled):
         for run in runs.values():

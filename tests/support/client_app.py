@@ -61,6 +61,10 @@ def make_app(name, *, limit=1, later=False, kafka_config=None):
         await ctx.step("count", lambda: [ctx.progress(n) for n in range(added + 1)] and job.text)
         return added + (await ctx.wait_for_signal("go")).n
 
+    @app.workflow(singleton=Singleton("skip", key="key"), signals={"add": int}, encrypt=True)
+    async def entity(ctx: Context, job: Job) -> list[int]:
+        return [await ctx.wait_for_signal("add") for _ in range(job.n)]
+
     @app.workflow(
         schedule=Schedule("0 0 29 2 *", "Europe/Paris", payload=lambda at: {"n": at.year})
     )

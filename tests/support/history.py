@@ -102,6 +102,9 @@ class History:
     def seen(self, kind):
         return [record for _, record in self.outputs[kind]]
 
+    def ledger(self, kind):
+        return [it for it in self.seen(r.LedgerEntry) if it.type == kind]
+
     def runs(self):
         runs = {}
         for order, it in self.outputs[r.Admission]:

@@ -18,6 +18,8 @@ SAMPLES = [
     r.StartRecord("w"),
     r.StartRecord("w", DATA, "id", AT, 1.5, "t", DATA),
     r.StartRecord("w" * 64, DATA, "é" * 9000, "2030-01-01T00:00:00Z", -7),
+    r.StartRecord("w", signal=r.SignalRecord("s", DATA)),
+    r.StartRecord("w", signal=r.SignalRecord("s")),
     r.EventRecord("e"),
     r.EventRecord("e", DATA, "id", "t"),
     r.ControlRecord("list"),

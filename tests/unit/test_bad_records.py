@@ -151,6 +151,15 @@ def test_nested_bytes_and_floats_that_are_not_finite_arrive_as_they_were_sent(de
     assert repr(dict(arrived)) == repr(sent)
 
 
+def test_the_payload_of_a_starts_signal_may_be_nested_too():
+    payload = {"name": "payload", "type": {"type": "map", "values": "long"}}
+    fields = [{"name": "name", "type": "string"}, payload]
+    own = OneSchema(workflow="string", signal={"type": "record", "name": "S", "fields": fields})
+    signal = {"name": "add", "payload": {"n": 1}}
+    start = own.read(FRAME + apache_avro(own.schema, {"workflow": "w", "signal": signal}))
+    assert start["signal"] == signal
+
+
 @pytest.mark.parametrize(
     ("types", "body", "reason"),
     [

@@ -21,6 +21,17 @@ def convert(fn, message=MESSAGE, name="orders", keys=()):
     return asyncio.run(Converter(app.catalog, app.catalog.sources[0]).convert(message))
 
 
+def test_a_start_may_bring_a_signal():
+    app = App("shop")
+
+    @app.workflow(signals={"add": int})
+    async def cart(ctx): ...
+
+    app.source("orders")(lambda record: Start(cart, signal=("add", record.offset)))
+    (start,) = asyncio.run(Converter(app.catalog, app.catalog.sources[0]).convert(MESSAGE))
+    assert (start.record.signal.name, bytes(start.record.signal.payload)) == ("add", b"41")
+
+
 ITEMS = [Start("ship", {"to": "a"}, delay="1s", tenant="t"), Event("seen", {})]
 
 

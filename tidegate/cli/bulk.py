@@ -10,6 +10,7 @@ from tidegate.app import App
 from tidegate.cli.listing import WAITING, Selection, filter_options, print_work
 from tidegate.cli.options import together
 from tidegate.cli.requests import (
+    KEY_FLAGS,
     TARGET,
     Decorator,
     Json,
@@ -81,8 +82,8 @@ def _act(
         return _act_on_one(op, app, settings, targeted(app, words, how), as_json, dry_run)
     if not filtered and how["tenant"] is None:
         raise click.UsageError("Name a target, give a filter such as --workflow, or pass --all.")
-    if how.pop("idempotency_key") or how.pop("generation"):
-        raise click.UsageError("--idempotency-key and --generation need a target.")
+    if any(how.pop(name) for name in (*KEY_FLAGS, "generation")):
+        raise click.UsageError("--idempotency-key, --singleton-key and --generation need a target.")
     if chosen["status"] not in (None, *_STATES[op]):
         raise click.UsageError(f"{op} takes --status {', '.join(_STATES[op])}.")
     filters = Selection(**chosen, tenant=how["tenant"], timeout=how["timeout"])

@@ -8,6 +8,7 @@ import click
 from tidegate.app import App
 from tidegate.cli.options import app_argument
 from tidegate.cli.requests import (
+    KEY_FLAGS,
     TARGET,
     asking_options,
     connect,
@@ -105,7 +106,7 @@ def update(app: App, words: Words, settings: Settings, as_json: bool, **how: Any
 
 def _message(app: App, words: Words, how: dict[str, Any]) -> tuple[dict[str, Any], str, Any]:
     by_start_id = len(words) == 4 or (words[:1] and words[0] in app.catalog.workflows)
-    size = 2 if by_start_id and not how["idempotency_key"] else 1
+    size = 2 if by_start_id and not any(how[name] for name in KEY_FLAGS) else 1
     if not 1 <= len(rest := words[size:]) <= 2:
         raise click.UsageError("Give a target, the message's name, and its payload as JSON.")
     payload = parse_json("the payload", rest[1] if rest[1:] else None)

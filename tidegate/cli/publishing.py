@@ -41,6 +41,9 @@ id_option = click.option(
 @click.option("--delay", type=DELAY, help="Hold it for this long.")
 @click.option("--tenant", help="Whose work it is.")
 @click.option("--context", metavar="JSON", help="Carried along to the run and its outcome.")
+@click.option(
+    "--signal", nargs=2, metavar="NAME JSON", help="For its run, or the holder of its singleton."
+)
 @click.option("--wait", is_flag=True, help="Wait for the run, and print its output as JSON.")
 @click.option("--timeout", type=SECONDS, help="How long --wait waits.  [default: for ever]")
 @common_options
@@ -61,6 +64,8 @@ def start(
         raise click.UsageError("Give --at or --delay, not both.")
     declared, composer = app.catalog.workflow(workflow), Composer(app.catalog)
     how["context"] = parse_json("--context", how["context"])
+    if (signal := how["signal"]) is not None:
+        how["signal"] = signal[0], parse_json("the signal's payload", signal[1])
     starts = _compose(
         payload, file, id, lambda value, own: composer.start(declared, value, id=own, **how)
     )

@@ -22,6 +22,7 @@ Json = dict[str, Any]
 Decorator = Callable[[Any], Any]
 
 TARGET = "RUN_ID | WORKFLOW START_ID"
+KEY_FLAGS = {"idempotency_key": "--idempotency-key", "singleton_key": "--singleton-key"}
 _PAGE_ITEMS = 1000
 
 
@@ -44,10 +45,13 @@ tenant_option = click.option("--tenant", help="Only this tenant's work.")
 timeout_option = _timeout_option(DEFAULT_TIMEOUT)
 request_options: Decorator = together(tenant_option, asking_options(DEFAULT_TIMEOUT))
 target_options: Decorator = together(
-    click.option(
-        "--idempotency-key",
-        multiple=True,
-        help="With WORKFLOW, in place of START_ID. Repeat it for each part of the key.",
+    *(
+        click.option(
+            flag,
+            multiple=True,
+            help="With WORKFLOW, in place of START_ID. Repeat it for each part of the key.",
+        )
+        for flag in KEY_FLAGS.values()
     ),
     click.option("--generation", type=click.IntRange(1), help="Only this generation of the run."),
 )
@@ -67,11 +71,11 @@ def connect(app: App, settings: Settings) -> Client:
 def targeted(app: App, words: tuple[str, ...], how: Json) -> Json:
     """The flags in `how` and the target that `words` name, as a client's keywords."""
     how = dict(how)
-    parts = how.pop("idempotency_key", ())
-    if parts and len(words) == 1:
-        return how | {"workflow": words[0], "idempotency_key": parts if parts[1:] else parts[0]}
-    if parts:
-        raise click.UsageError("With --idempotency-key, name only the workflow.")
+    if keys := {name: parts for name in KEY_FLAGS if (parts := how.pop(name, ()))}:
+        name, parts = keys.popitem()
+        if keys or len(words) != 1:
+            raise click.UsageError(f"With {KEY_FLAGS[name]}, name only the workflow.")
+        return how | {"workflow": words[0], name: parts if parts[1:] else parts[0]}
     if len(words) == 2:
         return how | {"workflow": words[0], "start_id": words[1]}
     if len(words) != 1:
@@ -91,6 +95,8 @@ def title(target: Json) -> str:
         return f"run {target['run_id']}"
     if "start_id" in target:
         return f"start {target['start_id']} of {target['workflow']}"
+    if "singleton_key" in target:
+        return f"the holder of that singleton key of {target['workflow']}"
     return f"the start of {target['workflow']} with that idempotency key"
 
 

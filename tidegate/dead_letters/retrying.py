@@ -72,7 +72,7 @@ class Retrier:
             return None
         if isinstance(record, StartRecord):
             workflow = self._catalog.workflow(record.workflow)
-            return Router(workflow).kafka_key(workflow.payload.load(text))
+            return Router(workflow).kafka_key(workflow.payload.load(text), bool(record.signal))
         if isinstance(record, EventRecord):
             event = self._catalog.event(record.name)
             return event_key(event, event.payload.load(text))

@@ -24,6 +24,7 @@ class SharedOptions(TypedDict, total=False):
     delay: Duration | None
     tenant: str | None
     context: object
+    signal: tuple[str, object] | None
 
 
 class StartOptions(SharedOptions, total=False):

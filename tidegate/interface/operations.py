@@ -24,6 +24,7 @@ from tidegate.schemas.records import ControlRecord, ErrorInfo, OutcomeStatus
 T = TypeVar("T")
 AnyWorkflow = Workflow[Any, Any] | str
 DEFAULT_TIMEOUT = 30
+_KEYS = ("idempotency_key", "singleton_key")  # by which a target can be named
 ERASE_TIMEOUT = 600  # it reads every row
 
 
@@ -44,6 +45,7 @@ class Target(Common, total=False):
     run_id: str | None
     workflow: AnyWorkflow | None
     idempotency_key: object
+    singleton_key: object
     generation: int | None
 
 
@@ -292,7 +294,7 @@ class Operations(ABC, Generic[T]):
         """Whether the words begin with a workflow and a start id, not with a run id and a name."""
         if len(words) < 2 or not isinstance(words[0], Workflow | str):
             return False
-        if any(how.get(each) is not None for each in ("start_id", "run_id", "idempotency_key")):
+        if any(how.get(each) is not None for each in ("start_id", "run_id", *_KEYS)):
             return False
         is_workflow = isinstance(words[0], Workflow) or words[0] in self._catalog.workflows
         return is_workflow or len(words) > 3 or "name" in how
@@ -308,12 +310,13 @@ class Operations(ABC, Generic[T]):
         record = ControlRecord(op, run_id=how.get("run_id"), start_id=start_id, **fields)
         record.generation = how.get("generation")
         workflow = how.get("workflow")
-        if (value := how.get("idempotency_key")) is not None:
+        keys = {name: value for name in _KEYS if (value := how.get(name)) is not None}
+        for name, value in keys.items():
             try:
-                record.idempotency_key = json_of("idempotency_key", key_parts(value))
+                setattr(record, name, json_of(name, key_parts(value)))
             except InvalidInput as error:
-                raise InvalidInput(f"{op}: idempotency_key {error}") from None
-        if isinstance(target, str) and start_id is None and value is None:
+                raise InvalidInput(f"{op}: {name} {error}") from None
+        if isinstance(target, str) and start_id is None and not keys:
             record.run_id = target
         elif isinstance(target, Workflow | str):
             workflow = target

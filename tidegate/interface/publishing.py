@@ -20,8 +20,8 @@ from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.durations import Duration, Instant, delay_ms, instant_field, instant_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import place, placed_id
-from tidegate.schemas.records import EventRecord, StartRecord
-from tidegate.topology.intake.routing import Router, event_key, tenant_of
+from tidegate.schemas.records import EventRecord, SignalRecord, StartRecord
+from tidegate.topology.intake.routing import Router, event_key, start_signal_type, tenant_of
 
 _KEYS_REMEMBERED = 10_000
 
@@ -74,6 +74,7 @@ class Composer:
         delay: Duration | None = None,
         tenant: str | None = None,
         context: object = None,
+        signal: tuple[str, object] | None = None,
     ) -> tuple[str, StartRecord]:
         declared = self._catalog.workflow(workflow)
         if (router := self._routers.get(declared.name)) is None:
@@ -92,11 +93,13 @@ class Composer:
                 record.context = json_of("context", context, limits.CONTEXT_BYTES)
             if id is not None:
                 limits.check_name("id", id)
+            if signal is not None:
+                record.signal = _signal_record(declared, signal)
         except InvalidInput as error:
             raise InvalidInput(f"workflow {declared.name!r}: {error}") from None
         seal_input(self._catalog, record)
         try:
-            key = router.kafka_key(value)
+            key = router.kafka_key(value, signal is not None)
             claim = router.idempotency_key(value) if router.may_race else None
         except InvalidInput:  # the node rejects it, with a receipt and a dead letter
             key = claim = None
@@ -171,6 +174,17 @@ class Composer:
             if all(kind.annotation != it.annotation for it in kinds):
                 kinds.append(kind)
         return kinds
+
+
+def _signal_record(workflow: Workflow[Any, Any], signal: object) -> SignalRecord:
+    if not isinstance(signal, tuple | list) or len(signal) != 2:
+        raise InvalidInput('signal= takes a name and a payload, as in ("add", item)')
+    name, payload = signal
+    kind = start_signal_type(workflow, name)
+    try:
+        return SignalRecord(name, Raw(checked(kind, payload)[1]))
+    except InvalidInput as error:
+        raise InvalidInput(f"signal {name!r}: {error}") from None
 
 
 def is_plain(value: object) -> bool:

@@ -16,6 +16,8 @@ def seal_input(catalog: Catalog, record: Input, *, secret: bool = False) -> None
         if secret or catalog.workflow(record.workflow).encrypt:
             why = f"workflow {record.workflow!r} encrypts its payloads"
             record.payload = _sealed(catalog, why, record.payload)
+            if record.signal is not None:
+                record.signal.payload = _sealed(catalog, why, record.signal.payload)
     elif isinstance(record, EventRecord):
         _seal_event(catalog, record, secret)
     elif record.op == "schedule":

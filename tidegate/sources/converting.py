@@ -95,6 +95,7 @@ class Converter:
             delay=item.delay,
             tenant=item.tenant,
             context=item.context,
+            signal=item.signal,
         )
         return Outgoing("starts", key, record, refused=not self._has_keys(record))
 

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 
+from tidegate.schemas.commands import Read
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import (
     InvalidStep,
@@ -60,6 +61,7 @@ class BodyCalls:
         self.parks: BaseException | None = None  # why this code cannot go on with the run
         self.next_lap: NextLap | None = None  # what the body has asked to continue with
         self.read: list[Entry] = []  # the signals that it got
+        self._told = 0  # how many of those the home knows of
         self.size = 0  # the bytes of the entries that it got, the same on every replay
         self.over = False  # the body is being unwound, and its calls lead nowhere
         self.leaving = False  # and that is only because the run leaves this worker
@@ -227,7 +229,15 @@ class BodyCalls:
             self.home.write(value)
         self._values.clear()
 
+    def report_posts(self) -> None:
+        """Tell the home which posts the body has got. Called before it acts on them."""
+        if self._told < len(self.read):
+            if cursors := [each.cursor for each in self.read[self._told :] if each.is_post]:
+                self.home.report(Read, cursors)
+            self._told = len(self.read)
+
     def begin(self) -> None:
+        self.report_posts()
         self.write_values()
         actions, self._actions = self._actions, {}
         for action in actions.values():

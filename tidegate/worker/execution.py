@@ -292,6 +292,8 @@ class Execution:
                 result = self._calls.values.dump(what, self._workflow.output, result)
             except InvalidStep as unwritable:
                 error = unwritable
+        if error is None or self._stopping is None:
+            self._calls.report_posts()
         self._unwind()
         if error is None:
             self._finish("succeeded", result)
@@ -302,6 +304,7 @@ class Execution:
         """An update's handler that has begun goes to its end, or the next lap would repeat it."""
         self._phase, self._steps.finishing = "ending", True
         self._calls.skip_new()
+        self._calls.report_posts()
         self._unwind()
         for name in self._runners.by_name:
             self._runners.cancel(name, gently=bool(self._steps.undoable) or name.endswith(HANDLER))

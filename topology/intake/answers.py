@@ -21,7 +21,7 @@ from tidegate.schemas.records import LedgerEntry, StartRecord, start_letter
 from tidegate.schemas.sealing import is_secret
 from tidegate.schemas.seals import is_sealed
 from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf
-from tidegate.topology.intake.routing import charge_of, matches
+from tidegate.topology.intake.routing import charge_of, matches, message_type
 from tidegate.topology.intake.starts import Starter, reject, send
 
 log = logging.getLogger("tidegate.intake")
@@ -169,10 +169,10 @@ class Answerer:
         try:
             workflow = self._catalog.workflow(ask.workflow)
             secret |= workflow.encrypt
-            known = workflow.signals if request.op == "signal" else workflow.updates
-            if (kind := known.get(request.name or "")) is None:
-                declared = ", ".join(known) or "none"
-                return f"{what} is not declared by workflow {ask.workflow!r} ({declared})"
+            try:
+                kind = message_type(workflow, request.op, request.name or "")
+            except InvalidInput as error:
+                return f"{what} {error}"
             _, text = self._starter.validate(kind, request.value or b"null")
         except InvalidInput as error:
             return cut(f"{what}: {self._starter.reason(error, secret)}")

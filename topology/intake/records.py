@@ -133,6 +133,7 @@ class Intake:
             order=source.order,
             unique="" if record.id else source.unique,
             kafka_key=source.key,
+            signal=record.signal,
         )
         if record.at is not None or record.delay is not None:
             start.due_ms = _due_ms(record, source.sent_ms)

@@ -1,5 +1,7 @@
 """Checks a control record, and addresses it to the first partition that can find its target."""
 
+from typing import Any
+
 import msgspec
 
 from tidegate.processors.requests.limits import OPS as _OF_LIMITS
@@ -8,6 +10,8 @@ from tidegate.processors.requests.schedules import OPS as _OF_SCHEDULES
 from tidegate.schemas import keys, limits
 from tidegate.schemas.commands import Caller, Command, Open, Request
 from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.declarations.checks import KeyReader
+from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.json_records import UNREADABLE, explain
 from tidegate.schemas.key_values import key_text
@@ -90,7 +94,8 @@ def _request(catalog: Catalog, starter: Starter, record: ControlRecord, sent_ms:
 def _erasure(record: ControlRecord, request: Request) -> None:
     if record.tenant is None:
         raise InvalidInput("it needs a tenant")
-    if record.workflow or record.run_id or record.start_id or record.idempotency_key != NULL:
+    has_key = record.idempotency_key != NULL or record.singleton_key != NULL
+    if record.workflow or record.run_id or record.start_id or has_key:
         raise InvalidInput("it erases all of a tenant, so it takes no workflow, run or start")
     request.to, request.via, request.subject = keys.place(record.tenant), "tenant", record.tenant
 
@@ -106,18 +111,38 @@ def _target(catalog: Catalog, record: ControlRecord, request: Request) -> None:
         request.to = keys.identity(record.workflow, record.start_id)
         request.via, request.subject = "identity", record.start_id
     elif record.workflow is not None and record.idempotency_key != NULL:
-        text = bytes(record.idempotency_key)
-        limits.check_json("idempotency_key", text, 8 * limits.KEY_BYTES)
         workflow = catalog.workflows.get(record.workflow)
-        declared = workflow and workflow.idempotency_key
-        try:
-            value = (declared.text_of if declared else key_text)(msgspec.json.decode(text))
-        except (InvalidInput, msgspec.DecodeError) as error:
-            raise InvalidInput(f"idempotency_key {error}") from None
+        reader = None if workflow is None else workflow.idempotency_key
+        value = _key("idempotency_key", record.idempotency_key, reader)
         request.to = keys.claim_bucket(record.workflow, value)
         request.via, request.subject = "claim", value
+    elif record.workflow is not None and record.singleton_key != NULL:
+        key = _singleton_key(catalog.workflows.get(record.workflow), record.singleton_key)
+        request.to = keys.singleton_bucket(record.workflow, key)
+        request.via, request.subject = "singleton", record.workflow if key is None else key
     else:
-        raise InvalidInput("it needs a run_id, or a workflow with a start_id or idempotency_key")
+        raise InvalidInput(
+            "it needs a run_id, or a workflow with a start_id, idempotency_key or singleton_key"
+        )
+
+
+def _key(field: str, given: msgspec.Raw, reader: KeyReader | None) -> str:
+    limits.check_json(field, text := bytes(given), 8 * limits.KEY_BYTES)
+    try:
+        return (reader.text_of if reader else key_text)(msgspec.json.decode(text))
+    except (InvalidInput, msgspec.DecodeError) as error:
+        raise InvalidInput(f"{field} {error}") from None
+
+
+def _singleton_key(workflow: Workflow[Any, Any] | None, given: msgspec.Raw) -> str | None:
+    """Empty text names a singleton that has no key."""
+    if workflow is not None and workflow.singleton is None:
+        raise InvalidInput(f"workflow {workflow.name!r} has no singleton; name a start or a run")
+    if workflow is None or workflow.singleton_key is not None:
+        return _key("singleton_key", given, None if workflow is None else workflow.singleton_key)
+    if _key("singleton_key", given, None) != key_text(""):
+        raise InvalidInput(f"the singleton of {workflow.name!r} has no key; give empty text")
+    return None
 
 
 def _own_fields(catalog: Catalog, record: ControlRecord, request: Request) -> None:

@@ -8,10 +8,19 @@ from tidegate.schemas.declarations.amounts import as_cost, as_weight
 from tidegate.schemas.declarations.checks import KeyReader
 from tidegate.schemas.declarations.events import EventType
 from tidegate.schemas.declarations.limits import Limit
+from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.declarations.workflows import Canceller, Workflow
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.key_values import key_text, part_text
-from tidegate.schemas.keys import ControlName, bucket, burst_key, claim_bucket, place, scoped
+from tidegate.schemas.keys import (
+    ControlName,
+    bucket,
+    burst_key,
+    claim_bucket,
+    place,
+    scoped,
+    singleton_bucket,
+)
 from tidegate.schemas.limits import check_name, cut
 from tidegate.schemas.starts import Charge, Route, Watch
 
@@ -50,6 +59,28 @@ def event_key(event: EventType[Any], payload: object) -> str | None:
     return optional_key(f"event {event.name!r}: key", event.key, payload)
 
 
+def message_type(workflow: Workflow[Any, Any], op: str, name: str) -> ValueType[Any]:
+    """The type of a signal or update. The error's text follows the message's name."""
+    known = workflow.signals if op == "signal" else workflow.updates
+    if name not in known:
+        declared = ", ".join(known) or "none"
+        raise InvalidInput(f"is not declared by workflow {workflow.name!r} ({declared})")
+    return known[name]
+
+
+def start_signal_type(workflow: Workflow[Any, Any], name: str) -> ValueType[Any]:
+    if workflow.debounce or workflow.batch:
+        raise InvalidInput(
+            f"a start cannot bring a signal, since {'batch' if workflow.batch else 'debounce'}= "
+            "folds starts together; put the message in the payload"
+        )
+    check_name("signal name", name)
+    try:
+        return message_type(workflow, "signal", name)
+    except InvalidInput as error:
+        raise InvalidInput(f"signal {name!r} {error}") from None
+
+
 def limit_bucket(limit: Limit, payload: object) -> str:
     return bucket(limit.name, optional_key(f"{limit.kind} key", limit.key, payload))
 
@@ -83,6 +114,8 @@ class Router:
         self._serial = bool(
             self._collapses or workflow.singleton or any(each.limit == 1 for each in limits)
         )
+        skips = workflow.singleton == "skip"
+        self._takes_posts = skips and bool(workflow.signals) and not self._collapses
         keys = [
             ("batch", workflow.batch_key),
             ("debounce", workflow.debounce_key),
@@ -99,8 +132,19 @@ class Router:
             paths = set(self._home_key[1].paths)
             self.may_race = not (paths and paths <= set(workflow.idempotency_key.paths))
 
-    def kafka_key(self, payload: object) -> str | None:
+    def home_at_singleton(self, has_signal: bool) -> bool:
+        """Whether a start lives at its singleton's key, whatever its other controls' keys.
+
+        That keeps posts in order. A start with no signal may get some, so it lives there too,
+        unless a keyed rate limit must judge it in order first.
+        """
+        return self._takes_posts and (has_signal or not any(it.key for it in self.workflow.rates))
+
+    def kafka_key(self, payload: object, has_signal: bool = False) -> str | None:
         """The Kafka key that keeps related starts in order. None if no control needs an order."""
+        if has_signal and self._takes_posts:
+            key = optional_key("singleton key", self.workflow.singleton_key, payload)
+            return self.workflow.name if key is None else key
         if self._home_key:
             return optional_key(f"{self._home_key[0]} key", self._home_key[1], payload)
         return self.workflow.name if self._serial else self.idempotency_key(payload)
@@ -122,7 +166,7 @@ class Router:
             route.rates = _buckets(workflow.rates, payload, keys)
         if workflow.singleton:
             keys.append(optional_key("singleton key", workflow.singleton_key, payload))
-            route.singleton = scoped(bucket(ControlName("singleton", name).text, keys[-1]), tenant)
+            route.singleton = scoped(singleton_bucket(name, keys[-1]), tenant)
         route.permits = _buckets(workflow.permits, payload, keys)
         if self._charged:
             buckets = route.rates + route.permits

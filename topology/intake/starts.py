@@ -10,17 +10,18 @@ from tidegate.schemas.commands import Arrive, ClaimId, NoteRejection
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.schedules import or_empty
 from tidegate.schemas.declarations.values import ANY, ValueType
+from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.key_values import part_text
 from tidegate.schemas.keys import PLACE, identity, place, placed_id
 from tidegate.schemas.notes import split_notes
-from tidegate.schemas.records import Receipt
-from tidegate.schemas.sealing import MissingKey
+from tidegate.schemas.records import Receipt, SignalRecord
+from tidegate.schemas.sealing import MissingKey, is_secret
 from tidegate.schemas.seals import is_sealed
 from tidegate.schemas.source_marks import SourceMark
-from tidegate.schemas.starts import Origin, ReportOf, RoutedStart
-from tidegate.topology.intake.routing import Router, tenant_of
+from tidegate.schemas.starts import Origin, ReportOf, RoutedStart, StartSignal
+from tidegate.topology.intake.routing import Router, start_signal_type, tenant_of
 
 
 def one_line(text: bytes) -> bytes:
@@ -100,6 +101,7 @@ class Starter:
         unique: str = "",
         kafka_key: bytes | None = None,
         origin: Origin | None = None,
+        signal: SignalRecord | None = None,
     ) -> RoutedStart:
         """Validate and route a start. If it has no id, one is made from `unique`.
 
@@ -117,6 +119,8 @@ class Starter:
             labels = router.labels(value) if workflow.labels else None
         except InvalidInput as error:
             raise InvalidInput(f"workflow {name!r}: {self.reason(error, secret)}") from None
+        if route.singleton is not None and router.home_at_singleton(signal is not None):
+            home = route.singleton[:PLACE]
         if home is None and router.ordered:
             if origin is not None and (key := router.kafka_key(value)) is not None:
                 home = place(key)
@@ -136,7 +140,25 @@ class Starter:
         start.watches, start.origin, start.tenant, start.order = watches, origin, tenant, order
         start.edition, start.labels = workflow.edition, labels
         start.on_failure = None if is_report else workflow.on_failure
+        if signal is not None:
+            start.signal = self._signal(workflow, signal, secret)
         return start
+
+    def _signal(
+        self, workflow: Workflow[Any, Any], signal: SignalRecord, secret: bool
+    ) -> StartSignal:
+        what, sent = f"workflow {workflow.name!r}", bytes(signal.payload)
+        secret = secret or is_secret(sent)
+        try:
+            kind = start_signal_type(workflow, signal.name)
+        except InvalidInput as error:
+            raise InvalidInput(f"{what}: {error}") from None
+        try:
+            _, text = self.validate(kind, sent)
+        except InvalidInput as error:
+            reason = self.reason(error, secret or is_sealed(sent))
+            raise InvalidInput(f"{what}: signal {signal.name!r}: {reason}") from None
+        return StartSignal(signal.name, self._catalog.sealer.seal(text) if secret else text)
 
 
 def send(start: RoutedStart, effects: Effects, mark: SourceMark | None = None) -> None:
