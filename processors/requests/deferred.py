@@ -69,8 +69,8 @@ def on_starts(turn: Turn, rows: list[Deferral], request: Request) -> None:
     away = next((it for it in rows if it.away), None)
     is_watch = request.op == "watch" and not request.cursor and covers(request.tenant, ask.tenant)
     if request.op == "describe":
-        describe.without_run(turn, request, _description(ask))
-    elif is_watch and watches.tell(turn, request, _description(ask)):
+        describe.without_run(turn, request, describe.deferred_summary(ask))
+    elif is_watch and watches.tell(turn, request, describe.deferred_summary(ask)):
         pass
     elif request.op in ops.STOPS and away is None and covers(request.tenant, ask.tenant):
         start = _as_start(ask)
@@ -79,18 +79,6 @@ def on_starts(turn: Turn, rows: list[Deferral], request: Request) -> None:
             deferrals.remove(turn, row)
     else:
         _keep(turn, away or rows[0], request)
-
-
-def _description(ask: Deferred) -> dict[str, object]:
-    return {
-        "state": "waiting",
-        "workflow": ask.workflow,
-        "start_id": ask.start_id,
-        "tenant": ask.tenant,
-        "sent_at": ask.sent_ms,
-        "collapsed": 1,
-        "waiting_for": {"control": "deploy", "key": None, "until": ask.until_ms},
-    }
 
 
 def _keep(turn: Turn, row: Deferral, request: Request) -> None:

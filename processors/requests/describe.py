@@ -17,6 +17,7 @@ from tidegate.processors.runs.states import input_of, state_of
 from tidegate.processors.starts.stages import AT_PERMITS, bucket_of
 from tidegate.processors.tickets import parse_step_ticket, run_id_of
 from tidegate.processors.turn import Turn
+from tidegate.schemas.asks import Deferred
 from tidegate.schemas.commands import DescribeBucket, DescribeChildren, Request
 from tidegate.schemas.keys import key_of, kind_of
 from tidegate.schemas.limits import PAYLOAD_BYTES
@@ -42,6 +43,25 @@ def start_summary(turn: Turn, row: Waiting) -> Json:
         "first_at": row.first_ms,
         "collapsed": row.collapsed,
         "waiting_for": _job_wait(turn, job) if job else _start_wait(turn, row),
+    }
+
+
+def restart_summary(turn: Turn, run: Run, job: Job) -> Json:
+    """A failed run whose next generation waits. It counts as sent when its restart was."""
+    waits = {"state": "waiting", "waiting_for": _job_wait(turn, job)}
+    return run_summary(run) | waits | {"sent_at": job.arrived_ms}
+
+
+def deferred_summary(ask: Deferred) -> Json:
+    return {
+        "state": "waiting",
+        "workflow": ask.workflow,
+        "start_id": ask.start_id,
+        "tenant": ask.tenant,
+        "labels": {},
+        "sent_at": ask.sent_ms,
+        "collapsed": 1,
+        "waiting_for": {"control": "deploy", "key": None, "until": ask.until_ms},
     }
 
 

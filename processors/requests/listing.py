@@ -24,7 +24,7 @@ from tidegate.processors.requests import (
     schedules,
 )
 from tidegate.processors.requests.describe import Json
-from tidegate.processors.rows import Calendar, Waiting
+from tidegate.processors.rows import Calendar, Deferral, Run, Waiting
 from tidegate.processors.runs.states import shown_state
 from tidegate.processors.schedules import definition
 from tidegate.processors.tables import Table, group_of_key
@@ -137,19 +137,51 @@ def _walk(
 
 
 def _waiting(turn: Turn, request: Request) -> Page:
-    def show(_: str, row: Waiting) -> Json | None:
-        start, filters = row.start, request.filters
-        if not _wanted(request, start.workflow, start.tenant):
-            return None
-        if filters and not (
-            filters.admits(start.sent_ms, start.route.key)
-            and filters.labels.items() <= (start.labels or {}).items()
-        ):
-            return None
-        item = describe.start_summary(turn, row)
-        return item if request.status in (None, item["waiting_for"]["control"]) else None
+    """Restarts that wait, deferred starts, and then the other starts."""
+    filters = request.filters or Filters()
 
-    return _walk(turn, turn.starts, request, show)
+    def wanted(item: Json, key: str | None) -> Json | None:
+        fits = (
+            request.status in (None, item["waiting_for"]["control"])
+            and filters.admits(item["sent_at"], key)
+            and filters.labels.items() <= item["labels"].items()
+        )
+        return item if fits else None
+
+    def restart(_: str, run: Run) -> Json | None:  # it stays in `ended` while it waits
+        job = turn.jobs.find(run.id) if _wanted(request, run.workflow, run.tenant) else None
+        return job and wanted(describe.restart_summary(turn, run, job), run.route.key)
+
+    def deferred_start(_: str, row: Deferral) -> Json | None:
+        if row.ask.start_id is None or not _wanted(request, row.ask.workflow, row.ask.tenant):
+            return None
+        return wanted(describe.deferred_summary(row.ask), None)
+
+    def start(_: str, row: Waiting) -> Json | None:
+        if not _wanted(request, row.start.workflow, row.start.tenant):
+            return None
+        return wanted(describe.start_summary(turn, row), row.start.route.key)
+
+    first = merge(
+        _walk_ahead(turn, "!", turn.ended, request, restart),
+        _walk_ahead(turn, "#", turn.deferrals, request, deferred_start),
+        request,
+    )
+    return (
+        first if first.horizon else merge(first, _walk(turn, turn.starts, request, start), request)
+    )
+
+
+def _walk_ahead(
+    turn: Turn, mark: str, table: Table[R], request: Request, show: Callable[[str, R], Json | None]
+) -> Page:
+    """Walk a further table of a list. Its sort keys begin with `mark`, which precedes addresses."""
+    if request.cursor[:1] > mark:
+        return Page()
+    cursor = request.cursor[1:] if request.cursor.startswith(mark) else ""
+    found = _walk(turn, table, replace(request, cursor=cursor), show)
+    items = [(mark + key, text) for key, text in found.items]
+    return Page(items, found.horizon and mark + found.horizon)
 
 
 def _keys(turn: Turn, request: Request) -> Page:

@@ -13,6 +13,7 @@ from tidegate.processors.requests import describe, inbox, watches
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Fate, Run, Waiting
 from tidegate.processors.runs import endings, lifecycle, repairs, slots, waits
+from tidegate.processors.runs.states import state_of
 from tidegate.processors.starts import jobs, stopping
 from tidegate.processors.turn import Turn
 from tidegate.schemas.asks import CheckMessage
@@ -82,7 +83,7 @@ def on_run(turn: Turn, run: Run, request: Request) -> None:
         watches.on_run(turn, run, request, summary, ended=run.state == "ended" and not restarting)
     elif restarting is not None and request.op in STOPS:
         jobs.refuse(turn, restarting, "cancelled", request.reason or request.op)
-        record(turn, request, run.id, run.workflow)
+        record(turn, request, run.id, run.workflow, run)
     elif run.state == "ended":
         status = run.ending.status if run.ending else ""
         decline(turn, request, "already_terminal", f"run {run.id} has ended: {status}")
@@ -90,10 +91,13 @@ def on_run(turn: Turn, run: Run, request: Request) -> None:
         _ON_LIVE_RUN[request.op](turn, run, request)
 
 
-def record(turn: Turn, request: Request, subject: str, workflow: str) -> None:
-    """Put a request on the ledger, and confirm it."""
+def record(
+    turn: Turn, request: Request, subject: str, workflow: str, run: Run | None = None
+) -> None:
+    """Put a stop on the ledger, and confirm it with what it found: a start may be a run by now."""
     turn.note(subject, f"{request.op}_requested", workflow, by=request.by, reason=request.reason)
-    answer(turn, request.caller, "confirmed")
+    state = "cancelled" if run is None else state_of(run) if run.state == "ended" else "stopping"
+    answer(turn, request.caller, "confirmed", {"run_id": run and run.id, "state": state})
 
 
 def _stop(turn: Turn, run: Run, request: Request) -> None:
@@ -103,7 +107,7 @@ def _stop(turn: Turn, run: Run, request: Request) -> None:
         return
     act = lifecycle.stop if request.op == "cancel" else lifecycle.terminate
     act(turn, run, Stopping("cancelled", request.reason or request.op))
-    record(turn, request, run.id, run.workflow)
+    record(turn, request, run.id, run.workflow, run)
 
 
 def _result(turn: Turn, run: Run, request: Request, *, over: bool) -> None:

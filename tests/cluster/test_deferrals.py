@@ -71,6 +71,8 @@ def test_a_deferred_start_is_described_and_cancelled(stage, tenant):
     stage.send("starts", *(start(it, ord(it), tenant="a") for it in "xxy"))
     found = stage.reply(ask(stage, "describe", "x", tenant=tenant)).result
     assert (found["state"], found["waiting_for"]["control"]) == ("waiting", "deploy")
+    listed = stage.reply(ask(stage, "list", kind="waiting", status="deploy", tenant=tenant)).result
+    assert {each["start_id"] for each in listed["items"]} == {"x", "y"}
     assert stage.reply(ask(stage, "cancel", "x", tenant="b")).status == "not_found"
     awaited = ask(stage, "result", "x", tenant=tenant)
 

@@ -18,6 +18,7 @@ from tidegate.cli.requests import (
     connect,
     report,
     request_options,
+    stopped,
     target_arguments,
     targeted,
     tenant_of,
@@ -106,7 +107,10 @@ def _act_on_one(
     client = connect(app, settings)
     if not dry_run:
         reply = getattr(client, op)(**target)
-        return report(reply, as_json, f"{_DONE[op]} {title(target)}.", ended_is_fine=op == "cancel")
+        done = (
+            stopped("Cancelled", target, reply) if op == "cancel" else f"Restarted {title(target)}."
+        )
+        return report(reply, as_json, done, ended_is_fine=op == "cancel")
     target = {name: value for name, value in target.items() if name not in ("id", "from_step")}
     found = confirmed(client.describe(**target))
     if as_json:
@@ -147,7 +151,8 @@ def _report_all(op: str, work: list[Json], replies: list[Reply], as_json: bool) 
             print_json(_target_of(item) | to_plain(reply))
         elif reply.status in ("rejected", "not_found"):
             say(f"Could not {op} {title(_target_of(item))}: {reply.reason}", err=True)
-    done = [item for item, reply in zip(work, replies, strict=True) if reply.status == "confirmed"]
+    # A start may have become a run since it was listed.
+    done = [reply.result for reply in replies if reply.status == "confirmed"]
     ended = statuses["already_terminal"]
     late = f" Another {ended:,} had already ended." if ended else ""
     say(f"{_DONE[op]} {_amounts(done)}.{late}", err=as_json)
@@ -156,6 +161,6 @@ def _report_all(op: str, work: list[Json], replies: list[Reply], as_json: bool) 
 
 
 def _amounts(work: list[Json]) -> str:
-    runs = sum("run_id" in item for item in work)
+    runs = sum(bool(item.get("run_id")) for item in work)
     counts = {"waiting start": len(work) - runs, "run": runs}
     return " and ".join(counted(n, noun) for noun, n in counts.items() if n) or "nothing"

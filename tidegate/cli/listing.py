@@ -18,7 +18,16 @@ from tidegate.schemas.durations import instant_field
 from tidegate.schemas.errors import InvalidInput
 from tidegate.topology.settings import Settings
 
-_CONTROLS = ("delay", "debounce", "batch", "singleton", "pause", "concurrency", "throttle")
+_CONTROLS = (
+    "delay",
+    "debounce",
+    "batch",
+    "singleton",
+    "pause",
+    "concurrency",
+    "throttle",
+    "deploy",
+)
 WAITING = ("waiting", *_CONTROLS)
 
 workflow_option = click.option("--workflow", help="Only this workflow's.")
@@ -132,11 +141,11 @@ def print_work(work: Sequence[Json], as_json: bool) -> None:
     if not work:
         return say("No waiting start or run matches.")
     now = now_ms()
-    waiting = sorted((item for item in work if "run_id" not in item), key=lambda it: it["sent_at"])
+    waiting = sorted((item for item in work if "waiting_for" in item), key=lambda it: it["sent_at"])
     if waiting:
         headings = ["waiting start", "workflow", "tenant", "sent", "waits for"]
         print_table(headings, [_waiting_row(each, now) for each in waiting])
-    if admitted := [_run_row(item, now) for item in work if "run_id" in item]:
+    if admitted := [_run_row(item, now) for item in work if "waiting_for" not in item]:
         if waiting:
             say("")
         headings = ["run", "workflow", "tenant", "state", "key", "labels", "admitted", "took"]
@@ -146,7 +155,8 @@ def print_work(work: Sequence[Json], as_json: bool) -> None:
 def _waiting_row(start: Json, now: int) -> list[object]:
     wait = wording.wait_summary(start["waiting_for"], now)
     sent = wording.relative(start["sent_at"], now)
-    return [start["start_id"], start["workflow"], start["tenant"], sent, wait]
+    name = f"restart of {start['run_id']}" if "run_id" in start else start["start_id"]
+    return [name, start["workflow"], start["tenant"], sent, wait]
 
 
 def _run_row(run: Json, now: int) -> list[object]:

@@ -15,6 +15,7 @@ from tidegate.cli.requests import (
     parse_json,
     report,
     request_options,
+    stopped,
     target_arguments,
     targeted,
     title,
@@ -40,7 +41,7 @@ def terminate(app: App, words: Words, settings: Settings, as_json: bool, **how: 
     """End a run or a waiting start now. It waits for nobody and undoes nothing."""
     target = targeted(app, words, how)
     reply = connect(app, settings).terminate(**target)
-    report(reply, as_json, f"Terminated {title(target)}.", ended_is_fine=True)
+    report(reply, as_json, stopped("Terminated", target, reply), ended_is_fine=True)
 
 
 @click.command()
@@ -125,9 +126,9 @@ def erase(app: App, tenant: str, yes: bool, settings: Settings, as_json: bool, *
         click.confirm(question, abort=True, err=True)
     reply = connect(app, settings).erase(tenant, **how)
     counts = defaultdict(int, reply.result or {})
-    stopped = [counted(counts["cancelled"], "waiting start"), counted(counts["terminated"], "run")]
+    ended = [counted(counts["cancelled"], "waiting start"), counted(counts["terminated"], "run")]
     deleted = [counted(counts[f"{noun}s"], noun) for noun in _ERASED]
-    done = f"Stopped {' and '.join(stopped)}; deleted {', '.join(deleted)}."
+    done = f"Stopped {' and '.join(ended)}; deleted {', '.join(deleted)}."
     if not any(counts.values()):
         done = "It had no runs, starts, events, pauses or schedules; check how its name is spelt."
     report(reply, as_json, f"Erased tenant {tenant}. {done}")

@@ -114,6 +114,18 @@ def confirmed(reply: Reply) -> Any:
     return reply.result
 
 
+def stopped(verb: str, target: Json, reply: Reply) -> str:
+    """What a cancel or terminate has done, which depends on what it found."""
+    found = reply.result or {}
+    if not found.get("run_id"):
+        return f"{verb} {title(target)}."
+    what = {
+        "stopping": f"Run {found['run_id']} is asked to stop.",
+        "failed": f"{verb} the restart of run {found['run_id']}, which stays failed.",
+    }.get(found["state"], f"{verb} run {found['run_id']}.")
+    return what if "run_id" in target else f"It had been admitted. {what}"
+
+
 def report(reply: Reply, as_json: bool, done: str, *, ended_is_fine: bool = False) -> None:
     """Exits with 1 unless the request is confirmed."""
     fine = reply.status == "confirmed" or (ended_is_fine and reply.status == "already_terminal")

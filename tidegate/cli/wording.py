@@ -119,7 +119,9 @@ def _run(run: str, found: Json, now_ms: int) -> list[str]:
     for step in found.get("retrying", [])[:MOST_NAMED]:
         failed = f"has failed {counted(step['attempts'], 'time')}"
         lines.append(f"Its step {step['name']!r} {failed}, last with {error_text(step['error'])}.")
-    if found["stopping"]:
+    if found["stopping"] and state == "parked":
+        lines.append(f"It was being undone, after it was asked to stop: {found['stopping']}.")
+    elif found["stopping"]:
         lines.append(f"It has been asked to stop: {found['stopping']}.")
     return lines
 
