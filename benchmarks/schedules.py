@@ -11,11 +11,12 @@ from benchmarks.rig import CHUNK, rig
 from tidegate import AsyncClient, Schedule
 
 COUNT = 100_000
-_LEAD_S = 150  # at least, from the first request until the slot
+_LEAD_S = 240  # at least, from the first request until the slot
 
 
 def measure():
     with rig() as on:
+        on.touch_every_partition()
         began = time.time()
         due = (began + _LEAD_S) // 60 * 60 + 60
         slot = datetime.fromtimestamp(due, UTC)
@@ -41,7 +42,8 @@ async def _make(on, schedule):
         for first in range(0, COUNT, CHUNK):
             tenants = [f"t{n}" for n in range(first, first + CHUNK)]
             sent = [
-                client.schedule(f"daily-{it}", app.digest, schedule, tenant=it) for it in tenants
+                client.schedule(f"daily-{it}", app.digest, schedule, tenant=it, timeout=_LEAD_S)
+                for it in tenants
             ]
             replies = await asyncio.gather(*sent)
             common.require(all(it.status == "confirmed" for it in replies), "one was refused")
