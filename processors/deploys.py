@@ -26,7 +26,14 @@ from tidegate.processors.starts.stages import AT_PERMITS
 from tidegate.processors.store import ONLY
 from tidegate.processors.tables import Table
 from tidegate.processors.turn import CHUNK, Turn
-from tidegate.schemas.commands import Declare, NameLimits, RetimeWaits, ServeBucket, Sweep
+from tidegate.schemas.commands import (
+    Declare,
+    NameLimits,
+    RetimeWaits,
+    ReviewCosts,
+    ServeBucket,
+    Sweep,
+)
 from tidegate.schemas.keys import EVERYWHERE, ControlName
 from tidegate.schemas.plan import Plan, Rules
 
@@ -142,7 +149,8 @@ def _apply(turn: Turn, name: str, plan: Plan, old: Rules, new: Rules) -> None:
         pause.release(turn, name)
     if _of_starts(old) != _of_starts(new):
         sweep("starts")
-    if old.batch != new.batch or (old.limits != new.limits and len(old.limits) > 1):
+    reordered = old.limits != new.limits and len(old.limits) > 1
+    if old.batch != new.batch or old.shape != new.shape or reordered:
         sweep("jobs")
     if old.singleton and not new.singleton:
         sweep("slots")
@@ -190,7 +198,9 @@ def _visit_restart(turn: Turn, _key: str, job: Job) -> None:
 def _visit_job(turn: Turn, _key: str, job: Job) -> None:
     if job.stage == "batch":
         batch.arm(turn, job)
-    elif job.stage in AT_PERMITS and turn.plan.in_order(job.route.permits) != job.route.permits:
+    elif job.stage in AT_PERMITS and (
+        jobs.has_old_costs(turn, job) or turn.plan.in_order(job.route.permits) != job.route.permits
+    ):
         jobs.return_permits(turn, job)
         jobs.advance(turn, job)
 
@@ -202,6 +212,10 @@ def _visit_paused(turn: Turn, _key: str, job: Job) -> None:
 
 def _visit_bucket(turn: Turn, address: str, _crowded: str) -> None:
     turn.send(ServeBucket(address))
+
+
+def _visit_costs(turn: Turn, address: str, _crowded: str) -> None:
+    turn.send(ReviewCosts(address))
 
 
 def _visit_singleton(turn: Turn, address: str, row: SingletonKey) -> None:
@@ -219,5 +233,6 @@ _SWEEPS: dict[
     "paused": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_paused),
     "deferrals": (lambda turn: turn.deferrals, str, deferrals.send_back),
     "buckets": (lambda turn: turn.crowded, str, _visit_bucket),
+    "costs": (lambda turn: turn.crowded, str, _visit_costs),
     "slots": (lambda turn: turn.singletons, lambda row: row.holder.workflow, _visit_singleton),
 }

@@ -3,11 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
-from tidegate.processors import deferrals, deploys, failures, housekeeping, limit_names, schedules
+from tidegate.processors import (
+    deferrals,
+    deploys,
+    failures,
+    housekeeping,
+    limit_names,
+    schedules,
+    step_limit_identity,
+)
 from tidegate.processors.controls import identity, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
 from tidegate.processors.history import bundles
-from tidegate.processors.permits import buckets
+from tidegate.processors.permits import buckets, stale_costs
 from tidegate.processors.requests import (
     deferred,
     describe,
@@ -50,8 +58,8 @@ def _on_fire_deadlines(turn: Turn, fire: c.FireDeadlines) -> None:
 def _on_permit_answer(turn: Turn, answer: c.PermitGranted | c.PermitQueued) -> None:
     if (job := jobs.by_ticket(turn, answer.to)) is not None:
         jobs.on_permit_answer(turn, job, answer)
-    elif (ticket := parse_step_ticket(answer.to)) is not None:
-        waking.on_step_answer(turn, ticket, answer)
+    elif parse_step_ticket(answer.to) is not None:
+        waking.on_step_answer(turn, answer)
     else:
         waking.on_slot_answer(turn, answer)
 
@@ -110,6 +118,11 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.SettlePermit: buckets.on_settle,
     c.HoldBucket: buckets.on_hold,
     c.ServeBucket: buckets.on_serve,
+    c.ReviewCosts: stale_costs.on_review,
+    c.DoubtCost: step_permits.on_doubt_cost,
+    c.NameStepLimits: step_limit_identity.on_name,
+    c.StepLimitsNamed: step_permits.on_named,
+    c.KnowStepLimits: step_limit_identity.on_known,
     c.DrainHeld: jobs.on_drain_held,
     # Events.
     c.Publish: join.on_publish,

@@ -209,13 +209,13 @@ def _distance(was: _Limit, now: _Limit) -> tuple[float, ...]:
         0 if _read_alike(was, now) else 1 + (was.key_label != now.key_label),
         (old.cost_reads is None) != (new.cost_reads is None),
         old.cost_reads != new.cost_reads,
-        _ratio(old.period_ms, new.period_ms),
-        _ratio(old.limit, new.limit),
+        ratio(old.period_ms, new.period_ms),
+        ratio(old.limit, new.limit),
         was.declared != now.declared,
     )
 
 
-def _ratio(one: int, other: int) -> float:
+def ratio(one: int, other: int) -> float:
     return abs(log(1 + one) - log(1 + other))
 
 

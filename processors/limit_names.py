@@ -10,15 +10,17 @@ taken for that of a limit that exists, it is listed and reset with `FORMER` befo
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from tidegate.processors.limit_overrides import fits_units, save_own_row
+from tidegate.processors.limit_overrides import fits_units, has_overrides, save_own_row
 from tidegate.processors.rows import Override, SeenLimit
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import NoteStepLimit
+from tidegate.schemas.commands import NoteStepLimit, Sweep
 from tidegate.schemas.keys import EVERYWHERE, control_of, key_of
-from tidegate.schemas.tasks import StepLimit
+from tidegate.schemas.starts import charge_in
+from tidegate.schemas.tasks import ForPermits
 
 FORMER = "former:"
 MOST_OF_STEPS = 500
+_MOST_OWNERS = 64  # of one limit
 _CHANGE_MS = 60_000  # how often a change of a limit's numbers is told
 _RENEW_MS = 3_600_000  # how often it is told that a limit is still in use
 _STALE_MS = 24 * _RENEW_MS  # after so long unused, a name makes room for another
@@ -77,17 +79,37 @@ def is_of(turn: Turn, stored: str, workflow: str) -> bool:
     return bool((rules and stored in rules.limits) or (seen and workflow in seen.workflows))
 
 
-def saw_step_limit(turn: Turn, workflow: str, limit: StepLimit) -> None:
-    """Tell every partition of a step's limit, unless they have been told as much lately."""
-    name, keyed = control_of(limit.bucket), key_of(limit.bucket) is not None
-    seen = turn.live_limits.of_steps.get(name)
-    if seen is not None and workflow in seen.workflows and (seen.keyed or not keyed):
-        same = (seen.limit, seen.period_ms) == (limit.limit, limit.period_ms)
-        if turn.now_ms - seen.at_ms < (_RENEW_MS if same else _CHANGE_MS):
-            return
-    note = NoteStepLimit(EVERYWHERE, name, workflow, limit.limit, limit.period_ms, keyed)
-    if _remember(turn, note):
-        turn.effects.broadcast(note)
+def saw_step_limits(turn: Turn, workflow: str, wanted: ForPermits) -> None:
+    """Tell every partition of a step's limits, unless they have been told as much lately."""
+    for limit in wanted.limits:
+        name, keyed = control_of(limit.bucket), key_of(limit.bucket) is not None
+        has_cost = charge_in(wanted.charges, limit.bucket).cost is not None
+        numbers = limit.limit, limit.period_ms
+        note = NoteStepLimit(EVERYWHERE, name, workflow, *numbers, keyed, wanted.owner, has_cost)
+        if _is_news(turn, note) and _remember(turn, note):
+            turn.effects.broadcast(note)
+
+
+def _is_news(turn: Turn, note: NoteStepLimit) -> bool:
+    seen = turn.live_limits.of_steps.get(note.name)
+    if seen is None or note.workflow not in seen.workflows or (note.keyed and not seen.keyed):
+        return True
+    same = (seen.limit, seen.period_ms) == (note.limit, note.period_ms)
+    is_due = turn.now_ms - seen.at_ms >= (_RENEW_MS if same else _CHANGE_MS)
+    return is_due or _costs(seen, note) != seen.costs
+
+
+def _costs(seen: SeenLimit, note: NoteStepLimit) -> dict[str, bool]:
+    """Who gives the limit a cost, with this note.
+
+    No step says that it has gone. But one that comes with another number and no cost, and was not
+    known to have none, speaks for a deploy that has changed the units.
+    """
+    had_cost = seen.costs.get(note.owner)
+    if note.has_cost or had_cost is False or (had_cost is None and note.limit == seen.limit):
+        is_full = had_cost is None and len(seen.costs) >= _MOST_OWNERS
+        return seen.costs if is_full else seen.costs | {note.owner: note.has_cost}
+    return seen.costs if note.limit == seen.limit else {note.owner: False}
 
 
 def on_note(turn: Turn, note: NoteStepLimit) -> None:
@@ -103,7 +125,10 @@ def _remember(turn: Turn, note: NoteStepLimit) -> bool:
             return False
         del of_steps[oldest]
     seen = SeenLimit(note.limit, note.period_ms, note.keyed, [note.workflow], turn.now_ms)
+    seen.costs = _costs(before or seen, note)
     if before is not None:
+        if before.has_cost != seen.has_cost and has_overrides(turn, note.name):
+            turn.later(Sweep(EVERYWHERE, "buckets", []))
         seen.keyed |= before.keyed
         seen.workflows = sorted({*before.workflows, note.workflow})
         del of_steps[note.name]  # so that they stay in order of time

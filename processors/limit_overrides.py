@@ -13,7 +13,7 @@ Invariants:
 
 import math
 
-from tidegate.processors.rows import Override
+from tidegate.processors.rows import LiveLimits, Override
 from tidegate.processors.store import ONLY
 from tidegate.processors.turn import Turn
 from tidegate.schemas.keys import control_of, masked
@@ -39,6 +39,10 @@ def override_at(turn: Turn, address: str) -> Override | None:
     return None
 
 
+def has_overrides(turn: Turn, control: str) -> bool:
+    return control in turn.live_limits.for_all or turn.counts_any("overrides", control)
+
+
 def _applies(turn: Turn, control: str, override: Override) -> bool:
     return not is_over(turn, override) and fits_units(turn, control, override)
 
@@ -47,15 +51,24 @@ def is_over(turn: Turn, override: Override) -> bool:
     return override.until_ms is not None and override.until_ms <= turn.now_ms
 
 
-def has_cost(turn: Turn, control: str) -> bool | None:
-    """None for a limit that no workflow declares, since each step may give a cost or not."""
-    rule = turn.plan.limit(control)
-    return None if rule is None else rule.cost_reads is not None
+def units(turn: Turn, control: str) -> tuple[bool | None, int | None]:
+    """An `Override`'s `has_cost` and `declared`, as they would be now."""
+    if (rule := turn.plan.limit(control)) is not None:
+        return rule.cost_reads is not None, None
+    seen = turn.live_limits.of_steps.get(control)
+    return (None, None) if seen is None else (seen.has_cost, seen.limit)
 
 
 def fits_units(turn: Turn, control: str, override: Override) -> bool:
-    """False if the limit has gained or lost its cost since. 0 means the same in any unit."""
-    return not override.limit or {override.has_cost, has_cost(turn, control)} != {True, False}
+    """False if the limit has gained or lost its cost since. 0 means the same in any unit.
+
+    Steps with a cost and without may share a pool, and are met only as they ask. So the units of
+    their limit have changed only if its number has too.
+    """
+    has_cost, declared = units(turn, control)
+    if not override.limit or (declared is not None and declared == override.declared):
+        return True
+    return {override.has_cost, has_cost} != {True, False}
 
 
 def store(turn: Turn, address: str, override: Override | None) -> Override | None:
@@ -81,7 +94,7 @@ def store_copy(turn: Turn, control: str, override: Override | None) -> None:
 
 
 def save_own_row(turn: Turn) -> None:
-    if turn.live_limits.for_all or turn.live_limits.of_steps:
+    if turn.live_limits != LiveLimits():
         turn.live_limit_sets.put(ONLY, turn.live_limits)
     else:
         turn.live_limit_sets.delete(ONLY)

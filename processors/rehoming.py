@@ -24,7 +24,7 @@ RowSource = Callable[[Backing], Iterable[tuple[bytes, bytes]]]
 # Commands about the old partitions themselves. `_Mover.finish` sends new ones where needed.
 _OBSOLETE = (
     *(c.Gather, c.Gathered, c.Regather, c.EraseRound, c.Erase, c.Erased, c.Nudge),
-    *(c.FireDeadlines, c.FindStalls, c.HasRoom, c.Dispatch),
+    *(c.FireDeadlines, c.FindStalls, c.HasRoom, c.Dispatch, c.KnowStepLimits),
 )
 
 

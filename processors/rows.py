@@ -11,7 +11,7 @@ from tidegate.schemas.plan import Scheduled
 from tidegate.schemas.records import ErrorInfo, ReceiptStatus
 from tidegate.schemas.starts import ClosePolicy, Route, RoutedStart
 from tidegate.schemas.stored import Stored
-from tidegate.schemas.tasks import EntryKind, ForPermits, Stopping, WaitFor
+from tidegate.schemas.tasks import EntryKind, ForPermits, NamedLimit, Stopping, WaitFor
 
 StartStage = Literal["", "id", "cancel_on", "delay", "repeat", "debounce", "idempotency_key", "job"]
 if TYPE_CHECKING:
@@ -72,7 +72,8 @@ class Override(Stored):
     reason: str | None = None
     tenant: str | None = None  # whom a part of its key names
     timer: str | None = None
-    has_cost: bool | None = None  # whether its limit had a cost then; None for one of steps
+    has_cost: bool | None = None  # whether its limit had a cost then
+    declared: int | None = None  # of a limit of steps: its number then
 
     def is_of(self, tenant: str) -> bool:
         return tenant in (self.key, self.tenant)
@@ -86,6 +87,11 @@ class SeenLimit(Stored):
     keyed: bool
     workflows: list[str]
     at_ms: int
+    costs: dict[str, bool] = field(default_factory=dict)  # by owner, whether it gives a cost
+
+    @property
+    def has_cost(self) -> bool:
+        return any(self.costs.values())
 
 
 class LiveLimits(Stored):
@@ -93,6 +99,7 @@ class LiveLimits(Stored):
 
     for_all: dict[str, Override] = field(default_factory=dict)
     of_steps: dict[str, SeenLimit] = field(default_factory=dict)  # the longest unused first
+    by_owner: dict[str, list[NamedLimit]] = field(default_factory=dict)  # `step_limit_identity`
 
 
 class Claimant(Stored):
@@ -153,6 +160,7 @@ class Restart(Stored):
     from_step: str | None = None
     caller: Caller | None = None
     reason: str = "restart"
+    shape: str = ""  # of the rules by which its costs were read
 
 
 class Detour(Stored):
@@ -239,6 +247,7 @@ class Ticket(Stored):
     weight: float = 1.0
     others: tuple[str, ...] = ()
     tell: bool = False
+    workers: str = ""
 
 
 class FairLine(Stored):
@@ -284,6 +293,7 @@ class Bucket(Stored):
     common: tuple[str, ...] = ()  # lines at other limits that all who wait here need too
     fair: bool = False  # some ticket that waited here had a share
     hold_ms: int = 0  # it grants nothing before this
+    doubted: str = ""  # see `permits.stale_costs`
 
 
 class Slots(Stored):
@@ -422,9 +432,10 @@ class Wait(Stored):
     attempts: int = 1  # of a back-off: the step's so far, and how the last one failed
     error: ErrorInfo | None = None
     traceback: bytes | None = None
-    rank: Rank = UNRANKED  # these three are of a wait for permits
+    rank: Rank = UNRANKED  # these four are of a wait for permits
     detour: Detour | None = None
     begun_ms: int = 0
+    workers: str = ""  # as in `AskPermit`
     stall_timer: str | None = None
     stalled: bool = False  # it has been reported
 

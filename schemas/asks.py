@@ -47,8 +47,11 @@ class Match(Ask):
 
 
 class Revalidate(Ask):
+    """Is `about` a waiting start, or the job of a restart."""
+
     payload: bytes
     shape: str
+    batched: bool = False
 
 
 class CheckMessage(Ask):

@@ -91,6 +91,7 @@ class Rules(Stored):
     renamings: dict[int, dict[str, str]] = field(default_factory=dict)  # as `renamed`, by edition
     former: dict[str, LimitRule] = field(default_factory=dict)  # removed limits, the latest last
     keep_runs_ms: int | None = AS_THE_APP
+    has_charges: bool = False  # some limit has a cost or is fair
 
 
 class Plan(Stored):

@@ -95,15 +95,37 @@ class ForEvent(Tagged):
     knows_gap: bool = False  # it has been told that events have expired
 
 
+class LimitTraits(Stored):
+    """What tells a step's limit from its others. Only `hint` may differ from run to run."""
+
+    kind: str
+    period_ms: int
+    key: str = ""  # its label
+    key_reads: str = ""  # a hash of what its code reads
+    cost: str | None = None  # its path, or empty for a number or function
+    cost_reads: str = ""
+    hint: str = ""  # a hash of what its functions were made with
+
+
+class NamedLimit(Stored):
+    """A step's limit, under its declared name in an ask and under its stored name once known."""
+
+    name: str
+    traits: LimitTraits
+    step: str  # a hash of the name of the step that had it
+
+
 class StepLimit(Stored):
     bucket: str
     limit: int
     period_ms: int
+    traits: LimitTraits | None = None  # until its bucket has the stored name; a pool has none
 
 
 class ForPermits(Tagged):
     limits: tuple[StepLimit, ...]
     charges: dict[str, Charge] | None = None  # as a `Route`'s
+    owner: str = ""  # the workflow and the step's function
 
 
 class StartChild(Tagged):
@@ -193,6 +215,7 @@ class Proceed(Notice):
     """Answers a step's ask for permits, its `Intend` or, with no name, a suspect's `Begin`."""
 
     name: str
+    note: bytes | None = None  # of the wait for permits that is granted
 
 
 class Stop(Notice):

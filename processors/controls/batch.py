@@ -12,6 +12,7 @@ Invariants:
 
 import math
 
+import msgspec
 from msgspec.structs import replace
 
 from tidegate.processors.rows import Job, Waiting
@@ -21,10 +22,16 @@ from tidegate.schemas.limits import BATCH_BYTES
 from tidegate.schemas.starts import Charge
 
 _OPENING, _CLOSING = b'{"items":[', b"]}"
+_decode = msgspec.json.Decoder(dict[str, list[msgspec.Raw]]).decode
 
 
 def payload(items: list[Waiting]) -> bytes:
     return b"".join([_OPENING, b",".join([each.start.payload for each in items]), _CLOSING])
+
+
+def items_in(batch: bytes) -> list[bytes]:
+    """The payloads of which `payload` made this one."""
+    return [bytes(each) for each in _decode(batch)["items"]]
 
 
 def size_of(row: Waiting) -> int:

@@ -50,6 +50,7 @@ class Bid:
     numbers: Sequence[StepLimit] = ()  # a step's; those of runs are in the plan
     droppable: bool = False
     tell: bool = False  # its asker must know when it waits, also at its first limit
+    workers: str = ""  # as in `AskPermit`
 
     def ask(self, turn: Turn) -> None:
         row, at = self.row, asking(self.row)
@@ -59,6 +60,8 @@ class Bid:
             ask.charge = self.charges.get(ask.to)
         if self.numbers:
             ask.limit, ask.period_ms = self.numbers[at].limit, self.numbers[at].period_ms
+            if (charge_in(self.charges, ask.to).cost or 1) > 1:
+                ask.workers = self.workers
         if at < row.permits:
             ask.rank, ask.droppable = returning(self.rank), False
         ask.tell = self.tell or row.permits > 0

@@ -12,7 +12,7 @@ Invariants:
 """
 
 from tidegate.processors.agenda import due_of
-from tidegate.processors.permits import counter, loans, queue, shares, terms
+from tidegate.processors.permits import counter, loans, queue, shares, stale_costs, terms
 from tidegate.processors.rows import Bucket, Loan, Ticket
 from tidegate.processors.tickets import is_returning, run_id_of
 from tidegate.processors.turn import CHUNK, Turn
@@ -42,7 +42,7 @@ def on_ask(turn: Turn, ask: c.AskPermit) -> None:
         turn.buckets.put(address, bucket)
         return
     ticket.rank, ticket.share, ticket.weight = ask.rank, charge.share, charge.weight
-    ticket.tell = ask.tell
+    ticket.tell, ticket.workers = ask.tell, ask.workers
     queue.add(turn, address, bucket, ticket, ask.to)
     if 0 < limit < ticket.cost:
         _set_apart(turn, address, bucket, ticket)
@@ -153,6 +153,7 @@ def _grant(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
         turn.send(c.PermitGranted(ticket.id, lent=True))
     else:
         ticket.rank, ticket.share, ticket.others = "", None, ()  # a holder's row stays small
+        ticket.workers = ""
         counter.hold(turn, address, bucket, ticket)
         turn.send(c.PermitGranted(ticket.id))
 
@@ -162,6 +163,7 @@ def _set_apart(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None
     terms.count(turn, bucket, ticket, -1)
     ticket.limit = None
     queue.set_apart(turn, address, bucket, ticket)
+    stale_costs.doubt(turn, ticket)
     if ticket.tell:
         turn.send(c.PermitQueued(ticket.id, oversize=True))
 
@@ -207,6 +209,7 @@ def _serve_queue(turn: Turn, address: str, bucket: Bucket, limit: float, served:
             continue
         room = limit - bucket.held - bucket.spent - first.cost
         if room < 0 or (bucket.loans and room < loans.ahead_of(turn, address, bucket, first)):
+            stale_costs.doubt_first(turn, bucket, first)
             return True
         queue.take(turn, address, bucket, first)
         served.append(first.id)

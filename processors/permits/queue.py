@@ -12,7 +12,7 @@ Invariants:
 from tidegate.processors.permits import shares
 from tidegate.processors.rows import Bucket, Ticket
 from tidegate.processors.tickets import is_returning
-from tidegate.processors.turn import Turn
+from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.keys import control_of
 from tidegate.schemas.starts import Charge
 
@@ -95,6 +95,11 @@ def set_apart(turn: Turn, address: str, bucket: Bucket, ticket: Ticket) -> None:
     _step_out(turn, address, ticket)
     turn.queue.add(_apart(address), _name_apart(ticket.cost, ticket.id), ticket)
     _count_oversize(turn, address, bucket, 1)
+
+
+def oversize(turn: Turn, address: str, after: str) -> list[tuple[str, Ticket]]:
+    """The next `CHUNK` of those that wait apart, each with its cursor."""
+    return turn.queue.scan(_apart(address), CHUNK, after)
 
 
 def _count_oversize(turn: Turn, address: str, bucket: Bucket, change: int) -> None:

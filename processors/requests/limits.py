@@ -36,7 +36,8 @@ def begin(turn: Turn, request: Request) -> Request | None:
     if request.via == "dormant" and not _is_dormant(turn, request.to):
         _decline_unknown(turn, request, request.subject or "")
         return None
-    request = replace(request, has_cost=limit_overrides.has_cost(turn, request.name or ""))
+    has_cost, declared = limit_overrides.units(turn, request.name or "")
+    request = replace(request, has_cost=has_cost, declared=declared)
     if request.duration_ms is not None:
         request = replace(request, until_ms=min(turn.now_ms + request.duration_ms, LATEST_MS))
     if request.caller is not None:
@@ -110,6 +111,7 @@ def _override(turn: Turn, request: Request) -> Override | None:
         request.reason,
         request.tenant,
         has_cost=request.has_cost,
+        declared=request.declared,
     )
 
 

@@ -5,11 +5,15 @@ is complete, the worker is told to proceed. A throttle's permit is spent when th
 and the others are returned when the wait is closed.
 """
 
-from tidegate.processors.limit_names import saw_step_limit
+from msgspec.structs import replace
+
+from tidegate.processors import step_limit_identity
+from tidegate.processors.limit_names import saw_step_limits
+from tidegate.processors.permits import stale_costs
 from tidegate.processors.permits.bids import Bid, asking
 from tidegate.processors.rows import Run, Wait
 from tidegate.processors.runs import slots
-from tidegate.processors.tickets import StepTicket, job_rank
+from tidegate.processors.tickets import StepTicket, job_rank, parse_step_ticket
 from tidegate.processors.turn import Turn
 from tidegate.schemas import commands as c
 from tidegate.schemas.commands import Linger, ThreadEnded
@@ -26,7 +30,9 @@ def bid_of(run_id: str, name: str, wait: Wait, run: Run | None = None) -> Bid:
     who = (run.workflow, run.tenant) if run else ("", None)
     ticket = StepTicket(run_id, wait.serial, name).text
     buckets = [each.bucket for each in wanted.limits]
-    return Bid(wait, ticket, wait.rank, *who, buckets, wanted.charges, wanted.limits)
+    return Bid(
+        wait, ticket, wait.rank, *who, buckets, wanted.charges, wanted.limits, workers=wait.workers
+    )
 
 
 def _throttles(bid: Bid) -> list[str]:
@@ -34,12 +40,56 @@ def _throttles(bid: Bid) -> list[str]:
 
 
 def ask(turn: Turn, run: Run, name: str, wait: Wait) -> None:
-    wait.rank = job_rank(run.priority, wait.started_ms, wait.serial)
-    bid = bid_of(run.id, name, wait, run)
-    for limit in bid.numbers:
-        saw_step_limit(turn, run.workflow, limit)
-    bid.ask(turn)
-    show_wait(turn, bid)
+    """Begin an attempt's bid, unless its limits have yet to be named."""
+    assert isinstance(wait.what, ForPermits)
+    wait.rank = wait.rank or job_rank(run.priority, wait.started_ms, wait.serial)
+    if wait.what.charges and not wait.workers:
+        wait.workers = stale_costs.workers_now(turn)
+    ticket = StepTicket(run.id, wait.serial, name).text
+    if wanted := step_limit_identity.with_stored_names(turn, wait.what, name, ticket):
+        wait.what = wanted
+        saw_step_limits(turn, run.workflow, wanted)
+        bid = bid_of(run.id, name, wait, run)
+        bid.ask(turn)
+        show_wait(turn, bid)
+
+
+def ask_again(turn: Turn, run: Run, old: Wait, report: c.Await) -> None:
+    """Bid for what a later deploy's code wants, in the place of the old bid.
+
+    The new one joins the queue first, so that it gets what the old one gives back.
+    """
+    wait = replace(old, what=report.what, note=report.note, serial=turn.serial())
+    wait.permits, wait.detour, wait.begun, wait.workers = 0, None, False, ""
+    turn.waits.update(run.id, report.name, wait)
+    ask(turn, run, report.name, wait)
+    give_back(turn, run.id, report.name, old)
+
+
+def by_ticket(turn: Turn, text: str) -> tuple[Run, str, Wait] | None:
+    """The wait that has this ticket, with its run and name. None if it was closed or replaced."""
+    ticket = parse_step_ticket(text)
+    assert ticket is not None
+    run, wait = turn.runs.find(ticket.run_id), turn.waits.get(ticket.run_id, ticket.wait)
+    if run is None or wait is None or wait.serial != ticket.serial:
+        return None
+    return run, ticket.wait, wait
+
+
+def on_named(turn: Turn, answer: c.StepLimitsNamed) -> None:
+    if found := by_ticket(turn, answer.to):
+        run, name, wait = found
+        assert isinstance(wait.what, ForPermits)
+        wait.what = step_limit_identity.renamed(wait.what, answer.names)
+        turn.waits.update(run.id, name, wait)
+        ask(turn, run, name, wait)
+
+
+def on_doubt_cost(turn: Turn, doubt: c.DoubtCost) -> None:
+    """Have the run replayed. If it is on a worker, that one has looked at its cost already."""
+    if (found := by_ticket(turn, doubt.to)) and (run := found[0]).state == "waiting":
+        slots.wake(turn, run)
+        turn.runs.save(run.id, run)
 
 
 def show_wait(turn: Turn, bid: Bid) -> None:

@@ -46,7 +46,9 @@ _FORGONE = ErrorInfo("Forgone", "the body stopped waiting")
 
 def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
     name, what = report.name, report.what
-    if turn.waits.get(run.id, name) is not None:
+    if (old := turn.waits.get(run.id, name)) is not None:
+        if isinstance(what, ForPermits) and old.note != report.note:
+            step_permits.ask_again(turn, run, old, report)
         return
     last_round = None if report.replaces is None else journal.drop(turn, run, report.replaces)
     wait = Wait(report.kind, what, report.note, turn.serial(), turn.now_ms)

@@ -9,20 +9,19 @@ Invariant: while a run queues for a slot, none of its steps holds a permit that 
 
 from tidegate.processors.rows import Run, Slots
 from tidegate.processors.runs import dispatch, journal, slots, step_permits
-from tidegate.processors.tickets import StepTicket, run_id_of
+from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import PermitGranted, PermitQueued
 from tidegate.schemas.tasks import Proceed
 
 
-def on_step_answer(turn: Turn, ticket: StepTicket, answer: PermitGranted | PermitQueued) -> None:
+def on_step_answer(turn: Turn, answer: PermitGranted | PermitQueued) -> None:
     """Go on with an attempt's bid. An answer to a wait that has been closed is ignored."""
-    run_id, name = ticket.run_id, ticket.wait
-    run, wait = turn.runs.find(run_id), turn.waits.get(run_id, name)
-    if run is None or wait is None or wait.serial != ticket.serial:
+    if (found := step_permits.by_ticket(turn, answer.to)) is None:
         return
-    turn.waits.update(run_id, name, wait)
-    bid = step_permits.bid_of(run_id, name, wait, run)
+    run, name, wait = found
+    turn.waits.update(run.id, name, wait)
+    bid = step_permits.bid_of(run.id, name, wait, run)
     is_complete = bid.hear(turn, answer)
     step_permits.show_wait(turn, bid)
     if not is_complete:
@@ -30,7 +29,7 @@ def on_step_answer(turn: Turn, ticket: StepTicket, answer: PermitGranted | Permi
     if run.slots is not None and run.slots.queued:
         _put_off_steps(turn, run, run.slots)
     else:
-        journal.tell(turn, run, Proceed(run.id, run.token, name))
+        journal.tell(turn, run, Proceed(run.id, run.token, name, wait.note))
 
 
 def on_slot_answer(turn: Turn, answer: PermitGranted | PermitQueued) -> None:

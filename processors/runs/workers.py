@@ -10,6 +10,7 @@ Invariants:
 - A run's crashes count only while they come in a row: progress resets them.
 """
 
+from tidegate.processors.permits import stale_costs
 from tidegate.processors.rows import Run
 from tidegate.processors.runs import dispatch, reports, waits
 from tidegate.processors.store import ONLY
@@ -19,6 +20,8 @@ from tidegate.schemas.records import ErrorInfo
 
 
 def on_up(turn: Turn, command: c.WorkerUp) -> None:
+    if command.worker.id not in turn.workers:
+        stale_costs.workers_changed(turn)
     turn.workers[command.worker.id] = command.worker
     turn.rosters.put(ONLY, turn.workers)
     turn.crews.forget(turn.plan)
@@ -27,7 +30,8 @@ def on_up(turn: Turn, command: c.WorkerUp) -> None:
 
 def on_gone(turn: Turn, command: c.WorkerGone) -> None:
     worker = command.worker
-    turn.workers.pop(worker, None)
+    if turn.workers.pop(worker, None) is not None:
+        stale_costs.workers_changed(turn)
     if turn.workers:
         turn.rosters.put(ONLY, turn.workers)
     else:

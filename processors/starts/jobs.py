@@ -5,7 +5,8 @@
 A job is one start, a batch or a restart. It stays at its home, and sends a ticket to one control at
 a time. Each answer is noted in the job's row. Then `advance` reads from the row what is still
 missing, and asks for that. Validation is needed only if a deploy has changed the payload's type,
-or how a limit's costs and shares are read.
+or how a limit's costs and shares are read. A restart cannot tell that, so if any limit has those,
+it begins with validation.
 
 Invariants:
 - The home alone decides a job's fate, so a cancel, an expiry and an admission cannot race.
@@ -22,6 +23,7 @@ from tidegate.processors.permits.bids import Bid, asking
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.runs import admission
+from tidegate.processors.runs.states import input_of
 from tidegate.processors.starts import fates
 from tidegate.processors.starts.stages import AT_PERMITS, move_job, move_start
 from tidegate.processors.tickets import (
@@ -44,6 +46,7 @@ from tidegate.schemas.keys import (
 )
 from tidegate.schemas.records import ReceiptStatus
 from tidegate.schemas.seals import is_sealed
+from tidegate.schemas.starts import Charge
 
 
 def new_job(turn: Turn, row: Waiting, *others: Waiting) -> Job:
@@ -138,8 +141,13 @@ def reconsider(turn: Turn, job: Job) -> None:
 
 
 def _recost(turn: Turn, job: Job, items: list[Waiting]) -> bool:
-    """Have a job cost what these items do. If that is a change, it gives up its bid."""
-    if (charges := batch.charges_of(items)) == job.route.charges:
+    """Have a job cost what these items do."""
+    return set_charges(turn, job, batch.charges_of(items))
+
+
+def set_charges(turn: Turn, job: Job, charges: dict[str, Charge] | None) -> bool:
+    """True if that is a change, for which the job gives up its bid."""
+    if charges == job.route.charges:
         return False
     return_permits(turn, job)
     job.route = replace(job.route, charges=charges)
@@ -167,6 +175,9 @@ def advance(turn: Turn, job: Job) -> None:
     route = job.route
     if turn.is_closed(job.tenant):
         refuse(turn, job, "cancelled", "erase")
+        return
+    if has_old_costs(turn, job):
+        _recheck_restart(turn, job)
         return
     if job.rates < len(route.rates):
         move_job(turn, job, "rate_limit")
@@ -239,6 +250,27 @@ def recheck(turn: Turn, row: Waiting) -> None:
         turn.starts.put(start.ref, row)
         turn.charge(len(start.payload))
         turn.ask(Revalidate(start.ref, start.workflow, start.payload, shape))
+
+
+def has_old_costs(turn: Turn, job: Job) -> bool:
+    """Whether it is a restart whose costs were not read by today's rules."""
+    if job.restart is None:
+        return False
+    rules = turn.plan.workflows[job.workflow]
+    return job.restart.shape != rules.shape and (rules.has_charges or bool(job.route.charges))
+
+
+def _recheck_restart(turn: Turn, job: Job) -> None:
+    run, rules = turn.ended.find(job.id), turn.plan.workflows[job.workflow]
+    assert run is not None
+    if not rules.has_charges:
+        set_charges(turn, job, None)
+        advance(turn, job)
+        return
+    move_job(turn, job, "validation")
+    payload = input_of(turn, run).payload
+    turn.charge(len(payload))
+    turn.ask(Revalidate(job.id, job.workflow, payload, rules.shape, run.batched))
 
 
 def _split(turn: Turn, job: Job, parts: list[list[Waiting]]) -> None:

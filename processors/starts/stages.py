@@ -7,7 +7,7 @@ A start only moves forward, and skips the stages that it has no need of. Its las
 then on it is an item of a job, and the job's stage tells where it waits. A job moves forward too,
 except that a pause takes it back from its permits or from validation, and a new cost to its
 permits. It may stay at a stage: to ask the next limit of the same kind, or because its items have
-changed.
+changed. A restart may need validation at any point, and goes on from where it was.
 
 Invariants:
 - A start is in `starts`, and a job in `jobs`, exactly while it has a stage.
@@ -41,7 +41,7 @@ _JOB_MOVES: dict[JobStage, tuple[JobStage, ...]] = {
     "singleton": (*_LAST_STAGES, "singleton"),
     "concurrency": _LAST_STAGES,
     "throttle": _LAST_STAGES,
-    "validation": _LAST_STAGES,
+    "validation": (*_LAST_STAGES, "rate_limit", "singleton"),
 }
 
 

@@ -125,6 +125,8 @@ def abandon_gone(turn: Turn, row: Waiting) -> None:
 def on_revalidated(turn: Turn, verdict: c.Revalidated) -> None:
     """Act on intake's verdict on a payload whose type, or whose limits' costs, have changed."""
     if (row := turn.starts.get(verdict.to)) is None:
+        if (job := turn.jobs.find(verdict.to)) and job.stage == "validation":
+            _restart_revalidated(turn, job, verdict)
         return
     row.rechecking = False
     is_current = verdict.shape == turn.plan.workflows[row.start.workflow].shape
@@ -141,6 +143,18 @@ def on_revalidated(turn: Turn, verdict: c.Revalidated) -> None:
     job = turn.jobs.find(row.job) if row.job else None
     if job and not any(turn.starts[ref].rechecking for ref in reversed(job.items)):
         jobs.reconsider(turn, job)
+
+
+def _restart_revalidated(turn: Turn, job: Job, verdict: c.Revalidated) -> None:
+    assert job.restart is not None
+    if verdict.shape == turn.plan.workflows[job.workflow].shape:
+        if verdict.problem is not None:
+            jobs.refuse(turn, job, "abandoned", verdict.problem)
+            return
+        job.restart.shape = verdict.shape
+        if verdict.charges is not None:
+            jobs.set_charges(turn, job, _charged(turn, job.route, verdict.charges).charges)
+    jobs.advance(turn, job)
 
 
 def _charged(turn: Turn, route: Route, declared: dict[str, Charge]) -> Route:

@@ -65,6 +65,7 @@ def on_strand(turn: Turn, command: c.Strand) -> None:
             _reject_arrival(turn, command.start)
         case "start":
             _reject_start(turn, turn.starts.get(address))
+            _reject_job(turn, turn.jobs.find(address))  # a restart that was being validated
         case "burst" if (burst := turn.bursts.get(address)) and burst.latest:
             _reject_start(turn, turn.starts[burst.latest])
         case "gate" if (first := turn.gates.first(address)) and not turn.starts[first[1]].pending:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tidegate.schemas.commands.base import Command
 from tidegate.schemas.starts import Charge
 from tidegate.schemas.stored import Stored
+from tidegate.schemas.tasks import NamedLimit
 
 
 class BurstDue(Command):
@@ -111,6 +112,7 @@ class AskPermit(Command):
     others: tuple[str, ...] = ()  # the lines that it needs at its other limits
     tell: bool = False  # it has permits of others, so it must be told if it waits
     droppable: bool = False  # `max_waiting` applies to it
+    workers: str = ""  # of a step that costs more than 1: see `permits.stale_costs`
 
 
 class PermitGranted(Command):
@@ -158,6 +160,35 @@ class HoldBucket(Command):
 
 class ServeBucket(Command):
     pass
+
+
+class ReviewCosts(Command):
+    """The workers have changed, so the steps that wait at this bucket may cost less."""
+
+    cursor: str = ""
+
+
+class DoubtCost(Command):
+    """Have a worker look at the cost of the step that has this ticket."""
+
+
+class NameStepLimits(Command):
+    """Asks the first partition for stored names."""
+
+    ticket: str
+    owner: str
+    limits: list[NamedLimit]
+
+
+class StepLimitsNamed(Command):
+    names: list[str]
+
+
+class KnowStepLimits(Command):
+    """All that the first partition knows of one owner's limits."""
+
+    owner: str
+    limits: list[NamedLimit]
 
 
 class DrainHeld(Command):

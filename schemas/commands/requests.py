@@ -66,7 +66,8 @@ class Request(Command):
     cost: int | None = None  # what a finished run has used
     back_to: str = ""  # the address from which it went to look among deferred starts
     was: int | None = None  # the override that it has replaced or lifted
-    has_cost: bool | None = None  # as its override's
+    has_cost: bool | None = None  # these two as its override's
+    declared: int | None = None
     scheduled: Scheduled | None = None
     filters: Filters | None = None
     is_post: bool = False  # a signal whose start is kept until it is read
@@ -159,6 +160,8 @@ class NoteStepLimit(Command):
     limit: int
     period_ms: int
     keyed: bool
+    owner: str
+    has_cost: bool
 
 
 EraseStep = Literal["close", "clear", "open"]

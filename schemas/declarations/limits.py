@@ -14,8 +14,6 @@ from tidegate.schemas.keys import ControlName
 from tidegate.schemas.plan import LimitRule
 from tidegate.schemas.stored import dump
 
-ANY_FUNCTION = "function()"  # in the name of a step's limit, for any function as its key
-
 _KINDS: dict[type, str] = {
     Concurrency: "concurrency",
     Throttle: "throttle",
@@ -78,32 +76,6 @@ def check_limits(
             limit = replace(limit, name=f"{limit.name}#{seen[limit.name]}")
         limits.append(limit)
     return limits
-
-
-def named_for_a_step(owner: str, limits: list[Limit]) -> list[Limit]:
-    """Name a step's limits so that a deploy changes little, since no plan keeps track of them.
-
-    All attempts pass each of a step's throttles. Those that share a key and a cost are numbered
-    from the longest period down, so when one goes, the next takes a count that includes its own.
-    """
-    named, seen = dict(enumerate(limits)), Counter[str]()
-    for at, limit in sorted(named.items(), key=lambda each: _seniority(each[1])):
-        if limit.pool is None:
-            label = "" if limit.key is None else _plain_label(limit.key, ANY_FUNCTION)
-            name = ControlName.of_limit(limit.kind, owner, label).text
-            name += f"*{_plain_label(limit.cost, 'cost')}" if limit.cost else ""
-            seen[name] += 1
-            named[at] = replace(limit, name=name if seen[name] == 1 else f"{name}#{seen[name]}")
-    return list(named.values())
-
-
-def _seniority(limit: Limit) -> tuple[object, ...]:
-    """It leaves out the limit's number, whose change must not swap two counts."""
-    return -limit.period_ms, *(each.label if each else "" for each in (limit.key, limit.cost))
-
-
-def _plain_label(reader: KeyReader, otherwise: str) -> str:
-    return reader.label if reader.paths else otherwise
 
 
 def _check_limit(

@@ -23,6 +23,7 @@ from tidegate.schemas.declarations.events import event_name
 from tidegate.schemas.declarations.labels import check_labels
 from tidegate.schemas.declarations.limits import Limit, check_limits, edition_of
 from tidegate.schemas.declarations.options import BodyOptions, ExternalOptions
+from tidegate.schemas.declarations.reads import version_of
 from tidegate.schemas.declarations.schedules import check_schedule
 from tidegate.schemas.declarations.timing import check_start_timeout
 from tidegate.schemas.declarations.values import ValueType
@@ -203,7 +204,10 @@ class Workflow(Generic[P, R]):
     def shape(self) -> str:
         """Changes with the payload's type, and with what its limits read as costs and shares."""
         reads = [
-            (limit.name, [each and each.label for each in (limit.cost, limit.share, limit.weight)])
+            (
+                limit.name,
+                [each and version_of(each) for each in (limit.cost, limit.share, limit.weight)],
+            )
             for limit in self.rates + self.permits
             if limit.cost or limit.share
         ]
@@ -213,6 +217,7 @@ class Workflow(Generic[P, R]):
         default_finish_ms = None if self.body else EXTERNAL_FINISH_TIMEOUT_MS
         return Rules(
             shape=self.shape,
+            has_charges=any(each.cost or each.share for each in self.rates + self.permits),
             external=self.body is None,
             encrypt=self.encrypt,
             debounce=self.debounce,

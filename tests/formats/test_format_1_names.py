@@ -1,4 +1,4 @@
-"""Events' keys and steps' limits that format 1 spelt another way are still found afterwards."""
+"""Events' keys that format 1 spelt another way, and steps' limits, are still found afterwards."""
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
@@ -13,7 +13,6 @@ from tidegate import App, CancelOn, Simulation, Throttle, WaitTimeout
 from tidegate.schemas.declarations import checks
 from tidegate.topology.intake import routing
 from tidegate.topology.upgrade.format_1_keys import text_in_format_1
-from tidegate.worker import step_limits
 from tidegate.worker.waits import load_numbers
 
 NOON = datetime(2030, 5, 1, 12, tzinfo=timezone(timedelta(hours=2)))
@@ -109,7 +108,7 @@ def account(job):
 
 
 @pytest.mark.parametrize("key", [None, "account", account])
-def test_a_steps_throttles_keep_their_counts_and_their_queues(monkeypatch, key):
+def test_a_steps_throttles_keep_their_counts_and_their_queues(key):
     app, sent = App("a"), []
 
     @app.workflow
@@ -122,10 +121,8 @@ def test_a_steps_throttles_keep_their_counts_and_their_queues(monkeypatch, key):
             assert row.what.limits[0].bucket.count("#") == 0  # the minute's
 
     with Simulation(app, partitions=5, start=0) as sim:
-        with monkeypatch.context() as patch:
-            patch.setattr(step_limits, "named_for_a_step", lambda _, limits: limits)
-            sim.start_many(flow, [{"account": "a"}] * 5)
-            sim.advance(70)
+        sim.start_many(flow, [{"account": "a"}] * 5)
+        sim.advance(70)
         through_format_1(sim, as_released)
         sim.start_worker()
         sim.start_many(flow, [{"account": "a"}] * 2)

@@ -20,9 +20,8 @@ import logging
 from collections.abc import Callable, Coroutine
 from typing import Any, Literal
 
-import msgspec
-
 from tidegate.interface.tracing import traced_run
+from tidegate.processors.controls.batch import items_in
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.errors import (
@@ -51,10 +50,6 @@ _DEADLOCK = (
     "waits for something that no ctx call will bring, such as an asyncio lock, queue or event "
     "that it shares with a step or another run; use ctx.wait_for_signal or ctx.step(concurrency=)"
 )
-
-
-class _Items(msgspec.Struct):
-    items: list[msgspec.Raw]
 
 
 class Execution:
@@ -119,8 +114,8 @@ class Execution:
         self._calls.arrived(entry)
         self._changed()
 
-    def on_granted(self, name: str) -> None:
-        self.home.on_granted(name)
+    def on_granted(self, name: str, note: bytes | None) -> None:
+        self.home.on_granted(name, note)
         if name:
             self._changed()
         else:
@@ -218,7 +213,7 @@ class Execution:
         load, task, kind = self._calls.values.load, self.task, self._workflow.payload
         what, texts = f"run {task.run_id}: its payload", [task.payload]
         if task.batched:
-            texts = [bytes(each) for each in msgspec.json.decode(task.payload, type=_Items).items]
+            texts = items_in(task.payload)
         if self._workflow.batch is not None:
             return [load(what, kind, text) for text in texts]
         if len(texts) > 1:

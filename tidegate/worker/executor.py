@@ -155,7 +155,7 @@ class Executor:
         elif type(notice) is Appended:
             self._on_appended(run, notice)
         elif type(notice) is Proceed:
-            run.on_granted(notice.name)
+            run.on_granted(notice.name, notice.note)
         elif type(notice) is Stop:
             run.stop(notice.stopping)
             if not run.started:

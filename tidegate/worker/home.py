@@ -6,12 +6,23 @@ back, and not when it is written.
 
 import asyncio
 from collections.abc import Callable
+from hashlib import blake2b
 from typing import Any
 
 from tidegate.schemas import commands as c
 from tidegate.schemas.errors import SizeLimitExceeded
 from tidegate.schemas.keys import in_lap
-from tidegate.schemas.tasks import INTENT, JOURNAL_FULL, PERMITS, Entry, EntryKind, Task, WaitFor
+from tidegate.schemas.stored import dump
+from tidegate.schemas.tasks import (
+    INTENT,
+    JOURNAL_FULL,
+    PERMITS,
+    Entry,
+    EntryKind,
+    ForPermits,
+    Task,
+    WaitFor,
+)
 from tidegate.worker.host import Host
 from tidegate.worker.journal import Journal
 
@@ -25,6 +36,7 @@ class HomeLink:
         self.unconfirmed: dict[str, Entry] = {}
         self.open = {wait.name for wait in task.waits if not wait.granted}
         self.granted = {wait.name for wait in task.waits if wait.granted}
+        self._asked = {wait.name: wait.note for wait in task.waits if wait.name.endswith(PERMITS)}
         self.settled: dict[str, int] | None = None  # the run's costs, as in `Settle`
         self.before_report: Callable[[], None] | None = None  # sends progress that has waited
         self._reported_costs: dict[str, int] | None = None
@@ -73,6 +85,14 @@ class HomeLink:
             self.open.add(name)
             self.report(c.Await, name, kind, what, note, **more)
 
+    def ask_permits(self, name: str, wanted: ForPermits) -> None:
+        """Unless an earlier execution asked for just these. Its code may have had other costs."""
+        note = blake2b(dump(wanted), digest_size=8).digest()
+        if self._asked.get(name) != note:
+            self.drop_wait(name)
+            self._asked[name] = note
+        self.open_wait(name, "step", wanted, note)
+
     def drop_wait(self, name: str) -> bool:
         """Note that a wait is about to be closed with no entry. False if there is no such wait."""
         was_there = name in self.open or name in self.granted
@@ -99,8 +119,10 @@ class HomeLink:
         self.journal.add(entry)
         self._wake(entry.name)
 
-    def on_granted(self, name: str) -> None:
+    def on_granted(self, name: str, note: bytes | None) -> None:
         self.seen += 1
+        if note != self._asked.get(name):
+            return  # of an ask that has been replaced
         if name in self.open:
             self.open.remove(name)
             self.granted.add(name)

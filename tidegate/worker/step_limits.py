@@ -1,6 +1,7 @@
 """The buckets whose permits each attempt of a step needs, and what it costs there."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,13 +9,13 @@ from tidegate.schemas.declarations.amounts import as_cost
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.checks import Checker
 from tidegate.schemas.declarations.controls import Concurrency, RateLimit, Throttle
-from tidegate.schemas.declarations.limits import Limit, check_limits, named_for_a_step
+from tidegate.schemas.declarations.limits import Limit, check_limits
+from tidegate.schemas.declarations.reads import code_reads_of, hint_of
 from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import ControlName, control_of, kind_of
-from tidegate.schemas.starts import Charge
-from tidegate.schemas.tasks import ForPermits, StepLimit
-from tidegate.topology.intake.routing import charge_of, limit_bucket
+from tidegate.schemas.tasks import ForPermits, LimitTraits, StepLimit
+from tidegate.topology.intake.routing import charge_of_all, limit_bucket
 
 Concurrencies = Concurrency | Sequence[Concurrency] | None
 Throttles = Throttle | Sequence[Throttle] | None
@@ -39,7 +40,7 @@ def permits_for(
         *check.several("concurrency", concurrency, Concurrency),
     ]
     owner = f"{workflow}.{_name_of(fn)}"
-    limits = named_for_a_step(owner, check_limits(check, owner, controls, ANY))
+    limits = [_with_units(each) for each in check_limits(check, owner, controls, ANY)]
     limits.sort(key=lambda each: each.order)
     run_pools = {limit.pool for _, limit in catalog.pools.values()}
     for limit in limits:
@@ -47,20 +48,37 @@ def permits_for(
             raise check.error(f"pool {limit.pool!r} admits runs; a pool serves runs or steps")
         if limit.max_waiting is not None:
             raise check.error("max_waiting is for a workflow's limits, since no step is dropped")
-    wanted = [StepLimit(limit_bucket(it, items[0]), it.limit, it.period_ms) for it in limits]
+    wanted = [
+        StepLimit(limit_bucket(it, items[0]), it.limit, it.period_ms, _traits(it, items[0]))
+        for it in limits
+    ]
     charges = {
-        at.bucket: _charge(limit, items)
+        at.bucket: charge_of_all(
+            limit, items if limit.cost and limit.cost.reads_payload else items[:1]
+        )
         for at, limit in zip(wanted, limits, strict=True)
         if limit.cost or limit.share
     }
-    return ForPermits(tuple(wanted), charges or None) if wanted else None
+    return ForPermits(tuple(wanted), charges or None, owner) if wanted else None
 
 
-def _charge(limit: Limit, items: Sequence[object]) -> Charge:
-    charge = charge_of(limit, items[0])
-    if limit.cost is not None and limit.cost.reads_payload:
-        charge.cost = sum([charge_of(limit, item).cost or 0 for item in items])
-    return charge
+def _with_units(limit: Limit) -> Limit:
+    """One that gains a cost is another limit, so its name says what it counts."""
+    if limit.cost is None or limit.pool is not None:
+        return limit
+    return replace(limit, name=f"{limit.name}*{','.join(limit.cost.paths) or 'cost'}")
+
+
+def _traits(limit: Limit, payload: object) -> LimitTraits | None:
+    if limit.pool is not None:
+        return None
+    traits, key, cost = LimitTraits(limit.kind, limit.period_ms), limit.key, limit.cost
+    if key is not None:
+        traits.key, traits.key_reads = key.label, code_reads_of(key)
+    if cost is not None:
+        traits.cost, traits.cost_reads = ",".join(cost.paths), code_reads_of(cost)
+    traits.hint = hint_of(filter(None, (key, cost)), payload)
+    return traits
 
 
 def with_cost(

@@ -169,7 +169,7 @@ class Steps:
         """Wait until an attempt may begin."""
         home, permits = self._home, step.name + PERMITS
         if step.permits is not None:
-            home.open_wait(permits, "step", step.permits)
+            home.ask_permits(permits, step.permits)
             await self._runners.rest_until(permits)
         if step.undo is None and self._last_intent in home.open:
             await home.news_of(self._last_intent)  # so that steps begin in the order of their calls

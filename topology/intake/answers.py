@@ -7,6 +7,7 @@ import logging
 import msgspec
 from msgspec import Raw
 
+from tidegate.processors.controls.batch import items_in
 from tidegate.schemas import asks
 from tidegate.schemas import commands as c
 from tidegate.schemas.declarations.catalog import Catalog
@@ -21,7 +22,7 @@ from tidegate.schemas.records import LedgerEntry, StartRecord, start_letter
 from tidegate.schemas.sealing import is_secret
 from tidegate.schemas.seals import is_sealed
 from tidegate.schemas.starts import ChildOf, ReportOf, SlotOf
-from tidegate.topology.intake.routing import charge_of, matches, message_type
+from tidegate.topology.intake.routing import charge_of_all, matches, message_type
 from tidegate.topology.intake.starts import Starter, reject, send
 
 log = logging.getLogger("tidegate.intake")
@@ -153,12 +154,13 @@ class Answerer:
         workflow = self._catalog.workflows.get(ask.workflow)
         if workflow is None or workflow.shape != ask.shape:
             return verdict  # this node has other code; the worker will judge the payload
+        texts = items_in(ask.payload) if ask.batched else [ask.payload]
         try:
-            payload = self._starter.load(workflow.payload, ask.payload)
+            items = [self._starter.load(workflow.payload, each) for each in texts]
             charged = [it for it in workflow.rates + workflow.permits if it.cost or it.share]
-            verdict.charges = {it.name: charge_of(it, payload) for it in charged}
+            verdict.charges = {it.name: charge_of_all(it, items) for it in charged}
         except InvalidInput as error:
-            reason = self._starter.reason(error, workflow.encrypt or is_sealed(ask.payload))
+            reason = self._starter.reason(error, workflow.encrypt or any(map(is_sealed, texts)))
             verdict.problem = cut(f"workflow {ask.workflow!r}: {reason}")
         return verdict
 

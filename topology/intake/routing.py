@@ -1,7 +1,7 @@
 """Calls users' key, priority and match functions. Whatever they raise becomes `InvalidInput`."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from tidegate.schemas.declarations.amounts import as_cost, as_weight
@@ -91,6 +91,14 @@ def charge_of(limit: Limit, payload: object) -> Charge:
         charge.cost = read_as(f"{limit.kind} cost", limit.cost, payload, as_cost)
     if limit.weight is not None:
         charge.weight = read_as(f"{limit.kind} weight", limit.weight, payload, as_weight)
+    return charge
+
+
+def charge_of_all(limit: Limit, items: Sequence[object]) -> Charge:
+    """A batch's: the first item's share, and the sum of all their costs."""
+    charge = charge_of(limit, items[0])
+    if charge.cost is not None:
+        charge.cost += sum([charge_of(limit, item).cost or 0 for item in items[1:]])
     return charge
 
 

@@ -3,11 +3,11 @@
 Format 1 knew no tags, so each start, id, key, burst, batch and singleton moves to the address of
 the tenant that it belongs to. A limit's count moves to its masked key. An idempotency key whose
 text was not the same for all equal values gets today's text, and so does an event's key
-(`format_1_keys`). Steps' limits get today's names (`format_1_step_limits`).
+(`format_1_keys`).
 
 Invariants:
 - A start's address moves in the same way wherever it is written, so no reference breaks.
-- Nothing changes its place, but those three, which may lie anywhere.
+- Nothing changes its place, but those two, which may lie anywhere.
 - What has no known owner, such as a release whose start is gone, stays as it is.
 """
 
@@ -18,10 +18,10 @@ from functools import lru_cache, partial
 from itertools import chain
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from tidegate.processors import rows
+from tidegate.processors.controls.batch import items_in
 from tidegate.processors.permits.buckets import stored_at
 from tidegate.processors.runs.states import input_of
 from tidegate.processors.store import ONLY
@@ -47,16 +47,14 @@ from tidegate.schemas.keys import (
 )
 from tidegate.schemas.starts import Route, RoutedEvent, RoutedStart, Watch
 from tidegate.schemas.stored import Stored, dump
-from tidegate.schemas.tasks import ForEvent, ForPermits
+from tidegate.schemas.tasks import ForEvent
 from tidegate.topology.intake.routing import tenant_of
 from tidegate.topology.intake.starts import Starter
 from tidegate.topology.upgrade.format_1_history import Filing
 from tidegate.topology.upgrade.format_1_keys import EventKeys, may_differ, text_in_format_1
-from tidegate.topology.upgrade.format_1_step_limits import StepLimitNames
 
 _REF = re.compile(f"[0-9a-f]{{{UNTAGGED}}}")
-_BUCKET = re.compile("[0-9a-f]{8}(event|throttle|concurrency)/")
-_items = msgspec.json.Decoder(dict[str, list[msgspec.Raw]]).decode
+_EVENT_BUCKET = re.compile("[0-9a-f]{8}event/")
 
 
 class Readdressed:
@@ -80,7 +78,6 @@ class Readdressed:
             if isinstance(it, c.TakeSingleton)
         }
         self._owner = lru_cache(4096)(self._find_owner)
-        self._step_limits = StepLimitNames(self._buckets_of_steps(under_way))
         self._event_keys = EventKeys(catalog)
         self._learn_event_keys(under_way)
         self.unread: list[list[c.Command]] = [list(self._freed_heirs()), *self._moved(unread)]
@@ -147,14 +144,6 @@ class Readdressed:
             for key, value in rows_of(backing, code):
                 yield key[1:].decode(), self._tables[code].load(value)
 
-    def _buckets_of_steps(self, under_way: list[c.Command]) -> Iterator[tuple[str, int]]:
-        """Each with its period. Only steps bring their own numbers to a bucket."""
-        yield from ((at, it.period_ms) for at, it in self._all("k") if it.limit is not None)
-        waits = chain((wait for _, wait in self._all("w")), under_way)
-        for wait in waits:
-            if isinstance(wait, rows.Wait | c.Await) and isinstance(wait.what, ForPermits):
-                yield from ((each.bucket, each.period_ms) for each in wait.what.limits)
-
     def _learn_event_keys(self, under_way: list[c.Command]) -> None:
         """From the payloads of events, and of starts that an event may cancel."""
         load, learn = self._starter.load, self._event_keys.learn
@@ -176,10 +165,9 @@ class Readdressed:
 
     def _moved(self, value: Any) -> Any:
         """The value with every address in it moved. Structures are changed in place."""
-        if isinstance(value, str) and (found := _BUCKET.match(value)):
+        if isinstance(value, str) and _EVENT_BUCKET.match(value):
             address, mark, rest = value.partition("\x00")
-            names = self._event_keys if found[1] == "event" else self._step_limits
-            return names.address(address) + mark + rest
+            return self._event_keys.address(address) + mark + rest
         if isinstance(value, str):
             return value + tag(self._owner(value)) if _REF.fullmatch(value) else value
         if isinstance(value, list | tuple):
@@ -297,7 +285,7 @@ class Readdressed:
         given = input_of(turn, run)
         if not run.batched:
             return given.payload
-        return bytes(_items(given.payload)["items"][given.members.index(ref)])
+        return items_in(given.payload)[given.members.index(ref)]
 
 
 def _scoped_route(route: Route, tenant: str | None) -> Route:
