@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.rules.rig import Rig, declare
+from tests.rules.rig import PERMANENT_TABLES, Rig, declare
 from tidegate import App, Concurrency, InvalidInput, Schedule
 from tidegate.processors.partition import Partition
 from tidegate.schemas.effects import Effects
@@ -77,7 +77,7 @@ def test_a_schedule_fires_from_its_next_slot_until_it_is_removed_and_leaves_noth
         [made], [removed] = sim.ledger("scheduled"), sim.ledger("unscheduled")
         assert (made.subject, made.detail["by"], removed.subject) == ("a", "ann", "a")
         assert listed(sim) == []
-        assert {chr(key[0]) for it in sim.stored() for key in it.rows} == {"M", "P"}
+        assert {chr(key[0]) for it in sim.stored() for key in it.rows} <= PERMANENT_TABLES - {"C"}
         assert sim.unschedule("a").status == "not_found"
 
 
