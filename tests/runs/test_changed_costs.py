@@ -1,5 +1,7 @@
 """What waits meets the costs of today's code, and an override the units that it was set in."""
 
+from random import Random
+
 import pytest
 
 from tests.runs.support import Link, failure, ledger
@@ -103,6 +105,39 @@ def test_a_grant_of_the_old_cost_that_crosses_the_new_ask_does_not_count(
     sim.deploy(stepping(trace, throttle=minutely(100, "large")))
     sim.run_until_idle()
     assert minutes(trace) == [0, 0, 1, 2]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_drawn_deploys_never_let_more_through_and_leave_no_step_waiting(simulate, trace, seed):
+    draw, spent = Random(seed), []
+
+    def make(costs):
+        cost, app = draw.choice(costs), App("a")
+        others = [Throttle(9, "1h"), Throttle(3, "5s", lambda job: job["id"] % 2)]
+        throttles = [minutely(100, cost, fair="id"), *draw.sample(others, draw.randrange(3))]
+        slots = [Concurrency(2)] * draw.randrange(2)
+
+        async def call(job):
+            spent.append((trace.sim.now, job[cost]))
+            await trace.do(job["id"], 3)
+
+        @app.workflow(concurrency=Concurrency(8), release_on_wait=seed % 2 == 0)
+        async def flow(ctx, job: dict):
+            await ctx.step("call", call, job, throttle=throttles, concurrency=slots)
+
+        return app
+
+    sim = simulate(make(["small", "half", "huge"]), start=0)
+    Link(sim, lambda: draw.random() / 5)
+    for _ in range(5):
+        start(sim, 4)
+        sim.advance(draw.random() * 90)
+        sim.deploy(make(["small", "half", "large", "huge"]))
+    sim.deploy(make(["small", "half"]))
+    sim.advance("1d")
+    assert [it.status for it in sim.outcomes()] == ["succeeded"] * 20
+    for since, _ in spent:  # the link delays a begin by less than 1 s
+        assert sum(cost for at, cost in spent if since <= at < since + 59) <= 100
 
 
 def failing(trace, **options):
