@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tidegate.processors.limit_overrides import fits_units, has_overrides, save_own_row
 from tidegate.processors.rows import Override, SeenLimit
 from tidegate.processors.turn import Turn
-from tidegate.schemas.commands import NoteStepLimit, Sweep
+from tidegate.schemas.commands import NoteStepLimit, Request, Sweep
 from tidegate.schemas.keys import EVERYWHERE, control_of, key_of
 from tidegate.schemas.starts import charge_in
 from tidegate.schemas.tasks import ForPermits
@@ -77,6 +77,14 @@ def is_of(turn: Turn, stored: str, workflow: str) -> bool:
     """Whether a workflow declares this limit, or a step of it has asked for it."""
     rules, seen = turn.plan.workflows.get(workflow), turn.live_limits.of_steps.get(stored)
     return bool((rules and stored in rules.limits) or (seen and workflow in seen.workflows))
+
+
+def is_listed(turn: Turn, request: Request, stored: str) -> bool:
+    """Whether a limit passes the filters of a `list`."""
+    name = request.filters and request.filters.limit_name
+    if name and name != turn.plan.declared_name(stored):
+        return False
+    return request.workflow is None or is_of(turn, stored, request.workflow)
 
 
 def saw_step_limits(turn: Turn, workflow: str, wanted: ForPermits) -> None:

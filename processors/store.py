@@ -158,7 +158,7 @@ class Tables:
         self.history = table(HISTORY, bytes, filed("bundles"), cached=False)
         self.summaries = table("$", RunSummary, filed("index"), cached=False)
         self.index = table("*", bool, filed("index"), cached=False)
-        self.ended_counts = table("+", dict[int, int], filed("counts"))
+        self.minute_counts = table("+", dict[int, int], filed("counts"))
 
         # Requests.
         self.seen_requests = table("a", rows.SeenRequest, keyed("requests.replies"), cached=False)

@@ -96,6 +96,7 @@ class ControlRecord(Struct, omit_defaults=True, gc=False):
     since: int | float | str | None = None  # a time, or text for so long ago
     until: int | float | str | None = None
     singleton_key: Raw = NULL  # a target, written as `idempotency_key`
+    error_group: str | None = None
 
 
 class Receipt(Struct, kw_only=True, gc=False):

@@ -96,7 +96,7 @@ def release(turn: Turn, workflow: str) -> None:
 
 
 def apply(turn: Turn, request: Request) -> None:
-    """Pause or unpause on this partition. An unpause with no tenant lifts all of a workflow's."""
+    """Pause or unpause on this partition. An unpause lifts only the pause that it names."""
     workflow = request.workflow or ""
     if workflow not in turn.plan.workflows:
         return
@@ -105,9 +105,7 @@ def apply(turn: Turn, request: Request) -> None:
         turn.pauses.setdefault(group, Pause(turn.now_ms, request.by, request.reason))
         turn.later(Sweep(EVERYWHERE, "paused", [workflow]))
     else:
-        for each in list(turn.pauses):
-            if each == group or (request.tenant is None and parts(each)[0] == workflow):
-                del turn.pauses[each]
+        turn.pauses.pop(group, None)
         release(turn, workflow)
     _save(turn)
 

@@ -9,7 +9,7 @@ so every partition applies them in the same order.
 from msgspec.structs import replace
 
 from tidegate.processors.controls import pause
-from tidegate.processors.requests import limits, listing
+from tidegate.processors.requests import limits, listing, pages
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Gathering
 from tidegate.processors.runs import waits
@@ -61,9 +61,9 @@ def _ask_all(turn: Turn, address: str, request: Request) -> None:
 
 
 def on_gather(turn: Turn, command: Gather) -> None:
-    request, page = command.request, listing.Page()
+    request, page = command.request, pages.Page()
     if request.op == "list":
-        found = listing.load_page(command.found) if command.found else None
+        found = pages.load_page(command.found) if command.found else None
         page, goes_on = listing.page(turn, request, found)
         if goes_on:
             turn.later(replace(command, found=dump(page)))
@@ -84,9 +84,9 @@ def on_gather(turn: Turn, command: Gather) -> None:
 def on_gathered(turn: Turn, command: Gathered) -> None:
     gathering = turn.gatherings[command.to]
     request = gathering.request
-    page = listing.load_page(command.part)
+    page = pages.load_page(command.part)
     if gathering.merged is not None:
-        page = listing.merge(listing.load_page(gathering.merged), page, request)
+        page = pages.merge(pages.load_page(gathering.merged), page, request)
     gathering.missing -= 1
     if gathering.missing:
         gathering.merged = dump(page)

@@ -19,7 +19,7 @@ def for_all_keys(turn: Turn, request: Request) -> dict[str, Json]:
     if request.status == "all":
         found += [(stored, None) for stored in (*turn.plan.limits, *turn.live_limits.of_steps)]
     found += [each for each in turn.live_limits.for_all.items() if not is_over(turn, each[1])]
-    items = (_item(turn, *each) for each in found if _is_wanted(turn, request, each[0]))
+    items = (_item(turn, *each) for each in found if limit_names.is_listed(turn, request, each[0]))
     return {_FIRST + item["name"]: item for item in items}  # an override replaces its limit
 
 
@@ -29,11 +29,7 @@ def for_one_key(turn: Turn, request: Request, address: str, override: Override) 
     if request.tenant is not None and not override.is_of(request.tenant):
         return None
     stored = control_of(address)
-    return _item(turn, stored, override) if _is_wanted(turn, request, stored) else None
-
-
-def _is_wanted(turn: Turn, request: Request, stored: str) -> bool:
-    return request.workflow is None or limit_names.is_of(turn, stored, request.workflow)
+    return _item(turn, stored, override) if limit_names.is_listed(turn, request, stored) else None
 
 
 def _item(turn: Turn, stored: str, override: Override | None) -> Json:

@@ -1,139 +1,110 @@
-"""`list`: each partition looks at a bounded number of rows, and the pages are merged.
+"""`list`: each partition makes its part of a page, and the parts are merged.
 
-The list ends when the cursor is null. For runs, a partition goes on in later turns until its page
-is full. Any other page can be short, or empty, and still have a cursor.
+A partition looks at a bounded number of rows in a turn, and goes on in later turns until its part
+is full. Only a page of `waiting` ends with its first turn, so it can be short or empty and still
+have a cursor. The list ends when the cursor is null.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
-from msgspec import field
 from msgspec.structs import replace
 
-from tidegate.processors import limit_names, tally
+from tidegate.processors import tally
 from tidegate.processors.controls import pause
 from tidegate.processors.history import counts
 from tidegate.processors.requests import (
     describe,
     limit_listing,
-    permit_waits,
+    queue_listing,
     run_listing,
+    run_totals,
     schedules,
 )
 from tidegate.processors.requests.describe import Json
+from tidegate.processors.requests.pages import (
+    PAGE_BYTES,
+    Page,
+    merge,
+    sorted_page,
+    walk,
+    walk_ahead,
+)
 from tidegate.processors.rows import Calendar, Deferral, Run, Waiting
 from tidegate.processors.runs.states import shown_state
 from tidegate.processors.schedules import definition
-from tidegate.processors.tables import Table, group_of_key
-from tidegate.processors.turn import CHUNK, SHARE, Turn
+from tidegate.processors.tables import group_of_key
+from tidegate.processors.turn import SHARE, Turn
 from tidegate.schemas.commands import Filters, Request
-from tidegate.schemas.keys import control_of, covers, workflow_address
-from tidegate.schemas.limits import MIB
-from tidegate.schemas.stored import Loader, Stored
-
-R = TypeVar("R")
-_MOST_ROWS = 2048
-_MOST_BYTES = 16 * MIB
-_PAGE_BYTES = 4 * MIB
-
-
-class Page(Stored):
-    """`items` are sort keys with JSON. Rows beyond `horizon` have not been looked at."""
-
-    items: list[tuple[str, bytes]] = field(default_factory=list)
-    horizon: str | None = None
-    counts: dict[str, int] = field(default_factory=dict)
-
-
-load_page: Loader[Page] = Loader(Page)
+from tidegate.schemas.keys import covers, workflow_address
 
 
 def page(turn: Turn, request: Request, found: Page | None) -> tuple[Page, bool]:
     """This partition's part of a list, and whether it must go on from there in a later turn."""
-    if request.name != "runs":
-        return merge(_KINDS[request.name or ""](turn, request), Page(), request), False
-    found, most = found or Page(), turn.work + 2 * SHARE
+    kind, found = request.name or "", found or Page()
+    if kind == "runs":
+        return _runs(turn, request, found)
+    if kind in _SURVEYS:
+        found = _SURVEYS[kind](turn, request, found)
+        return (found, True) if found.reached else (merge(found, Page(), request), False)
+    more = _KINDS[kind](turn, replace(request, cursor=found.horizon or request.cursor))
+    found = merge(Page(found.items), more, request)
+    is_full = len(found.items) == request.limit or found.horizon in dict(found.items)
+    return found, not (found.horizon is None or is_full or kind == "waiting")
+
+
+def _runs(turn: Turn, request: Request, found: Page) -> tuple[Page, bool]:
+    most = turn.work + 2 * SHARE
     looked_at = run_listing.candidates(
         turn, replace(request, cursor=found.horizon or request.cursor)
     )
     size = sum([len(key) + len(text) for key, text in found.items])
-    for found.horizon, text in looked_at:
+    for found.horizon, show in looked_at:
         turn.work += 1
-        if text is not None:
-            found.items.append((found.horizon, text))
+        if show is not None:
+            found.items.append((found.horizon, text := msgspec.json.encode(show())))
             size += len(found.horizon) + len(text)
-        if len(found.items) > request.limit or size > _PAGE_BYTES:
+        if len(found.items) > request.limit or size > PAGE_BYTES:
             return merge(found, Page(), request), False
         if turn.work >= most:
             return found, True
     return Page(found.items), False
 
 
-def merge(one: Page, other: Page, request: Request) -> Page:
-    """Merge two pages, up to the nearer horizon: beyond that, items may still be missing."""
-    newest_first = request.name == "runs"
-    horizons = [each.horizon for each in (one, other) if each.horizon is not None]
-    horizon = (max if newest_first else min)(horizons, default=None)
-    items: list[tuple[str, bytes]] = []
-    size = 0
-    merged = dict(sorted(one.items + other.items))  # of a pause, the same copy whoever answers last
-    for key, text in sorted(merged.items(), reverse=newest_first):
-        if horizon is not None and (key < horizon if newest_first else key > horizon):
-            break
-        size += len(key) + len(text)
-        if len(items) == request.limit or size > _PAGE_BYTES:
-            horizon = items[-1][0]
-            break
-        items.append((key, text))
-    return Page(items, horizon, dict(Counter(one.counts) + Counter(other.counts)))
-
-
 def result(turn: Turn, page: Page, request: Request) -> Json:
-    if request.name != "counts":
-        return {"items": [msgspec.Raw(text) for _, text in page.items], "cursor": page.horizon}
+    items: list[Any]
+    match request.name:
+        case "counts":
+            items = _count_items(turn, page, request)
+        case "trends":
+            items = counts.trend_items(page.trends, _window(request))
+        case "totals":
+            items = run_totals.total(page)
+        case "errors":
+            items = run_totals.groups(page, request)
+        case _:
+            items = [msgspec.Raw(text) for _, text in page.items]
+    return {"items": items, "cursor": page.horizon}
+
+
+def _count_items(turn: Turn, page: Page, request: Request) -> list[Json]:
     items = []
     for name, count in sorted(page.counts.items()):
         kind, owner, detail = tally.parts(name)
-        state = shown_state(detail)
         if kind in tally.OF_LIMITS:
-            if not detail:  # the others are for metrics
-                items.append(
-                    {"kind": kind, "control": turn.plan.declared_name(owner), "count": count}
-                )
+            if detail in ("", "queued"):  # the others are for metrics
+                control = turn.plan.declared_name(owner)
+                items.append({"kind": detail or kind, "control": control, "count": count})
         elif request.workflow in (None, owner):
-            field = "control" if kind == "waiting" else "state"
+            field, state = "control" if kind == "waiting" else "state", shown_state(detail)
             items.append({"kind": kind, "workflow": owner, field: state, "count": count})
-    return {"items": items, "cursor": None}
+    return items
 
 
 def _wanted(request: Request, workflow: str, tenant: str | None) -> bool:
     return request.workflow in (None, workflow) and covers(request.tenant, tenant)
-
-
-def _walk(
-    turn: Turn,
-    table: Table[R],
-    request: Request,
-    show: Callable[[str, R], Json | None],
-) -> Page:
-    """Scan a table from the request's cursor, until the page is full or a bound is reached."""
-    found = Page()
-    cursor, most_bytes = request.cursor, table.scanned_bytes + _MOST_BYTES
-    for _ in range(_MOST_ROWS // CHUNK):
-        rows = table.scan(cursor, CHUNK)
-        turn.work += len(rows) // 8
-        for cursor, row in rows:
-            if (item := show(cursor, row)) is not None:
-                found.items.append((cursor, msgspec.json.encode(item)))
-        if len(rows) < CHUNK:
-            return found
-        if len(found.items) > request.limit or table.scanned_bytes > most_bytes:
-            break
-    found.horizon = cursor
-    return found
 
 
 def _waiting(turn: Turn, request: Request) -> Page:
@@ -163,50 +134,13 @@ def _waiting(turn: Turn, request: Request) -> Page:
         return wanted(describe.start_summary(turn, row), row.start.route.key)
 
     first = merge(
-        _walk_ahead(turn, "!", turn.ended, request, restart),
-        _walk_ahead(turn, "#", turn.deferrals, request, deferred_start),
+        walk_ahead(turn, "!", turn.ended, request, restart),
+        walk_ahead(turn, "#", turn.deferrals, request, deferred_start),
         request,
     )
     return (
-        first if first.horizon else merge(first, _walk(turn, turn.starts, request, start), request)
+        first if first.horizon else merge(first, walk(turn, turn.starts, request, start), request)
     )
-
-
-def _walk_ahead(
-    turn: Turn, mark: str, table: Table[R], request: Request, show: Callable[[str, R], Json | None]
-) -> Page:
-    """Walk a further table of a list. Its sort keys begin with `mark`, which precedes addresses."""
-    if request.cursor[:1] > mark:
-        return Page()
-    cursor = request.cursor[1:] if request.cursor.startswith(mark) else ""
-    found = _walk(turn, table, replace(request, cursor=cursor), show)
-    items = [(mark + key, text) for key, text in found.items]
-    return Page(items, found.horizon and mark + found.horizon)
-
-
-def _keys(turn: Turn, request: Request) -> Page:
-    """Longest queue first, among the first `_MOST_ROWS` keys with a queue on each partition."""
-
-    def summary(address: str, readable: str) -> Json:
-        return permit_waits.summary(turn, readable, turn.buckets[address])
-
-    items = {}
-    for address, readable in turn.crowded.scan("", _MOST_ROWS):
-        if request.workflow and not limit_names.is_of(turn, control_of(address), request.workflow):
-            continue
-        if request.tenant is not None:
-            front = turn.queue.scan(address, CHUNK)
-            turn.work += len(front) // 8
-            if not any(covers(request.tenant, ticket.tenant) for _, ticket in front):
-                continue
-        items[f"{2**48 - turn.buckets[address].waiting:013x}{address}"] = address, readable
-    top = sorted(key for key in items if key > request.cursor)[: request.limit + 1]
-    return _sorted_page(request, {key: summary(*items[key]) for key in top})
-
-
-def _sorted_page(request: Request, items: dict[str, Any]) -> Page:
-    encode = msgspec.json.encode
-    return Page([(key, encode(item)) for key, item in items.items() if key > request.cursor])
 
 
 def _pauses(turn: Turn, request: Request) -> Page:
@@ -221,12 +155,12 @@ def _pauses(turn: Turn, request: Request) -> Page:
                 "reason": held.reason,
                 "at": held.at_ms,
             }
-    return _sorted_page(request, items)
+    return sorted_page(request, items)
 
 
 def _limits(turn: Turn, request: Request) -> Page:
-    keyed = _walk(turn, turn.overrides, request, partial(limit_listing.for_one_key, turn, request))
-    return merge(_sorted_page(request, limit_listing.for_all_keys(turn, request)), keyed, request)
+    keyed = walk(turn, turn.overrides, request, partial(limit_listing.for_one_key, turn, request))
+    return merge(sorted_page(request, limit_listing.for_all_keys(turn, request)), keyed, request)
 
 
 def _budgets(turn: Turn, request: Request) -> Page:
@@ -236,7 +170,7 @@ def _budgets(turn: Turn, request: Request) -> Page:
             return None
         return {"budget": group_of_key(key), "run_id": run_id, "workflow": run.workflow}
 
-    return _walk(turn, turn.budgets.table, request, show)
+    return walk(turn, turn.budgets.table, request, show)
 
 
 def _schedules(turn: Turn, request: Request) -> Page:
@@ -255,28 +189,45 @@ def _schedules(turn: Turn, request: Request) -> Page:
         calendar = turn.calendars.get(address) if rules.schedule else None
         if calendar is not None and (item := show(address, calendar)):
             declared[f" {workflow}"] = item  # the space sorts before every address
-    made = _walk(
+    made = walk(
         turn, turn.calendars, request, lambda at, it: show(at, it) if it.scheduled else None
     )
-    return merge(_sorted_page(request, declared), made, request)
+    return merge(sorted_page(request, declared), made, request)
 
 
 def _counts(turn: Turn, request: Request) -> Page:
     window = request.filters or Filters()
-    ended = (
-        {} if window.since_ms is None else counts.between(turn, window.since_ms, window.until_ms)
-    )
+    ended = {} if window.since_ms is None else counts.ended(turn, window.since_ms, window.until_ms)
     return Page(counts=turn.counts | ended)
+
+
+def _window(request: Request) -> counts.Window:
+    filters = request.filters or Filters()
+    return counts.Window.of(filters.since_ms or 0, filters.until_ms or 0)
+
+
+def _trends(turn: Turn, request: Request, found: Page) -> Page:
+    [after] = found.reached or [""]
+    last = counts.add_trends(turn, found.trends, _window(request), request.workflow, after)
+    return replace(found, reached=None if last is None else [last])
 
 
 _KINDS: dict[str, Callable[[Turn, Request], Page]] = {
     "waiting": _waiting,
-    "keys": _keys,
+    "queue": queue_listing.queue,
+    "shares": queue_listing.fair_shares,
     "pauses": _pauses,
     "limits": _limits,
     "budgets": _budgets,
     "schedules": _schedules,
     "counts": _counts,
 }
-KINDS = ("runs", *_KINDS)
-RUN_STATES = ("live", "ready", "running", "sleeping", "parked", *run_listing.ENDED_STATES)
+# These must see all their rows before they know any item.
+_SURVEYS: dict[str, Callable[[Turn, Request, Page], Page]] = {
+    "keys": queue_listing.keys,
+    "trends": _trends,
+    "totals": run_totals.count,
+    "errors": run_totals.count,
+}
+KINDS = ("runs", *_KINDS, *_SURVEYS)
+RUN_STATES = ("live", "ready", "running", "sleeping", "parked", *counts.ENDED_STATES)

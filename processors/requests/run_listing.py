@@ -4,12 +4,12 @@ In that order no run is missed that ends between two pages. Ended runs are found
 indexes. Live ones are walked, since an index of them would cost every run at every step.
 """
 
-from collections.abc import Iterator
-
-import msgspec
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from tidegate.processors import tally
-from tidegate.processors.history import index
+from tidegate.processors.history import errors, index
+from tidegate.processors.history.counts import ENDED_STATES
 from tidegate.processors.history.rows import RunSummary
 from tidegate.processors.requests.describe import Json, ended_summary, run_summary
 from tidegate.processors.rows import Run
@@ -18,25 +18,20 @@ from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import Filters, Request
 from tidegate.schemas.keys import covers
 
-ENDED_STATES = ("succeeded", "failed", "cancelled")
 _LIVE, _ENDED, _TOP = "1", "0", "~"  # the first two begin the sort keys
 
 
-def candidates(turn: Turn, request: Request) -> Iterator[tuple[str, bytes | None]]:
-    """The sort key of each run that is looked at below the cursor, with its JSON if it fits."""
+def candidates(turn: Turn, request: Request) -> Iterator[tuple[str, Callable[[], Json] | None]]:
+    """The sort key of each run looked at below the cursor, and what shows it if it fits."""
     cursor, filters = request.cursor or _LIVE + _TOP, request.filters or Filters()
-    if cursor.startswith(_LIVE) and _may_be_live(turn, request):
+    if cursor.startswith(_LIVE) and filters.error_group is None and _may_be_live(turn, request):
         for key, run in _live(turn, cursor[1:]):
             fits = _fits_live(turn, run, request, filters)
-            yield _LIVE + key, _json(run_summary(run)) if fits else None
+            yield _LIVE + key, partial(run_summary, run) if fits else None
     if request.status in (None, *ENDED_STATES):
         below = _TOP if cursor.startswith(_LIVE) else cursor[1:]
         for position, found in _ended(turn, request, filters, below):
-            yield _ENDED + position, found and _json(ended_summary(*found))
-
-
-def _json(item: Json) -> bytes:
-    return msgspec.json.encode(item)
+            yield _ENDED + position, found and partial(ended_summary, *found)
 
 
 def _may_be_live(turn: Turn, request: Request) -> bool:
@@ -69,6 +64,12 @@ def _fits_live(turn: Turn, run: Run, request: Request, filters: Filters) -> bool
     return not lacking
 
 
+def _fits_ended(summary: RunSummary, request: Request, filters: Filters) -> bool:
+    return covers(request.tenant, summary.tenant) and (
+        filters.error_group is None or filters.error_group == errors.group_of(summary.error)
+    )
+
+
 def _ended(
     turn: Turn, request: Request, filters: Filters, below: str
 ) -> Iterator[tuple[str, tuple[str, RunSummary] | None]]:
@@ -76,7 +77,7 @@ def _ended(
     low = index.position_at(filters.since_ms or 0)
     high = below if filters.until_ms is None else min(below, index.position_at(filters.until_ms))
     for position, key in index.search(turn, terms, request.workflow, request.status, low, high):
-        if key is not None and covers(request.tenant, (summary := turn.summaries[key]).tenant):
+        if key is not None and _fits_ended(summary := turn.summaries[key], request, filters):
             yield position, (key, summary)
         else:
             yield position, None

@@ -2,7 +2,7 @@
 
 from tidegate.processors.controls import batch
 from tidegate.processors.events import join
-from tidegate.processors.history import index
+from tidegate.processors.history import counts, index
 from tidegate.processors.requests import inbox, watches
 from tidegate.processors.rows import Input, Job, Restart, Run, Waiting
 from tidegate.processors.runs import children, dispatch, journal, laps, lifecycle, step_ids
@@ -46,6 +46,8 @@ def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
     for address in job.route.permits:
         if kind_of(address) == "throttle":
             turn.send(ReturnPermit(address, job.permit_ticket or "", "", turn.now_ms))
+    waited_ms = max(0, turn.now_ms - first_ms)
+    counts.add_admission(turn, run.workflow, waited_ms)
     turn.publish(
         Admission(
             run_id=run.id,
@@ -54,7 +56,7 @@ def admit(turn: Turn, job: Job, items: list[Waiting]) -> None:
             payload=without_notes(input_of(turn, run).payload),
             start_id=run.start_id,
             collapsed=run.collapsed,
-            waited_ms=max(0, turn.now_ms - first_ms),
+            waited_ms=waited_ms,
             reason=reason,
             tenant=run.tenant,
             context=raw(run.context),

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from tidegate.processors.controls import debounce, identity
 from tidegate.processors.events import join
+from tidegate.processors.history import counts
 from tidegate.processors.requests import inbox
 from tidegate.processors.requests.replies import answer
 from tidegate.processors.rows import Fate, Run, Waiting
@@ -54,6 +55,7 @@ def refuse(
     """Settle a start that will not run. `instead` is the id and address of one that stands in."""
     start = row.start
     leave(turn, row)
+    counts.add_refusal(turn, start.workflow, status)
     instead_id, instead_ref = instead or (None, None)
     turn.publish(
         Receipt(

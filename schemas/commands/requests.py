@@ -30,6 +30,8 @@ class Filters(Stored):
     labels: dict[str, str] = field(default_factory=dict)
     since_ms: int | None = None
     until_ms: int | None = None
+    error_group: str | None = None
+    limit_name: str | None = None
 
     def admits(self, at_ms: int, key: str | None) -> bool:
         is_early = self.until_ms is None or at_ms < self.until_ms

@@ -23,7 +23,7 @@ _SCHEMA = Tables(MemoryBacking(), 0)
 _JOURNAL = _SCHEMA.journal.table.code
 _LASTING = [_SCHEMA.metas, _SCHEMA.plans, _SCHEMA.rosters, _SCHEMA.calendars]
 _LASTING.append(_SCHEMA.live_limit_sets)  # the names of steps' limits
-_LASTING.append(_SCHEMA.ended_counts)
+_LASTING.append(_SCHEMA.minute_counts)
 
 
 class CommitOrderAuditor(Auditor):

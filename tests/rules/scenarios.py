@@ -274,6 +274,7 @@ class Player:
     def finish(self):
         """Work everything off, audit it, and let retention pass."""
         self.play("unpause", None)
+        self.play("unpause", "t")
         self.rig.advance(KEEP_S / 4)
         while stuck := oversize_runs(self.rig.stored()):
             for run_id in stuck:

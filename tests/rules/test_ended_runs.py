@@ -194,7 +194,7 @@ def test_old_counts_go():
     with Rig(declare(), partitions=1) as sim:
         for day in range(40):
             sim.at(day * 86_400).go(f"s{day}")
-        assert len([key for key in sim.stored()[0].rows if key[:1] == b"+"]) == 32
+        assert len([key for key in sim.stored()[0].rows if key[:1] == b"+"]) == 2 * 32
         assert "counted for 31 days" in sim.list("counts", since="32d").reason
 
 

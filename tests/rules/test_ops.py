@@ -1,5 +1,7 @@
 """Requests: their targets, replies, tenants and repeated ids."""
 
+from itertools import permutations
+
 import pytest
 
 from tests.rules.rig import Rig, declare
@@ -203,6 +205,21 @@ def test_a_pause_with_a_tenant_holds_only_that_tenant():
         sim.at(2).unpause("w", tenant="t")
         assert sim.ran() == [("u", 0), ("t", 2)]
         assert sim.pause("unknown").status == "not_found"
+
+
+@pytest.mark.parametrize("order", list(permutations([None, "t", "u"])))
+def test_an_unpause_ends_only_the_pause_that_it_names(order):
+    with Rig(declare()) as sim:
+        for tenant in order:
+            sim.pause("w", tenant=tenant)
+        for tenant in "tuv":
+            sim.go(tenant, tenant=tenant)
+        for second, tenant in enumerate(order, 1):
+            sim.at(second).unpause("w", tenant=tenant)
+            left = sim.list("pauses").result["items"]
+            assert {each["tenant"] for each in left} == set(order[second:])
+        lifted = {tenant: second for second, tenant in enumerate(order, 1)}
+        assert dict(sim.ran()) == {it: max(lifted[None], lifted.get(it, 0)) for it in "tuv"}
 
 
 def test_describe_names_every_holder_of_a_wide_limit_as_they_come_and_go():

@@ -132,7 +132,7 @@ def _has_cause(history, workflow, buckets, taken, at):
             if op == "pause":
                 paused.add(tenant)
             elif op == "unpause":
-                paused -= {tenant} if tenant else paused
+                paused.discard(tenant)
     return bool(paused)
 
 

@@ -180,6 +180,8 @@ def _run_row(run: Json, now: int) -> list[object]:
 @workflow_option
 @click.option("--status", help="A state of runs, a control of starts, or a last status.")
 @_index_options
+@click.option("--error-group", help="Only the runs of this group, as `errors` names it.")
+@click.option("--name", help="A limit's name. `queue` and `shares` need it.")
 @tenant_option
 @limit_option
 @timeout_option
@@ -218,8 +220,10 @@ def print_items(found: Sequence[Json]) -> None:
     names, now = list({name: None for item in found for name in item}), now_ms()
 
     def cell(name: str, value: Any) -> object:
-        if value and name in ("at", "next_at", "until", "last_slot"):
+        if value and name in ("at", "next_at", "until", "last_slot", "from", "ended_at"):
             return wording.relative(value, now)
+        if name == "error":
+            return shortened(wording.error_text(value), 120)
         return wording.span(value) if value and name.endswith("_ms") else value
 
     headings = [name.removesuffix("_ms").replace("_", " ") for name in names]

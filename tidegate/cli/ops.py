@@ -12,6 +12,7 @@ from tidegate.cli.requests import (
     TARGET,
     asking_options,
     connect,
+    items,
     parse_json,
     report,
     request_options,
@@ -20,7 +21,7 @@ from tidegate.cli.requests import (
     targeted,
     title,
 )
-from tidegate.cli.terminal import counted, json_text
+from tidegate.cli.terminal import counted, json_text, say
 from tidegate.interface.operations import ERASE_TIMEOUT
 from tidegate.schemas.limits import check_name
 from tidegate.schemas.records import ErrorInfo, OutcomeStatus
@@ -76,9 +77,17 @@ def pause(app: App, workflow: str, settings: Settings, as_json: bool, **how: Any
 @click.argument("workflow")
 @request_options
 def unpause(app: App, workflow: str, settings: Settings, as_json: bool, **how: Any) -> None:
-    """Admit a workflow's starts again."""
-    reply = connect(app, settings).unpause(workflow, **how)
+    """End a workflow's own pause, or with --tenant that tenant's."""
+    client = connect(app, settings)
+    reply = client.unpause(workflow, **how)
     report(reply, as_json, f"Unpaused {workflow}{_whose(how)}.")
+    left = items(client, "pauses", workflow=workflow, tenant=how["tenant"], timeout=how["timeout"])
+    tenants = [each["tenant"] for each in left]
+    if None in tenants:
+        say("The whole workflow is still paused. End that with no --tenant.", err=True)
+    elif tenants:
+        whom = counted(len(tenants), "tenant")
+        say(f"It is still paused for {whom}. `tidegate list APP pauses` shows them.", err=True)
 
 
 def _whose(how: dict[str, Any]) -> str:

@@ -260,17 +260,20 @@ class Operations(ABC, Generic[T]):
         labels: Mapping[str, object] | None = None,
         since: Instant | timedelta | None = None,
         until: Instant | timedelta | None = None,
+        error_group: str | None = None,
+        name: str | None = None,
         limit: int | None = None,
         cursor: str | None = None,
         **how: Unpack[Common],
     ) -> T:
-        """One page of `runs`, `waiting`, `keys`, `limits`, `pauses`, `budgets` or `schedules`.
+        """One page of `runs`, `waiting`, `keys`, `schedules`, or another kind of docs/ops.md.
 
         The result has `items` and a `cursor` for the next page, which is None after the last.
         The kind `counts` has one page. `limits` are overrides; with `status="all"`, every limit.
-        `since` and `until` are times, or so long ago, as "15m".
+        `since` and `until` are times, or so long ago, as "15m". `name` is a limit's.
         """
         record = ControlRecord("list", kind=kind, status=status, limit=limit, cursor=cursor)
+        record.name, record.error_group = name, error_group
         record.workflow = None if workflow is None else workflow_name(workflow)
         add_filters(record, key, labels, since, until)
         return self._send(record, how)

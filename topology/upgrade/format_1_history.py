@@ -41,7 +41,7 @@ class Filing:
         counts.add(turn, run)
         turn.set_timer(PutAway(run.id), self._now_ms, workflow=_TIMERS)
         for key, value in turn.flush():
-            if chr(key[0]) == turn.ended_counts.code:
+            if chr(key[0]) == turn.minute_counts.code:
                 self._counts.write([(key, value)])
             elif value is not None:
                 yield key, value
