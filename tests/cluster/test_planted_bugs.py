@@ -9,6 +9,7 @@ from tests.cluster.world import Broken
 from tidegate import App, Debounce
 from tidegate.processors.handlers import HANDLERS
 from tidegate.processors.permits import buckets, counter
+from tidegate.processors.starts import posts
 from tidegate.processors.store import Tables
 from tidegate.schemas.commands import ReturnPermit
 from tidegate.topology.engine.assigned import AssignedPartitions
@@ -110,6 +111,16 @@ def test_a_permit_that_is_returned_twice_is_caught(monkeypatch):
 
     monkeypatch.setitem(HANDLERS, ReturnPermit, twice)
     assert_caught(monkeypatch, ["runs at once"])
+
+
+def test_a_message_that_is_not_sent_again_is_caught(monkeypatch):
+    monkeypatch.setattr(posts, "_send_again", lambda *_: None)
+    assert_caught(monkeypatch, ["is lost"])
+
+
+def test_a_step_id_that_two_laps_share_is_caught(monkeypatch):
+    monkeypatch.setattr("tidegate.worker.home.in_lap", lambda text, _lap: text)
+    assert_caught(monkeypatch, ["two laps have the id"])
 
 
 def test_a_timer_that_is_lost_in_a_restore_is_caught(monkeypatch):

@@ -301,6 +301,17 @@ def test_a_message_that_woke_a_run_which_was_then_cancelled_is_sent_again(app, s
     assert handled == [1, 2]
 
 
+def test_a_message_that_finds_its_holder_ended_begins_a_run(app, simulate, handled, monkeypatch):
+    declare(app, handled)
+    sim = simulate(app)
+    with monkeypatch.context() as patch:  # as if the key's release were still on its way
+        patch.setattr("tidegate.processors.runs.lifecycle.release", lambda *_: None)
+        sim.start("cart", Cart()).result()
+    send(sim, 1, 2)
+    sim.run_until_idle()
+    assert handled == [1, 2] and statuses(sim) == ["admitted", "skipped", "admitted", "skipped"]
+
+
 @pytest.mark.parametrize("given_up", [False, True])
 def test_a_restart_that_waits_holds_the_messages(app, simulate, handled, given_up):
     declare(app, handled, concurrency=Concurrency(1))
