@@ -44,7 +44,9 @@ class Bodies:
         async def attempt() -> int:
             self._checks.step_begins(ctx, name)
             if ms:
+                ctx.progress(f"in {name}")
                 await asyncio.sleep(ms / 1000)
+                ctx.progress(f"after {name}")
             if failure and (failure is PermanentError or self._world.chance(0.6)):
                 raise failure(name)
             return next(self._results)

@@ -172,6 +172,11 @@ class Traffic:
             self.live[record.run_id] = record.workflow
             if record.workflow in self._blueprint.external:
                 self._execute(record)
+            elif world.chance(0.1):
+                self.ask("watch", run_id=record.run_id)
+        elif kind is r.WatchReply:  # the auditor misses the answer that a lost watcher never gets
+            if (found := record.result) and not found["ended"]:
+                self.ask("watch", run_id=found["run_id"], cursor=found["cursor"])
         elif kind is r.Outcome:
             self.live.pop(record.run_id, None)
             if record.status == "failed" and record.generation == 1 and world.chance(0.2):

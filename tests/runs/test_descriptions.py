@@ -43,6 +43,32 @@ def test_children_have_the_state_that_their_own_descriptions_give(app, simulate,
     assert (found["steps"][-1]["kind"], found["steps"][-1]["result"]) == ("result", 1)
 
 
+def test_runs_that_are_in_history_keep_their_progress_and_relatives(app, simulate, trace):
+    step = trace.raising(ValueError())
+
+    @app.workflow
+    async def child(ctx):
+        ctx.progress(ctx.generation)
+        await ctx.step("work", step, retry=Retry(max_attempts=1))
+
+    @app.workflow
+    async def parent(ctx):
+        await (await ctx.start_child("helper", child)).result()
+
+    sim = simulate(app)
+    handle = sim.start(parent)
+    for generation, state in enumerate(["failed", "succeeded"], 1):
+        sim.advance("1d")
+        sim.restart_node()
+        found = sim.describe(handle).result
+        [shown] = found["children"]
+        own = sim.describe(shown["run_id"]).result
+        assert (shown["state"], own["progress"]) == (state, generation)
+        assert own["parent"] == {"workflow": "parent", "run_id": found["run_id"]}
+        assert list(sim.handle(child, shown["start_id"]).watch()) == [(state, generation)]
+        sim.restart(shown["run_id"])
+
+
 def test_of_too_many_children_those_that_have_not_ended_are_shown(app, simulate, monkeypatch):
     monkeypatch.setattr("tidegate.processors.requests.relatives._MOST_CHILDREN", 3)
 

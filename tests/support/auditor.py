@@ -23,7 +23,7 @@ from tests.support.history import UNREADABLE, History, items_of, name_of
 from tidegate.schemas import records as r
 from tidegate.schemas.limits import BATCH_BYTES
 
-_READS = ("describe", "result", "list")
+_READS = ("describe", "result", "watch", "list")
 Taken = namedtuple("Taken", "run most most_ever cost")  # a run's part of one bucket
 
 
@@ -131,7 +131,7 @@ class Auditor(History):
         for it in self.inputs["controls"]:
             asked[it.text("id"), it.text("tenant")].append(it.fields.get("op"))
         replies = defaultdict(list)
-        for it in self.seen(r.Reply):
+        for it in [*self.seen(r.Reply), *self.seen(r.WatchReply)]:
             reply = msgspec.json.encode([it.status, it.result, it.reason])
             replies[it.request_id, it.tenant].append(reply)
         erased = any("erase" in ops for ops in asked.values())  # that forgets replies too
