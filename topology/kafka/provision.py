@@ -73,9 +73,10 @@ def _weigh_risks(
 
 def replicas_due(admin: AdminClient, settings: Settings) -> int:
     """How many each topic should have by now, as after the cluster has grown."""
+    if settings.replication_factor:
+        return settings.replication_factor
     with asking("list the brokers"):
-        brokers = admin.list_topics(timeout=REQUEST_SECONDS).brokers
-    return settings.replication_factor or min(REPLICAS, len(brokers))
+        return min(REPLICAS, len(admin.list_topics(timeout=REQUEST_SECONDS).brokers))
 
 
 def _first_layout(admin: AdminClient, app_name: str, settings: Settings) -> Layout:
