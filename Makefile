@@ -8,17 +8,26 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3
 # Modules are compiled when first imported. Without their caches, every process would do it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos entities upgrade constraints clean
+.PHONY: demo test debian-browser lint bench chaos entities upgrade constraints clean
 
 demo: .venv-demo/installed
 	@$(call java,.venv-demo)
 	@.venv-demo/bin/python examples/demo.py $(ARGS)
 
 # One process computes in virtual time. The others mostly wait for Kafka, so they outnumber the cores.
-test: .venv-test/installed
+test: debian-browser .venv-test/compiled
 	@$(call java,.venv-test)
 	-@.venv-test/bin/python -m tests.support.browser
 	.venv-test/bin/python -m pytest --numprocesses 5 $(ARGS)
+
+# It needs no environment, so with --jobs it is installed while that is made.
+debian-browser:
+	-@$(PYTHON) -m tests.support.browser --apt
+
+# Or each of pytest's processes would compile all that the tests import.
+.venv-test/compiled: .venv-test/installed
+	-@.venv-test/bin/python -m pytest --collect-only > /dev/null
+	@touch $@
 
 chaos: .venv-test/installed
 	@$(call java,.venv-test)
@@ -39,11 +48,13 @@ bench: .venv-test/installed
 	@$(call java,.venv-test)
 	.venv-test/bin/python -m benchmarks $(ARGS)
 
-lint: .venv-lint/installed
-	.venv-lint/bin/ruff check .
-	.venv-lint/bin/ruff format --check .
-	.venv-lint/bin/mypy
-	.venv-lint/bin/lint-imports
+# The tests' environment has these tools too, for a run that makes it anyway.
+LINT_VENV = .venv-lint
+lint: $(LINT_VENV)/installed
+	$(LINT_VENV)/bin/ruff check .
+	$(LINT_VENV)/bin/ruff format --check .
+	$(LINT_VENV)/bin/mypy
+	$(LINT_VENV)/bin/lint-imports
 
 # Moves every pin to the newest version that pyproject.toml allows. Intel Macs keep the last
 # cryptography that has a wheel for them.
@@ -63,7 +74,7 @@ clean:
 	rm -rf .venv-demo .venv-test .venv-lint .venv-pins .venv-peers .venv-$(RELEASE) \
 	  build dist *.egg-info
 
-extra-test = [test]
+extra-test = [lint,test]
 extra-lint = [lint]
 
 .venv-%/installed: pyproject.toml constraints.txt

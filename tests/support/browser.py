@@ -1,4 +1,7 @@
-"""Finds a Chromium for the console's tests. Run as a program, it installs one if there is none."""
+"""Finds a Chromium for the console's tests. Run as a program, it installs one if there is none.
+
+That is Playwright's own, or with `--apt` Debian's, for which it needs only the standard library.
+"""
 
 import os
 import platform
@@ -6,8 +9,6 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
-
-from playwright.sync_api import sync_playwright
 
 SETTING = "TIDEGATE_TEST_BROWSER"
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
@@ -21,17 +22,23 @@ OFFLINE = [
 ]
 
 
-def find(playwright):
+def sync_playwright():
+    from playwright import sync_api
+
+    return sync_api.sync_playwright()
+
+
+def find(*others):
     if chosen := os.environ.get(SETTING):
         return shutil.which(chosen) or chosen
-    candidates = map(shutil.which, (*NAMES, playwright.chromium.executable_path))
+    candidates = map(shutil.which, (*NAMES, *others))
     return next(filter(None, candidates), None)
 
 
 @contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        path = find(playwright)
+        path = find(playwright.chromium.executable_path)
         assert path, f"found no Chromium; run `make test`, or name one with {SETTING}"
         browser = playwright.chromium.launch(executable_path=path, args=OFFLINE)
         try:
@@ -48,21 +55,24 @@ def is_root_on_debian():
         return False
 
 
-def install():
-    with sync_playwright() as playwright:
-        if find(playwright):
-            return
-    print("Found no Chromium, so installing one", flush=True)
-    if is_root_on_debian():
+def install_from_apt():
+    if is_root_on_debian() and not find():
+        print("Found no Chromium, so installing Debian's", flush=True)
         quiet = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
         for step in (["update"], ["install", "--yes", "--no-install-recommends", "chromium"]):
             subprocess.run(["apt-get", "-qq", *step], check=True, env=quiet)
-    else:
-        subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
+
+
+def install_from_playwright():
+    with sync_playwright() as playwright:
+        if find(playwright.chromium.executable_path):
+            return
+    print("Found no Chromium, so installing Playwright's", flush=True)
+    subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
 
 
 if __name__ == "__main__":
     try:
-        install()
+        (install_from_apt if "--apt" in sys.argv else install_from_playwright)()
     except subprocess.CalledProcessError as error:
         sys.exit(f"{error} Install Chromium, or name one with {SETTING}.")
