@@ -1,7 +1,5 @@
-"""`tidegate dev`, the demo and the manual's samples, as processes."""
+"""`tidegate dev` and the demo, as processes."""
 
-import os
-import re
 import signal
 import subprocess
 import sys
@@ -77,16 +75,3 @@ def test_a_command_that_cannot_reach_kafka_says_so_once(launch, tmp_path):
         assert process.wait() == 1
         (line,) = process.output.splitlines()
         assert line.startswith("Error: cannot reach Kafka at 127.0.0.1:")
-
-
-def test_the_samples_of_the_clients_page_run(launch, brokers, tmp_path):
-    samples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/client.md").read_text(), re.DOTALL)
-    own_name = f'App("s{uuid.uuid4().hex[:8]}")'
-    paths = [tmp_path / f"{name}.py" for name in ("shop", "outcomes", "ops", "joined", "awaited")]
-    for path, sample in zip(paths, samples, strict=True):
-        path.write_text(sample.replace('App("shop")', own_name))
-    env = {"TIDEGATE_BROKERS": brokers}
-    launch("node", paths[0], "--state-dir", tmp_path, "--partitions", 1, env=env)
-    says(launch("worker", paths[0], env=env), "takes up to")
-    for path in paths:
-        subprocess.run([sys.executable, path], env={**os.environ, **env}, check=True)

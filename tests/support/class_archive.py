@@ -14,6 +14,11 @@ from tidegate.infra.java import find_java
 from tidegate.infra.settings import BROKER_JVM
 
 
+def give_every_jvm(flags):
+    """Those that start from now on, in this process's children too."""
+    os.environ["JAVA_TOOL_OPTIONS"] = f"{os.environ.get('JAVA_TOOL_OPTIONS', '')} {flags}"
+
+
 class ClassArchive:
     def __init__(self, folder):
         self._list, self._archive = folder / "classes.txt", folder / "classes.jsa"
@@ -21,9 +26,7 @@ class ClassArchive:
         self._dumping = None
 
     def announce(self):
-        """To the processes that start from now on."""
-        flags = f'-Xlog:cds*=off "-XX:SharedArchiveFile={self._archive}"'
-        os.environ["JAVA_TOOL_OPTIONS"] = f"{os.environ.get('JAVA_TOOL_OPTIONS', '')} {flags}"
+        give_every_jvm(f'-Xlog:cds*=off "-XX:SharedArchiveFile={self._archive}"')
 
     def make(self, broker):
         """In the background, from what a broker with `listing_flag` has loaded so far."""

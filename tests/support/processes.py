@@ -10,6 +10,7 @@ import uuid
 from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
@@ -23,7 +24,7 @@ from tidegate.topology.kafka import clients, provision
 from tidegate.topology.kafka.members import live_members
 from tidegate.topology.node import Node
 from tidegate.topology.settings import Settings
-from tidegate.topology.topics import CREATED
+from tidegate.topology.topics import CREATED, PER_EPOCH
 
 ROOT = Path(__file__).parents[2]
 APP = "tests.support.fault_app:app"
@@ -119,7 +120,11 @@ class Deployment:
         self.name = f"t{uuid.uuid4().hex[:8]}"
         self.app = make_app(self.name)
         self.kafka = PlainKafka(brokers)
-        self._base = Settings(brokers, Path(folder), partitions, encoding="json")
+        # Or a node tries three replicas and then two, and lists all of Kafka's topics each time.
+        replicas = None if "," in brokers else 1
+        self._base = Settings(
+            brokers, Path(folder), partitions, replication_factor=replicas, encoding="json"
+        )
         self._producer = clients.producer(self._base)
         self._cleanup = ExitStack()
         self._processes, self._threads = [], []
@@ -153,6 +158,8 @@ class Deployment:
 
     def node(self, disk="a", *flags, **options):
         layout = ["--partitions", self._base.partitions, "--encoding", "json"]
+        if replicas := self._base.replication_factor:
+            layout += ["--replication-factor", replicas]
         folder = self.settings(disk).state_dir
         return self.command("node", "--state-dir", folder, *layout, *flags, **options)
 
@@ -227,9 +234,8 @@ class Deployment:
 
     def _outputs(self):
         if self._reader is None:
-            wait_until(
-                lambda: len(self.kafka.topics(f"{self.name}.")) >= len(CREATED), 60, "the topics"
-            )
+            for short in set(CREATED) - set(PER_EPOCH):
+                wait_until(partial(self.kafka.partitions, self.topic(short)), 60, short)
             self._reader = self._cleanup.enter_context(closing(clients.consumer(self._base, "t")))
             for short in OUTPUTS:  # or it looks up the leaders up to a second later
                 self._reader.list_topics(self.topic(short), 30)

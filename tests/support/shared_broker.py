@@ -3,6 +3,7 @@
 pytest's main process owns them, so under xdist they outlive any worker that finishes or crashes.
 """
 
+import sys
 import tempfile
 import threading
 from contextlib import ExitStack, closing
@@ -11,9 +12,12 @@ from pathlib import Path
 from socketserver import ThreadingMixIn
 from xmlrpc.server import SimpleXMLRPCServer
 
-from tests.support.class_archive import ClassArchive
+from tests.support.class_archive import ClassArchive, give_every_jvm
 from tidegate.infra.broker import Broker
 from tidegate.infra.settings import BROKER_JVM
+
+# Small requests on few cores cost less CPU when they keep to the same threads.
+_FEW_THREADS = {"num.network.threads": 1, "num.io.threads": 2, "group.coordinator.threads": 1}
 
 
 class _Server(ThreadingMixIn, SimpleXMLRPCServer):
@@ -25,6 +29,8 @@ class SharedBrokers:
         self._cleanup = ExitStack()
         folder = self._cleanup.enter_context(tempfile.TemporaryDirectory("-tidegate-kafka"))
         self._folder = Path(folder)
+        if sys.platform == "linux":  # in a virtual machine, they make any broker cheaper
+            give_every_jvm("-XX:+UseTransparentHugePages")
         self._plain = self._secured = self._archive = self.url = None
         self._plain_lock, self._secured_lock = threading.Lock(), threading.Lock()
 
@@ -33,7 +39,9 @@ class SharedBrokers:
         with self._plain_lock:
             if self._plain is None:
                 flags = [*BROKER_JVM, *([self._archive.listing_flag] if self._archive else [])]
-                self._plain = Broker(data_dir=self._folder / "plain", jvm_flags=flags)
+                self._plain = Broker(
+                    data_dir=self._folder / "plain", properties=_FEW_THREADS, jvm_flags=flags
+                )
                 self._cleanup.callback(self._plain.kill)
                 self._plain.start()
                 if self._archive:
@@ -48,7 +56,7 @@ class SharedBrokers:
         with self._secured_lock:
             if self._secured is None:
                 eager = {"log.cleaner.backoff.ms": 200}
-                self._secured = SecuredBroker(self._folder / "secured", eager)
+                self._secured = SecuredBroker(self._folder / "secured", _FEW_THREADS | eager)
                 self._cleanup.callback(self._secured.kill)
             self._secured.start()
             return astuple(self._secured.access)
