@@ -173,6 +173,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Diverged: reports.on_diverged,
     c.ArgumentChanged: reports.on_argument_changed,
     c.WorkerUp: workers.on_up,
+    c.WorkerLeaving: workers.on_leaving,
     c.WorkerGone: workers.on_gone,
     c.HasRoom: workers.on_room,
     c.Dispatch: dispatch.serve,

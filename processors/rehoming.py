@@ -25,6 +25,7 @@ RowSource = Callable[[Backing], Iterable[tuple[bytes, bytes]]]
 _OBSOLETE = (
     *(c.Gather, c.Gathered, c.Regather, c.EraseRound, c.Erase, c.Erased, c.Nudge),
     *(c.FireDeadlines, c.FindStalls, c.HasRoom, c.Dispatch, c.KnowStepLimits),
+    *(c.WorkerLeaving, c.WorkerGone),
 )
 
 
@@ -130,9 +131,6 @@ class _Mover:
         first = self._turns[0]
         plan = min((turn.plan for turn in self._turns), key=lambda each: each.stamp_ms)
         workers = {name: each for turn in self._turns for name, each in turn.workers.items()}
-        for turn in self._turns:
-            for name in turn.meta.loads.keys() - workers.keys():
-                self._spilled.append(c.WorkerGone(EVERYWHERE, name, crashed=False))
         own = {first.plans.code: plan, first.pause_sets.code: first.pauses}
         own[first.rosters.code] = workers
         own[first.live_limit_sets.code] = first.live_limit_sets.get(ONLY)
@@ -157,6 +155,9 @@ class _Mover:
         commands.sort(key=lambda each: (each.to != EVERYWHERE, ranks.get(type(each), 0)))
         # What was under way goes first, so that it cannot undo a later request, such as an unpause.
         commands[:0] = sorted(self._after_move, key=lambda each: each.to[PLACE:])
+        # After the reports, on which their bodies may have gone ahead. A node finds the other gone.
+        gone = {name for turn in self._turns for name in turn.meta.loads} - workers.keys()
+        commands += [c.WorkerGone(EVERYWHERE, name, crashed=False) for name in sorted(gone)]
         commands += [c.Dispatch(EVERYWHERE), c.FindStalls(EVERYWHERE)]
         yield from self._commands(commands)
 

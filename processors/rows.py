@@ -51,6 +51,7 @@ class Meta(Stored):
     timers_set: int = 0  # by the last turn's input
     firing: str | None = None  # the timer that goes on with deadlines
     behind: list[tuple[int, int]] | None = None  # spans of turns that have left due timers
+    leaving: list[str] = field(default_factory=list)  # workers that are about to lose their runs
 
 
 class Pause(Stored):

@@ -18,6 +18,7 @@ AGAIN = f"{PART}again"  # the latest round of a call that repeats, such as a bac
 HANDLER = ":handler"  # after the name of a wait for an update, that of the step which answers it
 
 # How long a worker goes on unheard, unless it is told otherwise. A stock failover takes 9 to 15 s.
+PADDING = 512  # empty records before a worker loses its runs: see `worker.going_ahead`
 LEASE_MS = 17_000
 
 # In place of an event: one that the wait may have wanted is past its `keep`.
@@ -203,12 +204,14 @@ class Task(Notice):
     lap: int = 1
     events: bytes | None = None  # as in `Continue`
     progress_mark: tuple[int, int] = (-1, 0)  # the body's reports up to this one are old
+    safe_below: int = 0  # a result at a lower offset of `commands` is sure to be recorded
 
 
 class Appended(Notice):
     """An entry is committed. One that the worker recorded itself comes without its value."""
 
     entry: Entry
+    safe_below: int = 0  # as in `Task`
 
 
 class Proceed(Notice):

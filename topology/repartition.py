@@ -1,7 +1,7 @@
 """Moves an app to a new partition count.
 
-It writes a new epoch of the topics that hold state, and switches to it last. The old epoch is only
-read, and every attempt takes an epoch of its own, so one that is killed can simply be run again.
+It writes a new epoch of the topics that hold state, and switches to it last. The old epoch gets
+no new content, and every attempt takes an epoch of its own, so a killed one can be run again.
 """
 
 import dataclasses
@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from tidegate.processors.tables import Backing
 from tidegate.schemas.effects import load_commands
-from tidegate.schemas.errors import ConfigError
+from tidegate.schemas.errors import BrokerUnavailable, ConfigError
 from tidegate.topology import epochs
-from tidegate.topology.engine.transaction import open_envelope
+from tidegate.topology.engine.transaction import open_envelope, padding
 from tidegate.topology.kafka import clients, inquiries, layouts
 from tidegate.topology.kafka.members import live_members
 from tidegate.topology.offline import Offline, Progress, open_offline
@@ -51,6 +51,7 @@ def repartition(
         epochs.create(app, app_name, settings, new)
         layouts.write_layout(app_name, settings, moving)
         _wait_until_alone(app_name, settings)
+        _pad_commands(app, settings)
         app.restore()
         backings: list[Backing] = [app.store.backing(number) for number in range(old.partitions)]
         read = partial(open_envelope, load_commands)
@@ -88,3 +89,15 @@ def _wait_until_alone(app_name: str, settings: Settings) -> None:
         if time.monotonic() > deadline:
             raise ConfigError("nodes or workers are still at work; stop them and run this again")
         time.sleep(0.2)
+
+
+def _pad_commands(app: Offline, settings: Settings) -> None:
+    """So that no worker's body goes ahead on a report that comes too late for the copy."""
+    producer, errors = clients.producer(settings), []
+    for number in range(app.layout.partitions):
+        for value in padding():
+            topic = app.reader.names["commands"]
+            producer.produce(topic, value, None, number, lambda error, _: errors.append(error))
+        producer.flush()
+    if error := next(filter(None, errors), None):
+        raise BrokerUnavailable(f"cannot write to {topic}: {error.str()}; run this again")

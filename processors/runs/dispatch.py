@@ -34,7 +34,15 @@ from tidegate.processors.turn import CHUNK, INLINE_BYTES, Turn
 from tidegate.schemas.commands import Dispatch, FindStalls, HasRoom
 from tidegate.schemas.keys import EVERYWHERE, tag
 from tidegate.schemas.limits import KIB, MIB
-from tidegate.schemas.tasks import Appended, ForPermits, NoneReady, OpenWait, Task, WorkerInfo
+from tidegate.schemas.tasks import (
+    PADDING,
+    Appended,
+    ForPermits,
+    NoneReady,
+    OpenWait,
+    Task,
+    WorkerInfo,
+)
 
 DISPATCH_BYTES = 4 * MIB
 
@@ -194,11 +202,18 @@ def _assign(turn: Turn, run: Run, worker: str) -> None:
     task = task_of(turn, run, len(journal))
     task.suspect, task.home = run.crashes > 0 and is_suspect(turn, run), turn.number
     task.more = run.workflow in lanes.demands and bool(lanes.firsts(run.workflow, tag(run.tenant)))
+    if len(journal) == run.entries:  # or the worker cannot tell the next entry's number
+        task.safe_below = safe_below(turn, run)
     _count_sent(turn, len(task.payload) + (len(run.context) if run.context else 0))
     turn.tell(worker, task)
     for _, entry in journal:
         _count_sent(turn, len(entry.value or b"") + len(entry.traceback or b""))
         turn.tell(worker, Appended(run.id, run.token, entry))
+
+
+def safe_below(turn: Turn, run: Run) -> int:
+    """The offset up to which a run's reports are sure to count. See `worker.going_ahead`."""
+    return 0 if run.deadlines or run.worker in turn.meta.leaving else turn.meta.offset + PADDING
 
 
 def task_of(tables: Tables, run: Run, entries: int) -> Task:

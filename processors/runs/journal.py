@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tidegate.processors.rows import Run
 from tidegate.processors.runs import slots
+from tidegate.processors.runs.dispatch import safe_below
 from tidegate.processors.turn import Turn
 from tidegate.schemas import limits
 from tidegate.schemas.tasks import JOURNAL_FULL, UNDO, AnyNotice, Appended, Entry
@@ -59,7 +60,8 @@ def append(turn: Turn, run: Run, entry: Entry, *, own: bool = False, loose: bool
             attempts=entry.attempts,
             error=entry.error,
         )
-    tell(turn, run, Appended(run.id, run.token, replace(entry, value=None) if own else entry))
+    told = replace(entry, value=None) if own else entry
+    tell(turn, run, Appended(run.id, run.token, told, safe_below(turn, run)))
 
 
 def store(turn: Turn, run_id: str, entry: Entry) -> None:

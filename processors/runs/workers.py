@@ -28,6 +28,10 @@ def on_up(turn: Turn, command: c.WorkerUp) -> None:
     dispatch.serve(turn)
 
 
+def on_leaving(turn: Turn, command: c.WorkerLeaving) -> None:
+    turn.meta.leaving.append(command.worker)
+
+
 def on_gone(turn: Turn, command: c.WorkerGone) -> None:
     worker = command.worker
     if turn.workers.pop(worker, None) is not None:
@@ -43,6 +47,8 @@ def on_gone(turn: Turn, command: c.WorkerGone) -> None:
             _recover(turn, _run(turn, first), command.crashed)
     if worker in turn.meta.loads:
         turn.later(command)
+    elif worker in turn.meta.leaving:
+        turn.meta.leaving.remove(worker)
     dispatch.serve(turn)
 
 

@@ -13,6 +13,12 @@ class WorkerUp(Command):
     worker: WorkerInfo
 
 
+class WorkerLeaving(Command):
+    """A `WorkerGone` follows, after `PADDING` records."""
+
+    worker: str
+
+
 class WorkerGone(Command):
     worker: str
     crashed: bool

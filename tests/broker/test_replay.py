@@ -70,6 +70,7 @@ def test_repartition_keeps_all_that_waits_runs_and_sleeps_even_if_killed(app, tm
     node.stop()
     with marks.open("a") as file:
         file.write("go\n")  # the step's result is now a command that no node has read
+    wait_until(lambda: "after" in marks.read_text(), 60, "the body to go ahead of its home")
     app.start("plain", "unread")
 
     killed = app.command("repartition", "--partitions", 5, "--state-dir", tmp_path / "x")

@@ -23,7 +23,7 @@ from tidegate.schemas.tasks import UNDO
 
 PLOTS = (
     *("quick", "quick", "steps", "sleep", "gather", "retry", "fail", "undo", "permits"),
-    *("signal", "update", "event", "child", "budget", "large", "wide", "quota"),
+    *("signal", "update", "event", "child", "budget", "large", "wide", "quota", "chain"),
     *("laps", "entity"),
 )
 _RETRY = Retry(max_attempts=3, initial=0.2)
@@ -66,6 +66,17 @@ class Bodies:
     async def _steps(self, ctx, item):
         await self.step(ctx, "a", item.ms)
         await self.step(ctx, "b")
+
+    async def _chain(self, ctx, item):
+        """It goes ahead of its home where it may: in a row, side by side, and not in a race."""
+        for n in range(4):
+            await self.step(ctx, f"a{n}", item.ms % 7)
+        await asyncio.gather(self.step(ctx, "b", item.ms % 5), self.step(ctx, "c"))
+        nap = asyncio.create_task(ctx.sleep("nap", 0.02))
+        await self.step(ctx, "d", item.ms % 40)
+        self._checks.step_gave(ctx, "race", nap.done())
+        await nap
+        await ctx.sleep("rest", 3)
 
     async def _sleep(self, ctx, item):
         await self.step(ctx, "a")

@@ -25,7 +25,15 @@ from tidegate.processors.starts import posts
 from tidegate.schemas import limits
 from tidegate.schemas import records as r
 from tidegate.topology import replay
-from tidegate.topology.engine import assigned, loop, pacing, standbys, turn_log, weighing
+from tidegate.topology.engine import (
+    assigned,
+    loop,
+    pacing,
+    standbys,
+    transaction,
+    turn_log,
+    weighing,
+)
 from tidegate.topology.topics import DAY_MS
 from tidegate.worker import lease, memory
 
@@ -74,6 +82,9 @@ def _rig(world, stack):
     stack.enter_context(patch.object(assigned, "Partition", sized))
     stack.enter_context(patch.object(replay, "Partition", sized))
     stack.enter_context(patch.object(pacing, "HEAVY_BYTES", world.pick(pacing.HEAVY_BYTES, 400, 1)))
+    padding = world.pick(3, 10, 30)
+    for module in (dispatch, transaction):
+        stack.enter_context(patch.object(module, "PADDING", padding))
     if tiny:
         stack.enter_context(patch.multiple(standbys, UNUSED_MS=0, _NEAR_OFFSETS=3))
         stack.enter_context(patch.object(loop, "_GIVE_WAY_MS", 100))

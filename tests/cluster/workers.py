@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from tests.cluster.world import Alarm
+from tidegate.schemas.commands import Record
 from tidegate.schemas.keys import partition_of
 from tidegate.schemas.stored import dump, envelopes
 from tidegate.schemas.tasks import LEASE_MS, load_notices
@@ -20,12 +21,13 @@ class Worker:
         self.alive, self.lease = True, Lease(lease_ms or world.pick(5000, 5000, LEASE_MS))
         self.frozen_until_ms = self.cut_off_until_ms = self.clock_offset_ms = 0
         self.trap = None  # what happens when it next has reports on their way
-        self._pace_ms = world.between(*cluster.pace_ms)
+        self.pace_ms = world.between(*cluster.pace_ms)
         self._alarm = Alarm(world, self._step)
         self._loop = VirtualLoop(lambda: world.now_ms)
         self._loop.set_exception_handler(self._on_exception)
         self._outbox = defaultdict(list)
         self._unsent = []
+        self._results = {}  # by the identity of their last envelope
         self._beat_ms = 0
         self._draining = None
         self._has_work = False
@@ -42,7 +44,7 @@ class Worker:
         self.wake()
 
     def wake(self):
-        self._alarm.set(self._pace_ms)
+        self._alarm.set(self.pace_ms)
 
     def drain(self):
         if self.alive and self._draining is None:
@@ -96,7 +98,7 @@ class Worker:
             return
         wakes_ms = (self._beat_ms + self.lease.beat_ms, self._loop.due_ms, self.cut_off_until_ms)
         soonest_ms = min((at for at in wakes_ms if at and at > world.now_ms), default=world.now_ms)
-        self._alarm.set(max(soonest_ms - world.now_ms, self._pace_ms))
+        self._alarm.set(max(soonest_ms - world.now_ms, self.pace_ms))
 
     def _read_notices(self):
         if (
@@ -120,6 +122,7 @@ class Worker:
         for partition, commands in self._outbox.items():
             self.world.note(self.id, "reports", commands)
             self._unsent += [("commands", partition, it, now_ms) for it in envelopes(commands)]
+            self._results[id(self._unsent[-1][2])] = [it for it in commands if type(it) is Record]
         self._outbox.clear()
         if self.lease.alive() and now_ms >= self._beat_ms + self.lease.beat_ms:
             self._announce(self._executor.info())
@@ -133,14 +136,24 @@ class Worker:
     def transmit(self, only=lambda partition: True):
         unsent, self._unsent = self._unsent, []
         for topic, partition, value, sent_ms in unsent:
+            records = self._results.pop(id(value), None)
             # Sooner than on Kafka, so that a history is long enough to meet a timeout.
             if self.world.now_ms - sent_ms > self.lease.length_ms and self.world.chance(0.5):
                 if topic == "commands":
                     self.lease.lose("a report timed out")
             elif only(partition):
-                self.cluster.kafka.append(topic, partition, None, value)
+                _, offset = self.cluster.kafka.append(topic, partition, None, value)
                 if topic == "members":
                     self.lease.renew(sent_ms / 1000, self.world.now_ms)
+                elif records and self.alive:
+                    self._loop.call_soon(self._go_ahead, records, offset)
+                    self._has_work = True
+                    self.wake()
+
+    def _go_ahead(self, records, offset):
+        self.world.note(self.id, "is acknowledged at", offset)
+        if self.lease.alive():
+            self._executor.acknowledged(records, offset)
 
     def _end_session(self):
         """What it could not send is lost. Its successor says goodbye for it, once connected."""

@@ -8,8 +8,8 @@ would begin it. Each time that the body is idle, the execution does one of two t
 
 Invariants:
 
-- The body sees only committed entries, one at a time, the earliest awaited first. The first
-  execution and a replay follow this same rule, so they win the same races.
+- The body sees only entries that are sure to be recorded, one at a time, the earliest awaited
+  first. The first execution and a replay follow this same rule, so they win the same races.
 - Nothing new is begun while a recorded result could still be handed out. So a call that lost a
   race is cancelled before it can begin again, and a divergence is known before any effect.
 """

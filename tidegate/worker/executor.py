@@ -14,14 +14,14 @@ draining or out of threads it also gives back the runs that it has, as their ste
 
 Invariants:
 - No more than `capacity` bodies run, whichever homes they came from.
-- A run is never given back while one of its steps executes, or a result awaits its commit.
+- A run is never given back while one of its steps executes, or a result is not yet sure.
 """
 
 import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Literal
 
@@ -32,6 +32,7 @@ from tidegate.schemas.tasks import (
     LEASE_MS,
     AnyNotice,
     Appended,
+    Entry,
     NoneReady,
     Proceed,
     Stop,
@@ -153,7 +154,7 @@ class Executor:
         elif run is None or run.task.token != notice.token:
             return
         elif type(notice) is Appended:
-            self._on_appended(run, notice)
+            self._on_committed(run, notice)
         elif type(notice) is Proceed:
             run.on_granted(notice.name, notice.note)
         elif type(notice) is Stop:
@@ -162,6 +163,13 @@ class Executor:
                 self._hand_back(run)
         else:
             run.drop()
+
+    def acknowledged(self, records: Iterable[c.Record], offset: int) -> None:
+        """Kafka has these reports, at or before this offset of their partition."""
+        for record in records:
+            run = self._runs.get(record.to)
+            if run is not None and (entry := run.home.assured(record.entry, offset)):
+                self._on_appended(run, entry)
 
     def _on_task(self, task: Task) -> None:
         host, full = self._host, self._memory.full
@@ -175,15 +183,25 @@ class Executor:
         if not task.entries:
             self._enqueue(run)
 
-    def _on_appended(self, run: Execution, notice: Appended) -> None:
+    def _on_committed(self, run: Execution, notice: Appended) -> None:
+        entry, ahead = notice.entry, run.home.ahead
+        if not run.unloaded:
+            ahead.safe_below = notice.safe_below
+        if (sure := ahead.take()) is None:
+            self._on_appended(run, entry)
+        elif (sure.name, sure.seq, sure.error) != (entry.name, entry.seq, entry.error):
+            log.error("run %s: its home has lost the result of %r", notice.run_id, sure.name)
+            self._hand_back(run)
+
+    def _on_appended(self, run: Execution, entry: Entry) -> None:
         journal, loading = run.home.journal, run.unloaded
         before = journal.size
-        (run.load if loading else run.on_appended)(notice.entry)
+        (run.load if loading else run.on_appended)(entry)
         self._memory.add(run, journal.size - before)
         if not loading:
             if self._memory.stirred:
                 self._review_memory()
-            if run is self._alone and notice.entry.kind == "step":  # it has shown that it gets on
+            if run is self._alone and entry.kind == "step":  # it has shown that it gets on
                 self._alone = None
                 self._start_more()
         elif not run.unloaded:

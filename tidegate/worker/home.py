@@ -1,7 +1,7 @@
 """One execution's side of its talk with the run's home: what it has asked, and what it has heard.
 
-Nothing counts until the home has committed it. So an entry goes into the journal when it comes
-back, and not when it is written.
+An entry goes into the journal when it comes back from the home, or when it is sure to (see
+`going_ahead`), and never when it is written.
 """
 
 import asyncio
@@ -23,6 +23,7 @@ from tidegate.schemas.tasks import (
     Task,
     WaitFor,
 )
+from tidegate.worker.going_ahead import GoingAhead
 from tidegate.worker.host import Host
 from tidegate.worker.journal import Journal
 
@@ -31,6 +32,7 @@ class HomeLink:
     def __init__(self, host: Host, task: Task) -> None:
         self.host, self.task = host, task
         self.journal = Journal()
+        self.ahead = GoingAhead(task, self.journal)
         self.seen = 0  # news since the task
         self.closed = False  # the run has left this worker
         self.unconfirmed: dict[str, Entry] = {}
@@ -41,6 +43,8 @@ class HomeLink:
         self.before_report: Callable[[], None] | None = None  # sends progress that has waited
         self._reported_costs: dict[str, int] | None = None
         self._last_value = ""  # of `now` or `uuid`, which do not wait to be committed
+        self._racing: set[str] = set()  # unconfirmed entries that a wait's entry may precede
+        self._dropped_wait = False  # since the last entry was written
         self._listeners: dict[str, list[asyncio.Future[None]]] = {}
 
     def about(self, name: str, problem: str) -> str:
@@ -73,6 +77,9 @@ class HomeLink:
 
     def write(self, entry: Entry, emits: str | None = None, answers: str | None = None) -> None:
         self.unconfirmed[entry.name] = entry
+        if self.open or self._dropped_wait:
+            self._racing.add(entry.name)
+            self._dropped_wait = False
         if entry.kind == "now":
             self._last_value = entry.name
         self.report(c.Record, entry, emits, answers)
@@ -96,6 +103,7 @@ class HomeLink:
     def drop_wait(self, name: str) -> bool:
         """Note that a wait is about to be closed with no entry. False if there is no such wait."""
         was_there = name in self.open or name in self.granted
+        self._dropped_wait |= name in self.open
         self.open.discard(name)
         self.granted.discard(name)
         return was_there
@@ -110,8 +118,15 @@ class HomeLink:
 
     # News.
 
+    def assured(self, entry: Entry, offset: int) -> Entry | None:
+        """An entry that Kafka has at this offset, as its home will append it, if that is sure."""
+        if next(iter(self.unconfirmed.values()), None) is not entry or entry.name in self._racing:
+            return None
+        return self.ahead.assure(entry, offset, self.host.now_ms())
+
     def on_appended(self, entry: Entry) -> None:
         self.seen += 1
+        self._racing.discard(entry.name)
         own = self.unconfirmed.pop(entry.name, None)
         if own is not None and entry.error != JOURNAL_FULL:
             entry.value = own.value

@@ -1,4 +1,4 @@
-"""The worker's copy of a run's journal: the entries that the home has committed, by name."""
+"""The worker's copy of a run's journal: the entries that are sure to be recorded, by name."""
 
 from tidegate.schemas import limits
 from tidegate.schemas.tasks import Entry

@@ -6,7 +6,7 @@ margin (`topology.roster`). An append never comes before the sending, so the wor
 
 Results do not rest on the lease. A home raises a run's token whenever it gives the run to a worker,
 and records only reports that have the latest token. Tokens and journals change in the same
-transaction, and a body goes on only with what its home has committed. So two workers never both
+transaction, and a body goes on only with what its home is sure to record. So two workers never both
 have a step's result recorded, whatever their clocks, pauses or leases. The lease only limits how
 long two of them may execute that step at once.
 

@@ -1,8 +1,9 @@
 """One session of a worker: one id, one lease and one executor, with their Kafka clients.
 
-Notices are read, and heartbeats sent, on threads of their own, so that a body which blocks the
-event loop does not make the worker look dead. Heartbeats also have their own producer, so that they
-never wait behind reports. `lease` says what holds when a session ends unannounced.
+Notices and acknowledgements are read, and heartbeats sent, on threads of their own, so that a body
+which blocks the event loop does not make the worker look dead. Heartbeats also have their own
+producer, so that they never wait behind reports. `lease` says what holds when a session ends
+unannounced.
 """
 
 import asyncio
@@ -18,7 +19,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from tidegate.schemas.commands import Command
+from tidegate.schemas.commands import Command, Record
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.keys import partition_of
 from tidegate.schemas.stored import dump, envelopes
@@ -79,6 +80,7 @@ class WorkerSession:
         self._heartbeats = clients.producer(setup.settings, _HEARTBEATS | patience)
         self.lease = Lease(setup.lease_ms, partial(self._heartbeats.poll, 0))
         self._outbox: defaultdict[int, list[Command]] = defaultdict(list)
+        self._acknowledged: list[tuple[list[Record], int]] = []  # reports, with their offset
         self._executor = Executor(
             setup.catalog,
             worker_id,
@@ -95,7 +97,7 @@ class WorkerSession:
         self._polls_ahead = threading.Semaphore(_POLLS_AHEAD)
         self._threads = [
             threading.Thread(target=self._guard, args=(job,), name=job.__name__, daemon=True)
-            for job in (self._read_notices, self._send_heartbeats)
+            for job in (self._read_notices, self._send_heartbeats, self._read_acknowledgements)
         ]
 
     @property
@@ -129,7 +131,6 @@ class WorkerSession:
             while self.lease.alive() and not task.done():
                 await asyncio.wait([task], timeout=_WATCH_SECONDS)
                 self.lease.catch_up()
-                self._reports.poll(0)
             if task.done():
                 task.result()
         finally:
@@ -144,21 +145,37 @@ class WorkerSession:
         """Also after the lease is lost: a home takes a report for as long as its token holds."""
         outbox, self._outbox = self._outbox, defaultdict(list)
         for partition, commands in outbox.items():
-            for envelope in envelopes(commands):
-                self._report(partition, envelope)
+            *earlier, last = envelopes(commands)
+            for envelope in earlier:
+                self._report(partition, envelope, [])
+            self._report(partition, last, [each for each in commands if type(each) is Record])
 
-    def _report(self, partition: int, envelope: bytes) -> None:
-        topic = self._reader.names["commands"]
+    def _report(self, partition: int, envelope: bytes, records: list[Record]) -> None:
+        topic, then = self._reader.names["commands"], partial(self._on_reported, records)
         try:
-            self._reports.produce(topic, envelope, None, partition, self._on_reported)
+            self._reports.produce(topic, envelope, None, partition, then)
         except (KafkaException, BufferError) as error:
             self.lease.lose(f"it could not write to {topic}: {error}")
 
-    def _on_reported(self, error: KafkaError | None, message: Any) -> None:
+    def _on_reported(self, records: list[Record], error: KafkaError | None, message: Any) -> None:
         """Its run would wait for ever for a report that is lost, so the session must end."""
         if error is not None:
             self.failure = self.failure or clients.refusal(error, f"write to {message.topic()}")
             self.lease.lose(f"it could not write to {message.topic()}: {error.str()}")
+        elif records and (offset := message.offset()) is not None:  # a retry may come with none
+            self._acknowledged.append((records, offset))
+
+    def _read_acknowledgements(self) -> None:
+        while not self._ended.is_set():
+            self._reports.poll(_WATCH_SECONDS)
+            if self._acknowledged:
+                acknowledged, self._acknowledged = self._acknowledged, []
+                self._loop.call_soon_threadsafe(self._go_ahead, acknowledged)
+
+    def _go_ahead(self, acknowledged: list[tuple[list[Record], int]]) -> None:
+        if self.lease.alive() and not self._ended.is_set():
+            for records, offset in acknowledged:
+                self._executor.acknowledged(records, offset)
 
     def _on_new_info(self, info: WorkerInfo) -> None:
         self._beat = WorkerBeat(info, self._beat.host)
@@ -229,7 +246,8 @@ class WorkerSession:
 
     def _close(self) -> None:
         """The goodbye follows the last report, so that no finished run is given out again."""
-        self._threads[1].join()
+        for thread in self._threads[1:]:
+            thread.join()
         with suppress(KafkaException):
             self._reports.flush(LEASE_MS / 1000 if self.lease.alive() else 1)
             self._announce(Goodbye(self.id))

@@ -11,11 +11,13 @@ import msgspec
 from tidegate.processors.tables import Change
 from tidegate.schemas.asks import AnyAsk
 from tidegate.schemas.codecs import Codec, tenant_headers
+from tidegate.schemas.commands import WorkerGone, WorkerLeaving
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import FormatError
-from tidegate.schemas.keys import partition_of
+from tidegate.schemas.keys import EVERYWHERE, partition_of
 from tidegate.schemas.records import TOPIC_OF, kafka_key
 from tidegate.schemas.stored import FORMAT, Loader, NewerFormat, Tagged, dump, envelopes
+from tidegate.schemas.tasks import PADDING
 from tidegate.topology.engine.turn_log import TurnLog
 from tidegate.topology.ports import BY_KEY, Fetched, Outgoing, Shard
 from tidegate.topology.topics import Layout
@@ -48,9 +50,14 @@ class Transaction:
         self.direct: dict[int, bytes] = {}
         self.late_ms: list[int] = []
         self.began_ticks_ms: int | None = None  # None for one that is no part of regular work
+        self._leaving: defaultdict[int, list[WorkerLeaving]] = defaultdict(list)
 
     def __bool__(self) -> bool:
         return bool(self.offsets or self.effects)
+
+    def take_runs_from(self, worker: str, number: int, *, crashed: bool) -> None:
+        self._leaving[number].append(WorkerLeaving(EVERYWHERE, worker))
+        self.effects.commands[number].append(WorkerGone(EVERYWHERE, worker, crashed))
 
     def outgoing(self, codec: Codec, layout: Layout) -> list[Outgoing]:
         """The public records, the turns' logs and what goes to workers."""
@@ -74,7 +81,15 @@ class Transaction:
         asks: defaultdict[Shard, list[AnyAsk]] = defaultdict(list)
         for ask in self.effects.asks:
             asks["asks", partition_of(ask.about, layout.task_partitions)].append(ask)
-        return {shard: envelopes(each) for shard, each in {**bound, **asks}.items() if each}
+        packed = {shard: envelopes(each) for shard, each in {**bound, **asks}.items() if each}
+        for number, leaving in self._leaving.items():
+            packed["commands", number][:0] = [*envelopes(leaving), *padding()]
+        return packed
+
+
+def padding() -> list[bytes]:
+    """Records that move the end of `commands` past every `safe_below` that was given."""
+    return [dump([])] * PADDING
 
 
 def copy_key(offset: int) -> bytes:

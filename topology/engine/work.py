@@ -7,7 +7,7 @@ from functools import partial
 from msgspec import Raw, json
 
 from tidegate.schemas.codecs import Codec
-from tidegate.schemas.commands import FireDeadlines, WorkerGone, WorkerUp
+from tidegate.schemas.commands import FireDeadlines, WorkerUp
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import RegistryUnavailable
 from tidegate.schemas.keys import EVERYWHERE
@@ -75,8 +75,7 @@ class Work:
                         "partition %d gives its runs out again: reports expired", owned.number
                     )
                 for worker in owned.partition.workers():
-                    gone = WorkerGone(EVERYWHERE, worker, crashed=False)
-                    transaction.effects.commands[owned.number].append(gone)
+                    transaction.take_runs_from(worker, owned.number, crashed=False)
                     owned.workers_sent[worker] = None
                 transaction.offsets[owned.buffer.shard] = owned.buffer.position
                 owned.buffer.skipped = False
@@ -180,9 +179,12 @@ class Work:
             }
             for worker, info in differing.items():
                 if worker not in owned.workers_sent or owned.workers_sent[worker] != info:
-                    gone = WorkerGone(EVERYWHERE, worker, roster.crashed(worker))
-                    command = WorkerUp(EVERYWHERE, info) if info else gone
-                    transaction.effects.commands[owned.number].append(command)
+                    if info:
+                        up = WorkerUp(EVERYWHERE, info)
+                        transaction.effects.commands[owned.number].append(up)
+                    else:
+                        crashed = roster.crashed(worker)
+                        transaction.take_runs_from(worker, owned.number, crashed=crashed)
                     transaction.offsets[owned.buffer.shard] = owned.buffer.position
             owned.workers_sent = differing
 
