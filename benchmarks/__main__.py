@@ -23,9 +23,10 @@ from benchmarks import (
 from benchmarks.targets import judge
 
 PEERS = {
-    "restate": ("plain", "gated", "steps", "handover", "latency"),
+    "restate": ("plain", "gated", "steps", "chain", "handover", "latency"),
     "dbos": ("plain", "gated", "steps", "debounce", "handover", "latency"),
     "temporal": ("plain", "steps", "latency"),
+    "littlehorse": ("plain", "steps", "latency"),
 }
 # These take minutes, and are compared with no peer.
 ONCE = (

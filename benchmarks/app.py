@@ -125,8 +125,8 @@ async def subscriber(ctx, item: Item) -> None:
 
 
 @app.workflow
-async def long_run(ctx, count: int) -> int:
-    return sum([await ctx.step(f"step-{n}", step) for n in range(count)])
+async def long_run(ctx, item: Item) -> int:
+    return sum([await ctx.step(f"step-{n}", step) for n in range(item.n)])
 
 
 @app.workflow

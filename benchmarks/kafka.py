@@ -1,4 +1,4 @@
-"""One broker for all measurements, which stays up as a server does, so its code gets compiled."""
+"""The broker of `tidegate broker`. One serves all measurements, so its code gets compiled."""
 
 import atexit
 import tempfile
@@ -6,22 +6,16 @@ from functools import cache
 from pathlib import Path
 
 from tidegate.infra.broker import Broker
+from tidegate.infra.settings import SERVER_JVM
 from tidegate.topology.kafka import clients
 from tidegate.topology.settings import Settings
-
-# As in Kafka's own start script. `tidegate broker` is made for short runs: it has no optimising
-# compiler, and a collector that stops it for up to 100 ms at a time.
-JVM = (
-    *("-Xms1g", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:MaxInlineLevel=15"),
-    *("-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent"),
-)
 
 
 @cache
 def shared():
     folder = tempfile.TemporaryDirectory(prefix="bench-kafka-")
     atexit.register(folder.cleanup)
-    broker = Broker(data_dir=Path(folder.name), jvm_flags=JVM)
+    broker = Broker(data_dir=Path(folder.name), jvm_flags=SERVER_JVM)
     atexit.register(broker.kill)
     broker.start()
     return broker

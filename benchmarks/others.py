@@ -1,13 +1,16 @@
 """Installs and runs the peers and the bare pipeline."""
 
 import json
+import os
 import subprocess
 from functools import cache
 from pathlib import Path
 
 from benchmarks import kafka
+from benchmarks.workloads import CHAIN_STEPS
 
 SCRIPTS = Path(__file__).parent / "peers"
+_FIGURES = ("per_s", "seconds", "p50_ms", "p99_ms")
 
 
 @cache
@@ -20,14 +23,21 @@ def python(folder):
     return folder.absolute() / "venv" / "bin" / "python"
 
 
-def _figures(command):
-    printed = subprocess.check_output(command, text=True, cwd=SCRIPTS)
+def _figures(command, **variables):
+    printed = subprocess.check_output(command, text=True, cwd=SCRIPTS, env=os.environ | variables)
     figures = json.loads(printed.splitlines()[-1])
-    return {name: figures[name] for name in ("per_s", "p50_ms", "p99_ms") if name in figures}
+    return {name: figures[name] for name in _FIGURES if name in figures}
 
 
 def peer(folder, name, workload):
-    return _figures([python(folder), f"{name}_peer.py", workload, "--fsync", "off"])
+    command = [python(folder), f"{name}_peer.py", "--fsync", "off"]
+    if name == "littlehorse":
+        command[0] = folder.absolute() / "littlehorse-venv" / "bin" / "python"
+        command += ["--brokers", kafka.shared().address]
+    if workload != "chain":
+        return _figures([*command, workload])
+    runs = _figures([*command, "steps", "-n", "1"], PEER_STEPS=str(CHAIN_STEPS))
+    return {"per_s": CHAIN_STEPS / runs["seconds"]}
 
 
 def bare_pipeline(folder):

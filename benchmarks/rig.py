@@ -1,16 +1,18 @@
 """Fresh topics, nodes, a worker and a client, all with default settings."""
 
+import json
 import re
 import shutil
 import sys
 import time
+import uuid
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 import psutil
-from confluent_kafka import OFFSET_BEGINNING, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Producer, TopicPartition
 
 from benchmarks import kafka
 from benchmarks.app import Item, app, plain
@@ -102,6 +104,22 @@ class Rig:
         payloads = iter(payloads)
         while chunk := list(islice(payloads, CHUNK)):
             self.client.start_many(workflow, chunk)
+
+    @cached_property
+    def _producer(self):
+        return Producer({"bootstrap.servers": self.broker.address, "enable.idempotence": True})
+
+    def produce(self, workflow, payloads, keyed=False):
+        """As a program that knows nothing of Tidegate: JSON, with ids of its own."""
+        topic = f"{app.name}.starts"
+        for number, payload in enumerate(payloads):
+            start = {"workflow": workflow, "id": str(uuid.uuid4()), "payload": payload}
+            self._producer.produce(topic, json.dumps(start), payload["key"] if keyed else None)
+            if number % CHUNK == CHUNK - 1:
+                self._producer.poll(0)
+                while len(self._producer) > 20 * CHUNK:
+                    self._producer.poll(0.05)
+        common.require(self._producer.flush(60) == 0, "starts were not delivered")
 
     def collect(self, count):
         """When a read-committed consumer had so many more outcomes, and then those."""

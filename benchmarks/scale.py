@@ -119,7 +119,8 @@ def sleepers():
 
 def long_run():
     def run(count):
-        common.require(on.client.start(app.long_run, count).result() == count, "steps were lost")
+        done = on.client.start(app.long_run, Item(n=count)).result()
+        common.require(done == count, "steps were lost")
 
     with rig() as on:
         run(200)

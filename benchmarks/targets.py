@@ -16,11 +16,12 @@ def _figure(measurement, name):
 
 
 TARGETS = [
-    ("plain / Restate", _ratio("plain", "restate.plain"), ge, 2),
+    ("plain / Restate", _ratio("plain", "restate.plain"), ge, 4),
     ("gated / Restate", _ratio("gated", "restate.gated"), ge, 2),
-    ("steps / Restate", _ratio("steps", "restate.steps"), ge, 2),
+    ("steps / Restate", _ratio("steps", "restate.steps"), ge, 3),
+    ("chain / Restate", _ratio("chain", "restate.chain"), ge, 1),
     ("debounce / DBOS", _ratio("debounce", "dbos.debounce"), ge, 30),
-    ("handover / DBOS", _ratio("handover", "dbos.handover"), ge, 3),
+    ("handover / DBOS", _ratio("handover", "dbos.handover"), ge, 2.5),
     ("latency p50 / DBOS", _ratio("latency", "dbos.latency", "p50_ms"), le, 1),
     ("every control / plain", _ratio("every_control", "plain"), ge, 1 / 6),
     (

@@ -8,6 +8,12 @@ from tidegate.infra.ports import LOOPBACK
 _LEAN = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 QUICK_JVM = ("-Xmx256m", *_LEAN)
 BROKER_JVM = ("-Xms256m", "-Xmx1g", *_LEAN)
+# For one that stays up: both compilers, and the collector of Kafka's own start script.
+SERVER_JVM = (
+    *("-Xms256m", "-Xmx1g", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:MaxInlineLevel=15"),
+    *("-XX:InitiatingHeapOccupancyPercent=35", "-XX:+ExplicitGCInvokesConcurrent"),
+    "-XX:-UsePerfData",
+)
 
 READY_LINE = b"Kafka Server started"
 FENCED_LINE = b"Fencing broker"

@@ -40,9 +40,12 @@ from tidegate.topology.settings import Settings
 def broker(port: int, data_dir: Path, as_json: bool, monitor: Monitor) -> None:
     """Run a local Apache Kafka on loopback, until this command ends."""
     from tidegate.infra.broker import Broker
+    from tidegate.infra.settings import SERVER_JVM
 
     on_stop(interrupt)
-    kafka = Broker(port, data_dir=data_dir, notify=lambda text: say(text, err=True))
+    kafka = Broker(
+        port, data_dir=data_dir, jvm_flags=SERVER_JVM, notify=lambda text: say(text, err=True)
+    )
     with suppress(KeyboardInterrupt), kafka:
         monitor.check("broker", lambda: None if kafka.running else "Kafka has ended")
         if as_json:

@@ -13,6 +13,7 @@ from typing import Self
 from tidegate.app import App
 from tidegate.cli.terminal import say
 from tidegate.infra.broker import Broker
+from tidegate.infra.settings import SERVER_JVM
 from tidegate.infra.tether import Tethered
 from tidegate.monitoring.monitor import Monitor
 from tidegate.schemas.errors import ConfigError, TidegateError
@@ -86,7 +87,10 @@ class Stack:
             data_dir = self._settings.state_dir / "broker"
 
             self._broker = Broker(
-                self._broker_port, data_dir=data_dir, notify=partial(say, err=True)
+                self._broker_port,
+                data_dir=data_dir,
+                jvm_flags=SERVER_JVM,
+                notify=partial(say, err=True),
             )
             self._cleanup.enter_context(self._broker)
         clients.connect(self._settings)
