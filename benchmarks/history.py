@@ -79,6 +79,9 @@ def _at_size(on, total):
     on.skip_outcomes()
     on.touch_every_partition()
     figures = {"disk_bytes": disk / total, **_questions(on, total)}
+    figures["history_bytes"] = on.kafka_bytes("history") / total
+    figures["changelog_bytes"] = on.kafka_bytes("changelog") / total
+    figures["kafka_bytes"] = on.kafka_bytes() / total
     figures["plain_per_s"] = _plain_per_s(on)
 
     on.start_node("node-1")

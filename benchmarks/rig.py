@@ -175,7 +175,7 @@ class Rig:
         statuses = [Path(f"/proc/{each.pid}/status").read_text() for each in self.processes()[role]]
         return max(int(re.search(r"VmHWM:\s*(\d+) kB", it)[1]) for it in statuses) * 1024 / 1e6
 
-    def kafka_bytes(self):
-        folders = self.broker.data_dir.glob(f"kafka/{app.name}.*")
+    def kafka_bytes(self, topic=""):
+        folders = self.broker.data_dir.glob(f"kafka/{app.name}.{topic}*")
         live = [each for each in folders if not each.name.endswith("-delete")]
         return sum(log.stat().st_size for each in live for log in each.glob("*.log"))

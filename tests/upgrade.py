@@ -10,6 +10,7 @@ import signal
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.chaos import verdict
@@ -18,6 +19,7 @@ from tests.chaos.fleet import Fleet, Release
 from tests.chaos.load import Load
 from tests.support.plain_kafka import PlainKafka
 from tests.support.waiting import wait_until
+from tidegate import Client
 from tidegate.infra.broker import Broker
 from tidegate.processors.store import Tables
 from tidegate.topology.kafka.members import live_members
@@ -78,6 +80,26 @@ def held_at_the_upgrade(settings, stored):
     return held
 
 
+def forgotten_runs(settings):
+    """Each run that has ended, under either release, is listed and described as it ended."""
+    records = PlainKafka(settings.brokers).read(topic_name(app.name, "outcomes"))
+    outcomes = {it["run_id"]: it for it in verdict.values(records)}
+    with Client(app, settings.brokers) as client:
+        listed, page = {}, {"cursor": None}
+        while (page := client.list(cursor=page["cursor"], limit=1000).result)["items"]:
+            listed |= {it["run_id"]: it["state"] for it in page["items"]}
+            if page["cursor"] is None:
+                break
+        with ThreadPoolExecutor(32) as threads:
+            described = list(threads.map(lambda it: client.describe(it).result, outcomes))
+    payloads = PlainKafka(settings.brokers).read(topic_name(app.name, "admissions"))
+    payloads = {it["run_id"]: it["payload"] for it in verdict.values(payloads)}
+    for (run_id, outcome), found in zip(outcomes.items(), described, strict=True):
+        expected = (outcome["status"], outcome["output"], payloads[run_id])
+        if (listed.get(run_id), found["outcome"]["output"], found["payload"]) != expected:
+            yield f"run {run_id} ended as {expected}, and is now {found}"
+
+
 def upgrade(folder, release, replace):
     """Returns all that went wrong."""
     marks_path = folder / "marks.jsonl"
@@ -99,12 +121,13 @@ def upgrade(folder, release, replace):
                 late = fleet.run("node", "late", "--state-dir", folder / "late", release=release)
                 assert late.wait() != 0 and "upgrade Tidegate" in late.output, late.output
                 verdict.drain(load, fleet)
+            forgotten = list(forgotten_runs(settings))
             for member in fleet.members:
                 member.stop()
             held = held_at_the_upgrade(settings, release.format)
             print(f"{load.sent:,} starts; held at the upgrade: {dict(sorted(held.items()))}")
             missing = [f"nothing was held at {each!r}" for each in MUST_BE_HELD if not held[each]]
-            return [*load.errors, *missing, *verdict.judge(fleet, marks_path, print)]
+            return [*load.errors, *missing, *forgotten, *verdict.judge(fleet, marks_path, print)]
 
 
 def main():

@@ -112,3 +112,23 @@ def test_all_of_it_expires_or_can_be_erased(sim, erased):
     sim.advance("90d")
     sim.stop_worker()
     assert sim.leftovers() == []
+
+
+def test_ended_runs_move_to_history_whole_and_are_indexed_counted_and_forgotten_in_time(sim):
+    def rows(code):
+        return [key for each in sim.stored() for key in each.rows if key[:1] == code]
+
+    items = sim.list(status="succeeded", tenant="acme").result["items"]
+    assert sorted((it["workflow"], it["start_id"]) for it in items) == [
+        (workflow, "ended") for workflow in ("keyed", "plain")
+    ]
+    counts = sim.list("counts", since=0, workflow="plain").result["items"]
+    assert {"kind": "ended", "workflow": "plain", "state": "succeeded", "count": 1} in counts
+    sim.advance(1)
+    assert rows(b"x") == [] and len(rows(b"=")) == len(rows(b"$")) >= 2
+    for item in items:
+        found = sim.describe(item["run_id"]).result
+        assert (found["payload"], found["outcome"]["output"]) == ({"k": "ended"}, "acme's")
+    sim.advance("30d")
+    assert [sim.describe(it["run_id"]).status for it in items] == ["not_found"] * 2
+    assert sim.list(status="succeeded", until=12_000).result["items"] == []
