@@ -40,7 +40,7 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: {storage: 20Gi}
+          requests: {storage: 100Gi} # for 100 runs a second that are kept for 30 days
 ---
 apiVersion: v1
 kind: Service
