@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import threading
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -18,6 +19,11 @@ from tidegate import Client
 from tidegate.cli import tidegate
 from tidegate.topology.settings import Settings
 from tidegate.worker.link import Worker
+
+
+def _only_for_alarms(number, handler, install=signal.signal):
+    """A command's watchdog needs its handler, or its first tick counts as the test's timeout."""
+    return install(number, handler) if number == signal.SIGALRM else None
 
 
 class ServedApp:
@@ -57,7 +63,7 @@ class ServedApp:
         words = [*command.split(), "tests.support.client_app:app", *map(str, arguments)]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(client_app, "app", app or self.app)
-            patch.setattr("signal.signal", lambda *_: None)
+            patch.setattr("signal.signal", _only_for_alarms)
             done = CliRunner().invoke(tidegate, words, stdin, self.environment, False, True)
         assert done.exit_code == code, done.output
         return done.stdout if code == 0 else done.output
