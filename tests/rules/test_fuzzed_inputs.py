@@ -74,6 +74,8 @@ FIELDS = {
     "context": ANY,
 }
 SOUND = {"executor": "e", "name": "late", "payload": {}, "budget": "tokens"}
+A_LIMIT = {"name": "throttle/pool:tokens"}
+NEEDED = {"trends": {"since": "1h"}, "queue": A_LIMIT, "shares": A_LIMIT}  # by a kind of list
 
 
 @st.composite
@@ -83,7 +85,8 @@ def inputs(draw):
     workflow, start_id = draw(st.sampled_from(TARGETS))
     record = {**SOUND, "op": op, "workflow": workflow, "start_id": start_id}
     if op == "list":
-        record |= {"kind": draw(words(*KINDS)), "cursor": draw(TEXT)}
+        kind = draw(words(*KINDS))
+        record |= {"kind": kind, "cursor": draw(TEXT), "name": None, **NEEDED.get(kind, {})}
     elif op == "finish":
         record["status"] = draw(words("succeeded", "failed", "cancelled"))
     elif op == "event":
@@ -109,7 +112,7 @@ def test_no_field_of_any_op_stops_a_partition_or_doubles_anything(records):
                 sim.advance("400ms")
         sim.advance(3)
         sim.restart_node()
-        assert all(sim.list(kind).status == "confirmed" for kind in KINDS)
+        assert all(sim.list(kind, **NEEDED.get(kind, {})).status == "confirmed" for kind in KINDS)
         sim.unpause("plain")
         assert sim.start("plain", {"n": 12345}).result(timeout=1) == 12345
 

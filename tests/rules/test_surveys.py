@@ -184,6 +184,7 @@ def test_a_tenants_schedule_is_on_the_first_page_however_many_others_there_are(m
         ("trends", {}, "trends need since"),
         ("trends", {"since": "1h", "tenant": "t"}, "not kept by tenant"),
         ("queue", {"key": "x"}, "needs the name of its limit"),
+        ("queue", {"name": "tokens"}, "a limit's whole name"),
         ("errors", {"status": "succeeded"}, "those of failed runs"),
         ("waiting", {"error_group": "x"}, "has no filter error_group"),
     ],

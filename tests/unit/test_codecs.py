@@ -30,7 +30,7 @@ FINGERPRINTS = [
     ("events", "a84bfcbaad9b2c71"),
     ("events", "498c8164bbbb8b88"),
     ("controls", "ab2f545af6cd3557"),
-    ("controls", "9aff71d907c65eb2"),
+    ("controls", "6287d28be56397bb"),
     ("receipts", "d6aa048e3aec3207"),
     ("admissions", "000508fd7d639133"),
     ("outcomes", "5c497e4a04f9af1d"),

@@ -64,6 +64,8 @@ def _filters(catalog: Catalog, record: ControlRecord, sent_ms: int) -> Filters:
         filters.key = _text("key", _decoded("key", record.key, 1))
     if record.name is not None:
         filters.limit_name = limits.check_name("name", record.name)
+        if not keys.ControlName.parse(record.name).scope:
+            raise InvalidInput("name must be a limit's whole name, as a list of limits gives it")
     if record.error_group is not None:
         filters.error_group = limits.check_name("error_group", record.error_group)
     since_ms = filters.since_ms = _time("since", record.since, sent_ms)
