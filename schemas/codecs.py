@@ -54,6 +54,11 @@ class SchemaSource(Protocol):
         """The schema's id."""
 
 
+def is_framed(value: bytes) -> bool:
+    """Whether it begins as a record in Avro does."""
+    return bool(value) and value[0] in _BINARY
+
+
 class Codec:
     def __init__(
         self, app_name: str, encoding: str = "avro", registry: SchemaSource | None = None

@@ -19,12 +19,14 @@ PER_EPOCH = ("commands", "changelog", "history")
 OF_ROWS = ("changelog", "history")
 ALL = (*INPUTS, *OUTPUTS, *PER_EPOCH, "asks", "tasks", "members", "meta", "transactions")
 BOOKMARKS = "bookmarks"  # nodes create it, and only sources use it
-CREATED = (*ALL, BOOKMARKS)
+RETRIES = "retries"  # nodes create it, and it says which dead letters were retried
+CREATED = (*ALL, BOOKMARKS, RETRIES)
 ROLES = ("node", "worker", "sources", "console", "client")
 META_KEY = b"layout"
 REPLICAS = 3
 
 _DEFAULT_RETENTION_MS = {"members": HOUR_MS, "watches": HOUR_MS, "tasks": DAY_MS}
+_KEPT_AS = {RETRIES: "dead-letters"}  # by topic, the one whose --retention it follows
 _NOT_SHOWN = ("cancellations", "watches")  # by the console
 _UNREAD = "so Kafka deletes work unread whenever the nodes are down or behind for that long"
 # By topic: the setting that says how long it keeps what is still needed, and what too little costs.
@@ -122,6 +124,7 @@ def topic_specs(app_name: str, settings: Settings, layout: Layout | None = None)
         "meta": 1,
         "transactions": 1,
         BOOKMARKS: 1,
+        RETRIES: 1,
         "tasks": layout.task_partitions,
         "asks": layout.task_partitions,
     }
@@ -175,6 +178,11 @@ def contradicts(name: str, value: str, needed: str) -> bool:
     return value != needed
 
 
+def has_retention(short: str, settings: Settings) -> bool:
+    """Whether `--retention` says how long the topic is kept."""
+    return _KEPT_AS.get(short, short) in settings.retention
+
+
 def _spec(short: str, name: str, partitions: int, settings: Settings) -> TopicSpec:
     own, given = _config(short, settings), settings.topic_config
     # How outputs are kept is up to their readers.
@@ -182,7 +190,7 @@ def _spec(short: str, name: str, partitions: int, settings: Settings) -> TopicSp
     needs = {key: own[key] for key in (*needed, "max.message.bytes") if key in own}
     chosen = {key: value for key, value in given.items() if ":" not in key}
     chosen |= {key.partition(":")[2]: given[key] for key in given if key.startswith(f"{short}:")}
-    if short in settings.retention:
+    if has_retention(short, settings):
         chosen["retention.ms"] = own["retention.ms"]
     config = {key: value for key, value in {**own, **chosen}.items() if value is not None}
     return TopicSpec(short, name, partitions, config, needs, frozenset(chosen))
@@ -202,7 +210,8 @@ def _config(short: str, settings: Settings) -> dict[str, str]:
         config |= {"cleanup.policy": "delete", "retention.ms": -1}
         config |= {"retention.bytes": _SEGMENT_BYTES, "segment.bytes": _SEGMENT_BYTES}
     else:
-        kept_ms = settings.retention.get(short, _DEFAULT_RETENTION_MS.get(short, 7 * DAY_MS))
+        usual_ms = _DEFAULT_RETENTION_MS.get(short, 7 * DAY_MS)
+        kept_ms = settings.retention.get(_KEPT_AS.get(short, short), usual_ms)
         config |= {
             "cleanup.policy": "delete",
             "retention.ms": -1 if kept_ms is None else kept_ms,
@@ -224,7 +233,8 @@ def acls(app_name: str, role: str, source_topics: Iterable[str] = ()) -> list[Ac
         return [Acl("TOPIC", own + short, "LITERAL", (operation,)) for short in shorts]
 
     groups = Acl("GROUP", own, "PREFIXED", ("READ",))
-    client = [*topics("WRITE", *INPUTS), *topics("READ", *OUTPUTS, "members"), groups]
+    retries = Acl("TOPIC", own + RETRIES, "LITERAL", ("READ", "WRITE"))
+    client = [*topics("WRITE", *INPUTS), *topics("READ", *OUTPUTS, "members"), retries, groups]
     manage = ("CREATE", "DESCRIBE_CONFIGS")  # to change a retention later, also ALTER_CONFIGS
     return {
         "node": [
@@ -247,6 +257,7 @@ def acls(app_name: str, role: str, source_topics: Iterable[str] = ()) -> list[Ac
         "console": [
             *topics("WRITE", *INPUTS),  # starts and events are for retrying dead letters
             *topics("READ", *(each for each in OUTPUTS if each not in _NOT_SHOWN), "members"),
+            retries,
             # The retry of a source's dead letter reads the original record.
             *(Acl("TOPIC", topic, "LITERAL", ("READ",)) for topic in source_topics),
             Acl("GROUP", reader_group(app_name), "LITERAL", ("READ",)),

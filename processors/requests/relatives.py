@@ -61,6 +61,7 @@ def _child(name: str, child: Child) -> Json:
         "name": None if name.startswith(PART) else name,  # an earlier lap's has none
         "workflow": child.workflow,
         "start_id": child.start_id,
+        "tenant": child.tenant or None,
         "run_id": child.ending and child.ending.run_id,
         "state": child.ending.status if child.ending else "waiting",
     }

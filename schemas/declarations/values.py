@@ -132,6 +132,13 @@ class ValueType(Generic[T]):
         return text
 
     @cached_property
+    def json_schema(self) -> dict[str, Any] | None:
+        try:
+            return self._adapter.json_schema()
+        except Exception:  # not every type has one
+            return None
+
+    @cached_property
     def shape(self) -> str:
         """Changes when what validates may have changed."""
         try:

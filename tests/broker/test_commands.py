@@ -202,6 +202,9 @@ def test_bad_input_is_dead_lettered_once_and_a_repeated_retry_runs_it_once(serve
     retried = [it for it in served.records("starts", workflow="newer") if "id" in it]
     assert len(retried) == 2 and retried[0] == retried[1]
     served.until("newer", retried[0]["id"], "running")
+    [remembered] = filter(None, (it["retried"] for it in served.json("dead-letters list")))
+    assert remembered["affected"][0]["start_id"] == retried[0]["id"]
+    assert f"see start {retried[0]['id']} of newer" in served.run("dead-letters list")
     assert len(served.records("admissions", workflow="newer")) == 1
 
 

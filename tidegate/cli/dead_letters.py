@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 import click
+from msgspec import to_builtins
 
 from tidegate.app import App
 from tidegate.cli import wording
@@ -16,6 +17,7 @@ from tidegate.cli.requests import Decorator, Json
 from tidegate.cli.terminal import counted, now_ms, print_json, say, shortened
 from tidegate.client.cluster import Cluster
 from tidegate.client.tailing import tail
+from tidegate.dead_letters.remembering import Retried, end_of_retries, name_of, read_retries
 from tidegate.dead_letters.retrying import Retrier, value_of
 from tidegate.interface.outcomes import Since
 from tidegate.schemas.codecs import to_plain
@@ -23,6 +25,7 @@ from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.schemas.records import DeadLetter, Input
 from tidegate.schemas.seals import hidden
 from tidegate.topology.settings import Settings
+from tidegate.topology.topics import RETRIES
 
 _choosing: Decorator = together(
     app_argument,
@@ -44,22 +47,35 @@ def dead_letters() -> None:
 @dead_letters.command("list")
 @_choosing
 def list_(app: App, settings: Settings, as_json: bool, **filters: Any) -> None:
-    """List dead letters, the oldest first. They stay listed after a retry."""
-    count, now = 0, now_ms()
-    for letter in _find(app, Cluster(app.name, settings), **filters):
+    """List dead letters, the oldest first. They stay listed after a retry, and say so."""
+    count, now, cluster = 0, now_ms(), Cluster(app.name, settings)
+    retries = {it.letter: it for it in read_retries(cluster, range(end_of_retries(cluster)))}
+    for letter in _find(app, cluster, **filters):
         count += 1
-        value = letter.value
+        value, retried = letter.value, retries.get(name_of(letter))
         with suppress(TidegateError):  # without the key, it is shown as it is
             value = value_of(letter, app.catalog.sealer)
         if as_json:
-            print_json(to_plain(letter) | {"value": value and b64encode(value).decode()})
+            more = {"value": value and b64encode(value).decode(), "retried": to_builtins(retried)}
+            print_json(to_plain(letter) | more)
             continue
         say(f"{letter.id}  ({letter.topic}, {wording.relative(letter.at, now)})")
         say(f"  {letter.reason}")
         if value:
             say(f"  {shortened(value[:1000].decode(errors='backslashreplace'), 200)}")
+        if retried:
+            say(f"  {_retry_text(retried, now)}")
     if not as_json:
         say(f"{counted(count, 'dead letter')}.")
+
+
+def _retry_text(retried: Retried, now: int) -> str:
+    names = [
+        f"run {it.run_id}" if it.run_id else f"start {it.start_id} of {it.workflow}"
+        for it in retried.affected
+    ]
+    see = f"; see {shortened(', '.join(names), 200)}" if names else ""
+    return f"Retried from the {retried.by} {wording.relative(retried.at, now)}{see}."
 
 
 @dead_letters.command()
@@ -86,17 +102,22 @@ def retry(
     cluster = Cluster(app.name, settings)
     retrier = Retrier(app.catalog, cluster)
     records: list[tuple[str, Input]] = []
+    retries: list[Retried] = []
     verdicts: list[Json] = []
     for letter in _find(app, cluster, ids, topic, match, since):
         try:
-            records += retrier.records_for(letter)
+            own = retrier.records_for(letter)
         except InvalidInput as error:
             reason = app.catalog.sealer.open_message(str(error))
             verdicts.append({"id": letter.id, "status": "unusable", "reason": reason})
         else:
+            records += own
+            retries.append(retrier.retried(letter, own, "command line"))
             verdicts.append({"id": letter.id, "status": "usable" if dry_run else "sent"})
-    if not dry_run:
-        publish(app, settings, records)
+    if retries and not dry_run:
+        cluster.require(RETRIES, "WRITE")  # before anything is sent
+        session = publish(app, settings, records)
+        session.publish(RETRIES, [each.keyed() for each in retries]).result()
     _report(verdicts, as_json, "Would send" if dry_run else "Sent")
 
 

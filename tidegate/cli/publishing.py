@@ -137,8 +137,8 @@ def _compose(
         return records
 
 
-def publish(app: App, settings: Settings, records: Iterable[tuple[str, Input]]) -> None:
-    """Each under its Kafka key. Returns once Kafka has them all."""
+def publish(app: App, settings: Settings, records: Iterable[tuple[str, Input]]) -> Session:
+    """Each under its Kafka key. Returns once Kafka has them all, with the session that it used."""
     by_topic: dict[str, list[tuple[str, bytes]]] = {}
     for key, record in records:
         by_topic.setdefault(TOPIC_OF[type(record)], []).append((key, json_records.write(record)))
@@ -146,3 +146,4 @@ def publish(app: App, settings: Settings, records: Iterable[tuple[str, Input]]) 
     click.get_current_context().call_on_close(session.close)
     for topic, keyed in by_topic.items():
         session.publish(topic, keyed).result()
+    return session

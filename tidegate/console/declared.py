@@ -24,6 +24,8 @@ def _workflow(workflow: Workflow[Any, Any]) -> Json:
         "name": workflow.name,
         "external": workflow.body is None,
         "route": _route(workflow),
+        "messages": [("signal", name) for name in workflow.signals]
+        + [("update", name) for name in workflow.updates],
         "facts": {name: text for name, text in _facts(workflow).items() if text},
     }
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from secrets import token_hex
 from typing import Any
 
@@ -65,22 +66,21 @@ class Nodes:
     async def search(self, text: str, tenant: str | None) -> tuple[list[Json], bool]:
         """What has this id or key, and whether some workflow has it for several tenants.
 
-        Start ids and idempotency keys are a workflow's own, so each workflow is asked.
+        Start ids and idempotency keys are a workflow's own, so each workflow is asked: those of
+        the console's code, and those that only the nodes have.
         """
         if is_run_id(text) and (run := await self.describe(ControlRecord("describe", run_id=text))):
             return [{**run, "matched": "run id"}], False
-        asks = {}
-        for name, workflow in self._session.catalog.workflows.items():
-            asks["start id", name] = ControlRecord(
-                "describe", tenant=tenant, workflow=name, start_id=text
-            )
-            if workflow.idempotency_key:
-                key = json_of("idempotency key", _key_parts(workflow, text))
-                asks["idempotency key", name] = ControlRecord(
-                    "describe", tenant=tenant, workflow=name, idempotency_key=key
-                )
+        declared, asks = self._session.catalog.workflows, []
+        deployed = {name for node in (await self.members()).nodes for name in node.workflows}
+        for name in sorted(deployed | declared.keys()):
+            ask = partial(ControlRecord, "describe", tenant=tenant, workflow=name)
+            asks.append(("start id", ask(start_id=text)))
+            for parts in _readings(declared.get(name), text):
+                key = json_of("idempotency key", parts)
+                asks.append(("idempotency key", ask(idempotency_key=key)))
         async with self._answering():
-            replies = await asyncio.gather(*map(self._ask, asks.values()))
+            replies = await asyncio.gather(*(self._ask(record) for _, record in asks))
         found = [
             {**reply.result, "matched": matched}
             for (matched, _), reply in zip(asks, replies, strict=True)
@@ -123,7 +123,7 @@ class Nodes:
             raise NoNode(f"the nodes took over {PATIENCE_S:g} s; {cause}{warning}") from None
 
     async def _ask(self, request: ControlRecord) -> Reply:
-        record = msgspec.structs.replace(request, id=f"console-{token_hex(10)}")
+        record = msgspec.structs.replace(request, id=request.id or f"console-{token_hex(10)}")
         key = record.run_id or record.start_id or record.workflow or record.id or ""
         async with asyncio.timeout(_REPLY_S):
             return await asyncio.wrap_future(self._session.request(key, record))
@@ -136,12 +136,20 @@ def _result(reply: Reply) -> Json:
     return result
 
 
-def _key_parts(workflow: Workflow[Any, Any], text: str) -> object:
-    """A key of several fields is written as a JSON array, or with commas between its parts."""
-    paths = workflow.idempotency_key.paths if workflow.idempotency_key else ()
+def _readings(workflow: Workflow[Any, Any] | None, text: str) -> list[object]:
+    """The idempotency keys that the text may stand for. Of an unknown workflow there may be two.
+
+    A key of several fields is written as a JSON array, or with commas between its parts.
+    """
+    if workflow and not workflow.idempotency_key:
+        return []
+    paths = workflow.idempotency_key.paths if workflow and workflow.idempotency_key else ()
     if len(paths) == 1:
-        return text
+        return [text]
     try:
-        return msgspec.json.decode(text, type=list[str | int | float | bool])
+        return [msgspec.json.decode(text, type=list[str | int | float | bool])]
     except msgspec.DecodeError:
-        return [part.strip() for part in text.split(",")] if paths else text
+        parts = [part.strip() for part in text.split(",")]
+    if workflow is None and len(parts) > 1:
+        return [text, parts]
+    return [parts if paths else text]

@@ -16,6 +16,7 @@ from tidegate.console.api import Api
 from tidegate.console.following import Follower, now_ms
 from tidegate.console.letters import Letters
 from tidegate.console.nodes import Nodes
+from tidegate.console.run_api import RunApi
 from tidegate.console.server import web_app
 from tidegate.console.sharing import in_thread
 from tidegate.schemas.declarations.catalog import Catalog
@@ -49,8 +50,9 @@ async def _serve(
     catalog, cluster = session.catalog, session.cluster
     activity = Activity(catalog.workflows, now_ms())
     follower = Follower(catalog.name, cluster.settings, cluster.codec, activity)
-    api = Api(catalog, Nodes(session), activity, Letters(session))
-    app = web_app(access, catalog.name, api.routes())
+    nodes = Nodes(session)
+    api = Api(catalog, nodes, activity, Letters(session))
+    app = web_app(access, catalog.name, [*api.routes(), *RunApi(catalog, nodes).routes()])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     following = asyncio.create_task(_follow(catalog.name, cluster.settings, follower))

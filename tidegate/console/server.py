@@ -10,6 +10,7 @@ from aiohttp.typedefs import Handler
 from tidegate.console.access import Access, same_origin
 from tidegate.console.nodes import NoNode
 from tidegate.schemas.errors import InvalidInput, TidegateError
+from tidegate.schemas.seals import hidden
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {
@@ -35,7 +36,7 @@ _SIGN_IN = "/api/sign-in"
 
 
 def refusal(status: int, kind: str, message: str) -> web.Response:
-    return web.json_response({"kind": kind, "error": message}, status=status)
+    return web.json_response({"kind": kind, "error": hidden(message)}, status=status)
 
 
 def web_app(access: Access, app_name: str, routes: Iterable[web.RouteDef]) -> web.Application:
@@ -43,6 +44,8 @@ def web_app(access: Access, app_name: str, routes: Iterable[web.RouteDef]) -> we
     app = web.Application(middlewares=[guard.check, _explain], client_max_size=256 * 1024)
     app.on_response_prepare.append(_add_headers)
     app.add_routes([*routes, *_files(), web.post(_SIGN_IN, guard.sign_in)])
+    app.router.add_get("/api/session", guard.session)
+    app.router.add_post("/api/sign-out", guard.sign_out)
     app.router.add_get("/healthz", _healthz)
     return app
 
@@ -83,6 +86,15 @@ class _Guard:
         response.set_cookie(
             self._cookie, self._access.session, httponly=True, samesite="Strict", secure=secure
         )
+        return response
+
+    async def session(self, request: web.Request) -> web.Response:
+        has_cookie = self._access.token is not None and self._cookie in request.cookies
+        return web.json_response({"can_sign_out": has_cookie})
+
+    async def sign_out(self, _request: web.Request) -> web.Response:
+        response = web.json_response({})
+        response.del_cookie(self._cookie)
         return response
 
     def _signed_in(self, request: web.Request) -> bool:

@@ -1,6 +1,7 @@
 """Users' values as text for the page. A browser's own parser would round large numbers."""
 
 import json
+import sys
 from typing import Any
 
 from tidegate.schemas.records import OMITTED
@@ -11,14 +12,15 @@ _MOST_CHARACTERS = 64 * 1024
 _BRIEF_CHARACTERS = 300
 
 
-def shown(value: object) -> dict[str, Any] | None:
+def shown(value: object, most: int = _MOST_CHARACTERS) -> dict[str, Any] | None:
+    """`large` marks a value of which there is more to ask for."""
     if value is None:
         return None
     if _is_sealed(value):
         return {"sealed": True}
     if isinstance(value, dict) and value.keys() == {OMITTED} and type(value[OMITTED]) is int:
-        return shown_text(f"({value[OMITTED]:,} bytes, too large to show here)")
-    return shown_text(json.dumps(without_secrets(value), indent=2, ensure_ascii=False))
+        return shown_text(f"({value[OMITTED]:,} bytes, too large to show here)") | {"large": True}
+    return shown_text(json.dumps(without_secrets(value), indent=2, ensure_ascii=False), most)
 
 
 def shown_text(text: str, most: int = _MOST_CHARACTERS) -> dict[str, Any]:
@@ -28,12 +30,23 @@ def shown_text(text: str, most: int = _MOST_CHARACTERS) -> dict[str, Any]:
 def described(description: dict[str, Any]) -> Any:
     """A reply to `describe`, with each of its free-form values as `shown` gives it."""
     values = {name: shown(description.get(name)) for name in ("payload", "context", "progress")}
-    found = description | values
-    if steps := description.get("steps"):
-        found["steps"] = [{**step, "result": shown(step["result"])} for step in steps]
+    found = _with_values(description) | values
+    for name in description.keys() & {"steps", "waits"}:
+        found[name] = list(map(_with_values, description[name]))
     if outcome := description.get("outcome"):
         found["outcome"] = {**outcome, "output": shown(outcome["output"])}
     return without_secrets(found)
+
+
+def whole_step(step: dict[str, Any]) -> Any:
+    return without_secrets(_with_values(step, sys.maxsize))
+
+
+def _with_values(item: dict[str, Any], most: int = _MOST_CHARACTERS) -> dict[str, Any]:
+    """A run, step or wait, with its result and its traceback as the page takes them."""
+    traceback = item.get("traceback")
+    traceback = shown_text(traceback) if isinstance(traceback, str) else shown(traceback)
+    return item | {"result": shown(item.get("result"), most), "traceback": traceback}
 
 
 def brief(detail: object) -> str:

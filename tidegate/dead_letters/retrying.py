@@ -1,18 +1,23 @@
 """Turns a dead letter back into inputs. Their ids are the same at each retry, so they run once."""
 
 import asyncio
+import time
 from contextlib import closing
 from hashlib import blake2b
 
 from confluent_kafka import TopicPartition
 
 from tidegate.client.cluster import Cluster, patiently
+from tidegate.dead_letters.remembering import Affected, Retried, is_from_source, name_of
 from tidegate.interface.sealed_inputs import seal_input
+from tidegate.schemas.commands import Arrive
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.effects import Effects
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.records import (
     INPUTS,
+    TOPIC_OF,
+    ControlRecord,
     DeadLetter,
     EventRecord,
     Input,
@@ -25,14 +30,11 @@ from tidegate.topology.intake.routing import Router, event_key
 from tidegate.topology.kafka import inquiries
 from tidegate.topology.kafka.headers import headers_of
 
+_MOST_AFFECTED = 100  # a source may make thousands of starts of one record
+
 
 def value_of(letter: DeadLetter, sealer: Sealer) -> bytes | None:
     return letter.value and sealer.open(letter.value)
-
-
-def _is_from_source(letter: DeadLetter) -> bool:
-    """Decided by the id, since a source may read a topic that is itself called `starts`."""
-    return letter.id.rpartition(":")[0] == f"{letter.topic}:{letter.partition}:{letter.offset}"
 
 
 class Retrier:
@@ -45,7 +47,7 @@ class Retrier:
 
         Its reason may be sealed, as that of a new dead letter would be.
         """
-        if _is_from_source(letter):
+        if is_from_source(letter):
             return self._from_source(letter)
         if letter.topic not in INPUTS:
             raise InvalidInput("it is from an internal topic, and would be out of order now")
@@ -54,15 +56,35 @@ class Retrier:
         if record.id is None:
             digest = blake2b(f"{letter.id} {letter.at}".encode(), digest_size=10).hexdigest()
             record.id = f"retry-{digest}"
-        self._check_accepted(letter.topic, record, letter.at)
+        self._check_accepted(record, letter.at)
         key = self._key(record) or record.id
         seal_input(self._catalog, record, secret=is_secret(letter.value or b""))
         return [(key, record)]
 
-    def _check_accepted(self, topic: str, record: Input, at_ms: int) -> None:
-        effects = Effects(1)
-        self._intake.take(record, InputPosition(topic, 0, 0, None, None, at_ms), effects)
-        for refusal in effects.records:
+    def retried(self, letter: DeadLetter, records: list[tuple[str, Input]], by: str) -> Retried:
+        """What to remember, once these inputs have been sent for the letter."""
+        affected = [each for _, record in records for each in self._affected(record, letter.at)]
+        return Retried(name_of(letter), time.time_ns() // 1_000_000, by, affected[:_MOST_AFFECTED])
+
+    def _affected(self, record: Input, at_ms: int) -> list[Affected]:
+        if isinstance(record, ControlRecord):
+            target = Affected(record.workflow, record.start_id, record.tenant, record.run_id)
+            return [target] if record.run_id or record.start_id else []
+        commands = self._taken(record, at_ms).commands[0]
+        starts = [each.start for each in commands if isinstance(each, Arrive)]
+        return [Affected(each.workflow, each.id, each.tenant) for each in starts]
+
+    def _taken(self, record: Input, at_ms: int) -> Effects:
+        """What a node's intake would make of the record."""
+        effects, position = (
+            Effects(1),
+            InputPosition(TOPIC_OF[type(record)], 0, 0, None, None, at_ms),
+        )
+        self._intake.take(record, position, effects)
+        return effects
+
+    def _check_accepted(self, record: Input, at_ms: int) -> None:
+        for refusal in self._taken(record, at_ms).records:
             if isinstance(refusal, DeadLetter | Reply):
                 raise InvalidInput(refusal.reason or "")
 

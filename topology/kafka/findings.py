@@ -9,7 +9,14 @@ from typing import Any, Literal
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.records import INPUTS, OUTPUTS
 from tidegate.topology.settings import Settings
-from tidegate.topology.topics import INTAKE, PER_EPOCH, TopicSpec, contradicts, kept_too_briefly
+from tidegate.topology.topics import (
+    INTAKE,
+    PER_EPOCH,
+    TopicSpec,
+    contradicts,
+    has_retention,
+    kept_too_briefly,
+)
 
 _LEAST_BACKLOG_BYTES = 1024 * MIB
 _NAMED_TOPICS = 3
@@ -85,7 +92,7 @@ def unapplied(
     """A sentence for each value of `--topic-config` that these existing topics do not have."""
     topics: defaultdict[str, list[str]] = defaultdict(list)
     for spec in specs:
-        applied = {"retention.ms"} if spec.short in settings.retention else set()
+        applied = {"retention.ms"} if has_retention(spec.short, settings) else set()
         for name in sorted(spec.chosen - applied):
             if name in spec.config and spec.config[name] != configs[spec.name].get(name):
                 topics[_assignment(name, spec.config[name])].append(spec.name)

@@ -29,7 +29,14 @@ from tidegate.topology.kafka.inquiries import (
 )
 from tidegate.topology.kafka.layouts import read_layout, write_layout
 from tidegate.topology.settings import Settings
-from tidegate.topology.topics import PER_EPOCH, REPLICAS, Layout, TopicSpec, topic_specs
+from tidegate.topology.topics import (
+    PER_EPOCH,
+    REPLICAS,
+    Layout,
+    TopicSpec,
+    has_retention,
+    topic_specs,
+)
 
 log = logging.getLogger("tidegate.topics")
 
@@ -46,7 +53,7 @@ def ensure_topics(admin: AdminClient, app_name: str, settings: Settings) -> Layo
     if not is_new:
         refuse_lost_state(app_name, missing)
     create(admin, missing, settings)
-    _apply_retention(admin, [spec for spec in specs if spec.short in settings.retention])
+    _apply_retention(admin, [spec for spec in specs if has_retention(spec.short, settings)])
     if is_new:
         check_topics(admin, specs, settings)
     _weigh_risks(admin, specs, settings, is_new)

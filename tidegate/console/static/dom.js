@@ -30,20 +30,33 @@ export function h(selector, ...children) {
   return element;
 }
 
-/** Changes only what differs, so that a refresh keeps focus, selections and open details. */
+/** Changes only what differs, so that a refresh keeps focus, selections and open details.
+ *
+ * A node with a `data-key` stays the same node wherever its siblings push it. So an open row stays
+ * open, and a click that began on one run's row cannot end on another's.
+ */
 export function patch(parent, ...children) {
   const wanted = nodes(children);
-  const old = [...parent.childNodes];
-  wanted.forEach((node, index) => {
-    if (index >= old.length) parent.append(node);
-    else if (alike(old[index], node)) update(old[index], node);
-    else old[index].replaceWith(node);
-  });
-  for (const node of old.slice(wanted.length)) node.remove();
+  const keys = new Set(wanted.map(keyOf));
+  const keyed = new Map();
+  for (const old of [...parent.childNodes].filter((each) => keyOf(each) !== undefined)) {
+    if (keys.has(keyOf(old)) && !keyed.has(keyOf(old))) keyed.set(keyOf(old), old);
+    else old.remove();
+  }
+  let next = parent.firstChild;
+  for (const node of wanted) {
+    const old = keyOf(node) === undefined ? keyOf(next) === undefined && next : keyed.get(keyOf(node));
+    keyed.delete(keyOf(node));
+    if (old && old === next) next = next.nextSibling;
+    else parent.insertBefore(old || node, next);
+    if (old?.nodeName === node.nodeName) update(old, node);
+    else if (old) old.replaceWith(node);
+  }
+  while (next?.nextSibling) next.nextSibling.remove();
+  next?.remove();
 }
 
-// With a key, a click that began on one run's row cannot end on another's.
-const alike = (old, node) => old.nodeName === node.nodeName && old.dataset?.key === node.dataset?.key;
+const keyOf = (node) => node?.dataset?.key;
 
 function update(old, node) {
   if (old instanceof Text) {

@@ -25,7 +25,7 @@ export const runsTable = (view, items, otherwise) => table([
 ], items, (run) => run.run_id, otherwise);
 
 export const waitingTable = (view, items, otherwise) => table([
-  ["Start", itemLink],
+  ["Start", (start) => [itemLink(start), start.run_id && quiet(" restart")]],
   workflowColumn(view),
   ["Waits for", (start) => badge(controlName(start.waiting_for.control), "warn")],
   ["Key", (start) => code(start.waiting_for.key)],
@@ -33,7 +33,7 @@ export const waitingTable = (view, items, otherwise) => table([
   ["Sent", (start) => when(start.sent_at)],
   items.some((start) => start.waiting_for.until) && ["Due", (start) => when(start.waiting_for.until)],
   actionColumn,
-], items, (start) => JSON.stringify([start.workflow, start.start_id, start.tenant]), otherwise);
+], items, (start) => JSON.stringify([start.workflow, start.start_id, start.tenant, start.run_id]), otherwise);
 
 export function keysTable(items, { brief = false } = {}) {
   const longest = Math.max(...items.map((key) => key.waiting));
@@ -70,6 +70,9 @@ export const pauseNotice = (held) => notice("warn",
   [held.workflow, " is paused", held.tenant && [" for tenant ", held.tenant]],
   h("span", held.by && `By ${held.by}, `, when(held.at), held.reason && `: ${held.reason}`),
   unpause(held.workflow, held.tenant));
+
+export const codeNotice = (app, { nodes }) => nodes.some((node) => node.fingerprint !== app.fingerprint) && notice("warn", "The code differs",
+  h("span", "A node runs other code than this console. Runs are shown as they are, but routes, forms and the check of a dead letter follow the console's code. Restart it with the nodes' code."));
 
 /** Runs of a workflow that no live worker has stay `ready`, which looks like nothing is wrong. */
 export function workerNotice({ workers }, counts) {

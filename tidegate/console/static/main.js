@@ -8,7 +8,7 @@ import { keys, runs, schedules, waiting } from "./pages/listings.js";
 import { overview } from "./pages/overview.js";
 import { run } from "./pages/run.js";
 import { search } from "./pages/search.js";
-import { signIn } from "./pages/sign_in.js";
+import { offerSignOut, signIn } from "./pages/sign_in.js";
 import { workflow } from "./pages/workflow.js";
 import { card, empty, notice } from "./parts.js";
 import { clock, now, sentence, setClock } from "./words.js";
@@ -114,7 +114,7 @@ element("theme").onclick = () => {
 };
 
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target.matches("input, select")) return;
+  if (event.key !== "/" || event.target.matches("input, select, textarea")) return;
   event.preventDefault();
   element("search").q.select();
 });
@@ -122,4 +122,5 @@ addEventListener("pointermove", (event) => { aimedAt = event.target.closest?.("t
 addEventListener("hashchange", navigate);
 addEventListener("acted", refresh);
 document.addEventListener("visibilitychange", refresh);
+offerSignOut(element("sign-out"));
 navigate();

@@ -28,7 +28,7 @@ export const heading = (title, about, ...actions) =>
   h("div.heading", h("div", h("h1", title), about && h("p", about)), h("div.actions", actions));
 
 export const card = (title, aside, ...children) =>
-  h("section.card", { "aria-label": title }, title && h("div.top", h("h2", title), aside && h("div.aside", aside)), children);
+  h("section.card", { "aria-label": title, "data-key": title }, title && h("div.top", h("h2", title), aside && h("div.aside", aside)), children);
 
 export const empty = (title, ...hint) => h("div.empty", h("strong", title), h("p", hint));
 

@@ -28,12 +28,12 @@ const REASONS = {
 /** A holder may be a start that is not yet admitted. */
 async function described(holder, index) {
   if (index >= MOST_DESCRIBED) return holder;
-  return get("describe", { run_id: holder.run_id }).catch(() => holder);
+  return get("describe", { run_id: holder.run_id }).then((found) => ({ ...found, step: holder.step }), () => holder);
 }
 
 /** A card for what the start or run waits for, and one for each step whose wait is explained. */
 export function whys(item) {
-  const own = item.state === "sleeping" ? "Why it waits to take its slots again" : "Why it waits";
+  const own = item.state === "sleeping" ? "Why it waits to take its slots again" : item.run_id ? "Why its restart waits" : "Why it waits";
   const steps = (item.waits ?? []).filter((step) => step.waiting_for?.cause);
   return Promise.all([item.waiting_for && why(own, item, item.waiting_for),
     ...steps.map((step) => why(`Why its step ${step.name} waits`, item, step.waiting_for))]);
@@ -47,10 +47,11 @@ async function why(title, item, wait) {
     : link("waiting", { workflow: item.workflow, status: wait.control }, "Others that wait here");
   return card(title, aside, h("p.reason", reason), table([
     ["Held by", itemLink],
+    holders.some((holder) => holder.step) && ["In its step", (holder) => code(holder.step)],
     ["Workflow", (holder) => workflowLink(holder.workflow)],
-    ["State", (holder) => (holder.state ? badge(holder.stopping ? "stopping" : holder.state) : none())],
+    ["State", (holder) => (holder.state ? badge(holder.stopping && holder.state !== "parked" ? "stopping" : holder.state) : none())],
     ["Start", (holder) => code(holder.start_id)],
     ["Admitted", (holder) => when(holder.admitted_at)],
-    ["", cancel, "act"],
-  ], holders, (holder) => holder.run_id ?? holder.start_id));
+    ["", (holder) => !holder.stopping && cancel(holder), "act"],
+  ], holders, (holder) => `${holder.run_id ?? holder.start_id} ${holder.step}`));
 }

@@ -1,7 +1,8 @@
 import { confirmed } from "../actions.js";
 import { get, post } from "../api.js";
 import { h } from "../dom.js";
-import { badge, card, code, empty, facts, heading, value, when } from "../parts.js";
+import { codeNotice } from "../lists.js";
+import { badge, card, code, empty, facts, heading, itemLink, value, when } from "../parts.js";
 import { counted, instant } from "../words.js";
 
 function retry(label, letters) {
@@ -19,21 +20,40 @@ function retry(label, letters) {
   });
 }
 
-const row = (letter) => h("details.letter", { "data-key": letter.place.join() },
+let shown = []; // the letters on the page
+
+const keyOf = (letter) => letter.place.join();
+
+/** One that is being read stays, though newer ones have pushed it out of the latest. */
+function withOpen(latest) {
+  const open = new Set([...document.querySelectorAll("details.letter[open]")].map((each) => each.dataset.key));
+  for (const letter of latest) open.delete(keyOf(letter));
+  shown = [...latest, ...shown.filter((letter) => open.has(keyOf(letter)))];
+  return shown;
+}
+
+const retryFacts = ({ at, by, affected }) => ({
+  "Retried": `${instant(at)}, from the ${by}`,
+  "Went to": affected.length > 0 && affected.map((each) => h("div", itemLink(each), each.workflow && ` of ${each.workflow}`)),
+});
+
+const row = (letter) => h("details.letter", { "data-key": keyOf(letter) },
   h("summary",
     h("span.clip", code(letter.id)),
     h("span.clip", letter.reason),
     when(letter.at),
     letter.retried ? badge("retried", "good") : retry("Retry", [letter])),
   facts({
+    "Id": code(letter.id),
     "Reason": letter.reason,
     "From": letter.partition < 0 ? letter.topic : `${letter.topic}, partition ${letter.partition}, offset ${letter.offset}`,
     "At": instant(letter.at),
+    ...letter.retried && retryFacts(letter.retried),
   }),
   value(letter.value));
 
-export async function deadLetters({ members }) {
-  await members; // it tells soonest when Kafka is away
+export async function deadLetters(view) {
+  const members = await view.members; // it tells soonest when Kafka is away
   const { items, full } = await get("dead-letters");
   const untried = items.filter((letter) => !letter.retried);
   const about = full
@@ -41,6 +61,7 @@ export async function deadLetters({ members }) {
     : "Records that could not be used, the latest first. Open one to read it.";
   return [
     heading("Dead letters", about, untried.length > 1 && retry(`Retry these ${untried.length}`, untried)),
-    card(null, null, items.length ? items.map(row) : empty("No dead letters", "A record that cannot be used shows here, with the reason.")),
+    h("div.stack", codeNotice(view.app, members)),
+    card(null, null, items.length ? withOpen(items).map(row) : empty("No dead letters", "A record that cannot be used shows here, with the reason.")),
   ];
 }

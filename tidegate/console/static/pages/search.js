@@ -1,5 +1,6 @@
 import { get, href, targetOf } from "../api.js";
 import { h } from "../dom.js";
+import { codeNotice } from "../lists.js";
 import { badge, card, code, empty, heading, itemLink, table, tenantFilter, when, workflowLink } from "../parts.js";
 
 export async function search(view) {
@@ -10,6 +11,7 @@ export async function search(view) {
   if (distinct.size === 1 && !ambiguous && location.hash === asked) location.replace([...distinct][0]);
   return [
     heading(["Search ", q && h("code", q)], ambiguous && "Several tenants have this id. Name one to see its work.", tenantFilter(view)),
+    h("div.stack", codeNotice(view.app, await view.members)),
     card(null, null, table([
       ["State", (item) => badge(item.state)],
       ["Run or start", itemLink],

@@ -1,4 +1,5 @@
-import { post } from "../api.js";
+import { reporting } from "../actions.js";
+import { get, post } from "../api.js";
 import { h } from "../dom.js";
 import { sentence } from "../words.js";
 
@@ -19,4 +20,10 @@ export function signIn() {
     h("label", "The console's token", h("input", { name: "token", type: "password", autofocus: true, required: true })),
     h("p.problem", { role: "alert" }),
     h("button.primary", "Sign in"));
+}
+
+/** A console with no token has nothing to sign out of. */
+export async function offerSignOut(button) {
+  button.onclick = reporting(() => post("sign-out", {}).then(() => location.reload()));
+  button.hidden = !(await get("session").catch(() => ({}))).can_sign_out;
 }
