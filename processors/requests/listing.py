@@ -121,7 +121,7 @@ def _waiting(turn: Turn, request: Request) -> Page:
 
     def restart(_: str, run: Run) -> Json | None:  # it stays in `ended` while it waits
         job = turn.jobs.find(run.id) if _wanted(request, run.workflow, run.tenant) else None
-        return job and wanted(describe.restart_summary(turn, run, job), run.route.key)
+        return wanted(describe.restart_summary(turn, run, job), run.route.key) if job else None
 
     def deferred_start(_: str, row: Deferral) -> Json | None:
         if row.ask.start_id is None or not _wanted(request, row.ask.workflow, row.ask.tenant):

@@ -1,6 +1,8 @@
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.request import urlopen
 from uuid import uuid4
 
 import pytest
@@ -223,3 +225,17 @@ def test_confluents_serializers_work_and_an_outage_only_delays_records(server, b
         assert sorted(each["output"] for each in decoded("outcomes")) == ["1", "2", "3"]
         [letter] = decoded("dead-letters")
         assert "schema 65536, which the registry does not have" in letter["reason"]
+
+        # Its bytes are valid UTF-8, and the console has to fetch its schema.
+        payload = '{"n": "none", "s": {"$sealed":"c2VjcmV0"}}'
+        unusable = serialized(schema_text("starts"), id="three", payload=payload)
+        deployment.send("starts", unusable, partition=0)
+        console = deployment.command("console", "--port", 0, "--schema-registry", server.url)
+        url = wait_until(lambda: re.search(r"http://\S+", console.output), 60, "the console")[0]
+
+        def shown():
+            with urlopen(f"{url}/api/dead-letters", timeout=60) as response:
+                return [each["value"]["text"] for each in json.load(response)["items"]]
+
+        wait_until(lambda: '"id":"three"' in "".join(shown()), what="the letter as JSON")
+        assert len(texts := shown()) == 2 and "c2VjcmV0" not in texts[0]

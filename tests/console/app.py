@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from tests.console import run_app
 from tidegate import App, Concurrency, PermanentError, Schedule, Throttle
 
 KEY = "A" * 43 + "="
@@ -17,7 +18,7 @@ class Order(BaseModel):
     needs: str = ""  # a file without which the run fails
 
 
-def make_app(name, *, with_refund=False):
+def make_app(name, *, with_refund=False, with_returns=False):
     app = App(name, encryption_keys=[KEY])
 
     @app.workflow(
@@ -43,6 +44,9 @@ def make_app(name, *, with_refund=False):
         return await ctx.step("call", _echo, order.note, throttle=tokens)
 
     app.external("yearly", Order, schedule=Schedule("0 0 29 2 *", "Europe/Paris"))
+    run_app.declare(app)
+    if with_returns:
+        app.external("returns", Order, idempotency_key=("customer", "n"))
     if with_refund:
         app.external("refund", Order)
     return app

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.console.shop import APP, TOKEN, Shop
+from tests.console.shop import APP, PROXY, TOKEN, Shop
 from tests.support.browser import chromium
 from tests.support.processes import Deployment
 
@@ -17,7 +17,9 @@ def running_shop(brokers, tmp_path_factory):
     with ExitStack() as stack:
         folder = tmp_path_factory.mktemp("console")
         deployment = stack.enter_context(Deployment(brokers, folder, 2, APP))
-        console = deployment.command("console", "--port", 0, "--token", TOKEN)
+        console = deployment.command(
+            "console", "--port", 0, "--token", TOKEN, "--allow-host", PROXY
+        )
         worker = deployment.worker()
         shop = Shop(deployment, worker, stack.enter_context(chromium()))
         shop.sign_in(console)

@@ -9,6 +9,7 @@ from tests.support.waiting import wait_until
 
 APP = "tests.console.app:app"
 TOKEN = "a-token-of-some-length"
+PROXY = "ops.localhost"  # Chromium takes it for loopback, and the console does not
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 PATIENCE_MS = 30_000
 
