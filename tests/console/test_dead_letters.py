@@ -1,6 +1,7 @@
 """Dead letters that remember their retries, and stay open."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from playwright.sync_api import expect
@@ -17,10 +18,9 @@ def letter_of(shop, text):
 
 
 def seen_by_a_new_console(deployment):
-    with closing(
-        Session(make_app(deployment.name).catalog, deployment.settings(), None)
-    ) as session:
-        items = asyncio.run(Letters(session).latest())["items"]
+    session = Session(make_app(deployment.name).catalog, deployment.settings(), None)
+    with closing(session), ThreadPoolExecutor() as pool:  # Playwright has this thread's loop
+        items = pool.submit(asyncio.run, Letters(session).latest()).result()["items"]
     retries = [each["retried"] for each in items if each["retried"]]
     return {each.affected[0].start_id: each.by for each in retries}
 
@@ -55,11 +55,12 @@ def test_a_retry_is_remembered_whoever_made_it_and_leads_to_its_run(shop, broker
 
 
 def test_a_letter_stays_open_while_more_arrive_than_are_listed(shop):
-    shop.deployment.send("starts", b"being read")
+    shop.deployment.start("ship", "being read", n="none")
     shop.open("dead-letters")
     letter = letter_of(shop, "being read")
-    letter.locator("summary").get_by_text("not JSON").click()
-    shop.deployment.send("starts", *[b"flood"] * MOST_LETTERS)
+    letter.locator("summary").locator("time").click()
+    flood = {"workflow": "ship", "payload": {"n": "flood"}}
+    shop.deployment.send("starts", *[flood] * MOST_LETTERS)
     expect(letter_of(shop, "flood")).to_have_count(MOST_LETTERS, timeout=PATIENCE_MS)
     expect(letter.get_by_text("being read")).to_be_visible()
     expect(shop.page.locator("details[open]")).to_have_count(1)
