@@ -76,7 +76,7 @@ class Window(NamedTuple):
     def from_ms(self) -> int:
         return self.first // self.interval * self.interval_ms
 
-    def index(self, minute: int) -> int:
+    def interval_of(self, minute: int) -> int:
         return minute // self.interval - self.first // self.interval
 
 
@@ -109,8 +109,8 @@ def add_trends(
         for minute, amount in minutes.items():
             if window.first <= begins + minute <= window.last:
                 if name not in trends:
-                    trends[name] = [0] * (window.index(window.last) + 1)
-                at = window.index(begins + minute)
+                    trends[name] = [0] * (window.interval_of(window.last) + 1)
+                at = window.interval_of(begins + minute)
                 trends[name][at] = combine(trends[name][at], amount)
     return rows[-1][0] if len(rows) == _ROWS_AT_ONCE else None
 

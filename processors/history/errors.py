@@ -7,7 +7,8 @@ from tidegate.schemas.keys import digest
 from tidegate.schemas.records import ErrorInfo
 from tidegate.schemas.seals import hidden
 
-_WORD = re.compile(r"""(?<!\w)'[^']*'|"[^"]*"|[\w@.-]+""")
+# A step's name is quoted too, but it tells errors apart.
+_WORD = re.compile(r"""(?<!\w)(?<!step )'[^']*'|"[^"]*"|[\w@.-]+""")
 _VARIES = re.compile(r"""^['"]|[\d@]""")
 
 

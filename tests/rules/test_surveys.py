@@ -97,6 +97,8 @@ def test_failures_are_grouped_by_error_and_a_group_finds_its_runs(failures):
         ("lost 0b1f6c1e-aaaa-4bcd-8aaa-0123456789ab", "lost ffffffff-1c2d-4e5f-9abc-abc", True),
         ('{"$sealed":"QUJD"}', '{"$sealed":"REVGRw=="}', True),
         ("can't read, won't retry", "can't write, won't retry", False),
+        ("step 'pay' gave up: no 'a'", "step 'pay' gave up: no 'b'", True),
+        ("step 'pay' gave up", "step 'ship' gave up", False),
         ("timed out", "refused", False),
     ],
 )
