@@ -64,6 +64,7 @@ class Entry(Stored):
     event: str = ""  # the event's `serial`
     traceback: bytes | None = None  # JSON text, sealed if the run's values are
     is_post: bool = False  # a signal that goes to another run, unless the body reads it
+    took_ms: int | None = None  # of a step, by its worker's clock. `at_ms` includes its home's lag
 
     @property
     def call(self) -> str:

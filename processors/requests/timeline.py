@@ -92,10 +92,12 @@ def _with_few_tracebacks(items: list[Json]) -> list[Json]:
 def _step(entry: Entry, most_bytes: int) -> Json:
     of_child = entry.kind == "result" and entry.value
     value = _load_ending(of_child).output if of_child else entry.value
+    started_ms = entry.started_ms or entry.at_ms
     return {
         "name": entry.call,
         "kind": entry.kind,
-        "started_at": entry.started_ms or entry.at_ms,
+        "started_at": started_ms,
+        "took_ms": entry.at_ms - started_ms if entry.took_ms is None else entry.took_ms,
         "at": entry.at_ms,
         "attempts": entry.attempts,
         "result": shown(value, most_bytes),

@@ -111,7 +111,7 @@ def _print_steps(run: Json) -> None:
             step["name"],
             step["kind"],
             f"+{wording.span(step['started_at'] - run['admitted_at'])}",
-            wording.span(step["at"] - step["started_at"]),
+            wording.span(step["took_ms"]),
             step["attempts"],
             wording.error_text(step["error"]) or _value_text(step["result"], 60),
         )

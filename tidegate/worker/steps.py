@@ -279,6 +279,7 @@ class Steps:
 
     def _record(self, step: Step, attempts: Attempts, attempt: Attempt, entry: Entry) -> None:
         entry.started_ms, entry.attempts = attempts.first_ms, attempt.number
+        entry.took_ms = max(0, self._home.host.now_ms() - attempts.first_ms)
         entry.cursor = step.answers or ""
         self.doubtful.discard(step.name)
         if step.permits or step.undo:

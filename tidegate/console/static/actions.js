@@ -24,6 +24,7 @@ function confirm({ title, about, verb, danger, fields }, send) {
       dialog.close();
     } catch (error) {
       problem.textContent = `${sentence(error.message)}.`;
+      problem.scrollIntoView({ block: "nearest" });
     }
     submit.disabled = false;
     dispatchEvent(new Event("acted"));

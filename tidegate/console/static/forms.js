@@ -19,7 +19,7 @@ const blank = (field) => (!field.required ? undefined : field.nullable ? "null" 
 
 function controlFor(field) {
   const required = field.required && blank(field) === undefined;
-  const usual = field.default !== null && `Default: ${field.default}`;
+  const usual = ![null, "null"].includes(field.default) && `Default: ${field.default}`;
   if (field.kind === "choice") {
     const only = required && field.options.length === 1;
     return h("select", { required }, !only && h("option", { value: "" }, usual || ""),

@@ -25,7 +25,7 @@ function merged(spans) {
 function callsOf(run, end) {
   const toneOf = (step) => (step.kind === "retry" ? "warn" : step.error ? "bad" : WORK.includes(step.kind) ? "good" : "calm");
   return merged([
-    ...run.steps.map((step) => ({ ...step, from: step.started_at, to: step.at, tone: toneOf(step) })),
+    ...run.steps.map((step) => ({ ...step, from: step.started_at, to: step.started_at + step.took_ms, tone: toneOf(step) })),
     ...run.cut_short.map((wait) => ({ ...wait, from: wait.started_at, to: wait.at, tone: "plain", cut: true })),
     ...run.waits.map((wait) => ({ ...wait, from: wait.started_at, to: end, tone: wait.error ? "warn.open" : "calm.open" })),
   ]);
@@ -58,8 +58,8 @@ const wholeButton = (run, { name }) => h("p.inset", opening("Show it whole", asy
 
 function row(run, span, first, length) {
   const style = { left: `${(100 * (span.from - first)) / length}%`, width: `${(100 * (span.to - span.from)) / length}%` };
-  const remarks = [span.kind !== "step" && (KINDS[span.kind] ?? span.kind), span.attempts > 1 && counted(span.attempts, "attempt"),
-    span.cut && "cut short", span.until && `until ${relative(span.until).replace(/^in (.*)/, "$1 from now")}`].filter(Boolean);
+  const remarks = [span.kind !== "step" && !span.name.startsWith(`${span.kind}:`) && (KINDS[span.kind] ?? span.kind), span.attempts > 1 && counted(span.attempts, "attempt"),
+    span.cut && "cut short", span.until && `due ${relative(span.until)}`].filter(Boolean);
   return h("details.span", { "data-key": keyOf(span) },
     h("summary",
       h("span.clip", { title: span.name }, span.name, " ", quiet(remarks.join(", "))),
