@@ -38,6 +38,7 @@ from tidegate.topology.memory import MemoryBacking
 from tidegate.topology.ports import Checkpoint
 from tidegate.topology.store import RocksStore
 from tidegate.topology.topics import META_KEY, Layout
+from tidegate.worker import errors
 
 
 def feed(engine, inputs):
@@ -138,7 +139,10 @@ def main(arguments=None):
     options, sample = parser.parse_args(arguments), Sample(FORMAT)
     if sample.folder.exists() and not options.overwrite:
         sys.exit(f"format {FORMAT} has a sample; if no release has that format, pass --overwrite")
-    write(sample)
+    cut, root = errors._cut, f"{Path(__file__).parents[2]}/"
+    # So that no traceback tells where the sample was made.
+    with patch.object(errors, "_cut", lambda text, most: cut(text.replace(root, ""), most)):
+        write(sample)
 
 
 if __name__ == "__main__":

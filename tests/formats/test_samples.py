@@ -37,6 +37,7 @@ from tidegate.topology.upgrade.migration import CONVERTERS
 
 # Classes and fields whose names are not stored.
 RENAMED = {
+    "listing.Page": "pages.Page",
     "starts.Start": "starts.RoutedStart",
     "starts.Event": "starts.RoutedEvent",
     "rows.Desk": "rows.SeenRequest",
