@@ -314,7 +314,9 @@ class Input(Stored):
     members: list[str]
     step_ids: dict[str, str] | None = None  # see `runs.step_ids`
     events: bytes | None = None  # as in `Continue`
-    terms: list[str] | None = None  # of a batch: for the labels that its first item lacks
+    other_labels: list[dict[str, str]] | None = (
+        None  # of a batch's items, if not the first's
+    )
 
 
 class Run(Stored):

@@ -83,12 +83,16 @@ def _usual_member(home: str, workflow: str, summary: RunSummary) -> str:
 
 
 def _terms(summary: RunSummary) -> list[str]:
-    return terms_of(summary.tenant, summary.key, summary.labels) + (summary.terms or [])
+    terms = terms_of(summary.tenant, summary.key, summary.labels)
+    if summary.other_labels:
+        more = (label_term(*it) for labels in summary.other_labels for it in labels.items())
+        return list(dict.fromkeys([*terms, *more]))
+    return terms
 
 
 def add(turn: Turn, run: Run, given: Input) -> None:
     key, summary = key_of_run(run), summary_of(run)
-    summary.terms = given.terms
+    summary.other_labels = given.other_labels
     if given.members != [_usual_member(run.id[:PLACE], run.workflow, summary)]:
         summary.members = given.members
     turn.summaries.add(key, summary)

@@ -32,4 +32,4 @@ class RunSummary(Stored):
     labels: dict[str, str] | None = None
     error: ErrorInfo | None = None
     members: list[str] | None = None  # unless it has one, whose address follows from its id
-    terms: list[str] | None = None  # as in its `Input`
+    other_labels: list[dict[str, str]] | None = None  # as in its `Input`

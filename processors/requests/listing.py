@@ -115,7 +115,7 @@ def _waiting(turn: Turn, request: Request) -> Page:
         fits = (
             request.status in (None, item["waiting_for"]["control"])
             and filters.admits(item["sent_at"], key)
-            and filters.labels.items() <= item["labels"].items()
+            and filters.has_labels(item["labels"])
         )
         return item if fits else None
 

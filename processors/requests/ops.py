@@ -54,7 +54,7 @@ def on_fate(turn: Turn, fate: Fate, request: Request) -> None:
     elif request.op not in ("result", "watch"):
         decline(turn, request, "already_terminal", f"start {fate.start_id!r} was {fate.status}")
     elif fate.ref is not None:
-        turn.send(replace(request, to=fate.ref, via="start"))
+        turn.send(replace(request, to=fate.ref, via="start", subject=fate.instead or ""))
     elif request.op == "watch":
         watches.tell(turn, request, describe.settled(fate), ended=True)
     else:

@@ -4,6 +4,7 @@ In that order no run is missed that ends between two pages. Ended runs are found
 indexes. Live ones are walked, since an index of them would cost every run at every step.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -19,6 +20,7 @@ from tidegate.schemas.commands import Filters, Request
 from tidegate.schemas.keys import covers
 
 _LIVE, _ENDED, _TOP = "1", "0", "~"  # the first two begin the sort keys
+CURSOR = re.compile(r"[01][0-9a-f]{12,}")
 
 
 def candidates(turn: Turn, request: Request) -> Iterator[tuple[str, Callable[[], Json] | None]]:
@@ -26,8 +28,7 @@ def candidates(turn: Turn, request: Request) -> Iterator[tuple[str, Callable[[],
     cursor, filters = request.cursor or _LIVE + _TOP, request.filters or Filters()
     if cursor.startswith(_LIVE) and filters.error_group is None and _may_be_live(turn, request):
         for key, run in _live(turn, cursor[1:]):
-            fits = _fits_live(turn, run, request, filters)
-            yield _LIVE + key, partial(run_summary, run) if fits else None
+            yield _LIVE + key, _show_live(turn, run, request, filters)
     if request.status in (None, *ENDED_STATES):
         below = _TOP if cursor.startswith(_LIVE) else cursor[1:]
         for position, found in _ended(turn, request, filters, below):
@@ -53,20 +54,25 @@ def _live(turn: Turn, below: str) -> Iterator[tuple[str, Run]]:
         below = rows[-1][0]
 
 
-def _fits_live(turn: Turn, run: Run, request: Request, filters: Filters) -> bool:
+def _show_live(
+    turn: Turn, run: Run, request: Request, filters: Filters
+) -> Callable[[], Json] | None:
     if not (_has_state(request, run.workflow, run.state) and covers(request.tenant, run.tenant)):
-        return False
+        return None
     if not filters.admits(run.admitted_ms, run.route.key):
-        return False
-    lacking = filters.labels.items() - (run.labels or {}).items()
-    if lacking and run.batched:
-        return {index.label_term(*it) for it in lacking} <= set(input_of(turn, run).terms or ())
-    return not lacking
+        return None
+    others = input_of(turn, run).other_labels if run.batched and filters.labels else None
+    matches = [filters.has_labels(each) for each in (run.labels, *(others or ()))]
+    if all(matches):
+        return partial(run_summary, run)
+    return (lambda: run_summary(run) | {"partly": True}) if any(matches) else None
 
 
 def _fits_ended(summary: RunSummary, request: Request, filters: Filters) -> bool:
-    return covers(request.tenant, summary.tenant) and (
-        filters.error_group is None or filters.error_group == errors.group_of(summary.error)
+    return (
+        covers(request.tenant, summary.tenant)
+        and (filters.error_group is None or filters.error_group == errors.group_of(summary.error))
+        and any(map(filters.has_labels, (summary.labels, *(summary.other_labels or ()))))
     )
 
 

@@ -2,7 +2,7 @@
 
 from tidegate.processors.controls import batch
 from tidegate.processors.events import join
-from tidegate.processors.history import counts, index
+from tidegate.processors.history import counts
 from tidegate.processors.requests import inbox, watches
 from tidegate.processors.rows import Input, Job, Restart, Run, Waiting
 from tidegate.processors.runs import children, dispatch, journal, laps, lifecycle, step_ids
@@ -103,9 +103,8 @@ def _first_generation(turn: Turn, job: Job, items: list[Waiting]) -> Run:
     run.inbox, run.has_posts = job.inbox, bool(job.inbox)
     run.batched, run.labels = batched, start.labels
     if batched:
-        others = {each for row in items for each in (row.start.labels or {}).items()}
-        others -= (start.labels or {}).items()
-        given.terms = sorted(index.label_term(*each) for each in others) or None
+        distinct = dict.fromkeys(tuple((row.start.labels or {}).items()) for row in items)
+        given.other_labels = [dict(each) for each in distinct][1:] or None
     if isinstance(origin := start.origin, ChildOf):
         run.lineage = origin.lineage
         if origin.step_ids and not batched:

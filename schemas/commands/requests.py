@@ -33,6 +33,9 @@ class Filters(Stored):
     error_group: str | None = None
     limit_name: str | None = None
 
+    def has_labels(self, labels: dict[str, str] | None) -> bool:
+        return self.labels.items() <= (labels or {}).items()
+
     def admits(self, at_ms: int, key: str | None) -> bool:
         is_early = self.until_ms is None or at_ms < self.until_ms
         return is_early and at_ms >= (self.since_ms or 0) and self.key in (None, key)

@@ -87,6 +87,8 @@ def test_a_time_may_be_a_date_or_so_long_ago(history):
     [
         ({"since": "yesterday"}, "since "),
         ({"since": "1s", "until": "1m"}, "until is before since"),
+        ({"cursor": "junk"}, "the cursor is not one"),
+        ({"cursor": "0"}, "the cursor is not one"),
         ({"labels": {"no name": 1}}, "a label's name is"),
         ({"labels": {f"n{it}": 1 for it in range(17)}}, "at most 16"),
         ({"kind": "pauses", "key": "a"}, "a list of pauses has no filter key"),
@@ -149,6 +151,19 @@ def test_a_batch_is_found_by_any_items_label_while_it_waits_runs_and_afterwards(
             assert [runs(sim, labels={"order": it}) for it in "abc"] == [["a"], ["a"], []]
         sim.advance("31d")
         assert sim.leftovers() == []
+
+
+def test_a_batch_matches_if_one_item_has_all_the_labels_and_says_if_others_do_not():
+    def found(**labels):
+        return [it.get("partly", False) for it in sim.list(labels=labels).result["items"]]
+
+    with Rig(declare(batch=Batch(2, 10), labels={"order": "id", **LABELS}), runs=10) as sim:
+        sim.go("a", colour="red", size=1)
+        sim.go("b", colour="blue", size=1)
+        assert (found(size=1), found(order="b", colour="blue")) == ([False], [True])
+        assert found(order="b", colour="red") == []
+        sim.at(20)
+        assert (found(order="b", colour="blue"), found(order="b", colour="red")) == ([False], [])
 
 
 def test_a_missing_field_is_no_label_and_a_function_that_raises_rejects_the_start():

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from tidegate.processors.history.counts import KEPT_DAYS
-from tidegate.processors.requests import listing
+from tidegate.processors.requests import listing, run_listing
 from tidegate.schemas import keys, limits
 from tidegate.schemas.commands import Filters, Request
 from tidegate.schemas.declarations.catalog import Catalog
@@ -48,7 +48,10 @@ def fill(catalog: Catalog, record: ControlRecord, request: Request, sent_ms: int
     request.limit = 100 if record.limit is None else record.limit
     if not 1 <= request.limit <= _MOST_LISTED:
         raise InvalidInput(f"limit must be from 1 to {_MOST_LISTED:,}")
-    if len(record.cursor or "") > 4 * limits.KEY_BYTES:
+    if record.cursor and (
+        len(record.cursor) > 4 * limits.KEY_BYTES
+        or (kind == "runs" and not run_listing.CURSOR.fullmatch(record.cursor))
+    ):
         raise InvalidInput("the cursor is not one that a page gave")
     request.status, request.cursor = record.status and record.status[:100], record.cursor or ""
     request.to = keys.place(record.id or "")
