@@ -99,11 +99,11 @@ def test_every_role_runs_with_default_settings_where_a_policy_refuses_them_and_t
             outcomes = client.outcomes(timeout=60)
             assert {next(outcomes).output["n"] for _ in range(2)} == {2, 4}
 
-            def charted():
-                client.start("double", {"n": 3})
-                return '"succeeded"' in str(get(console, "/api/activity"))
+            def followed():
+                client.unpause("double")
+                return '"unpaused"' in str(get(console, "/api/activity"))
 
-            wait_until(charted, 60, outputs)
+            wait_until(followed, 60, outputs)
         assert doctor.wait() == 0, doctor.output
         assert "Found no problem" in doctor.output
         assert "refuses our retention.bytes, segment.bytes, segment.ms" in processes["node"].output

@@ -68,11 +68,11 @@ def test_the_printed_acls_suffice_and_what_is_wrong_is_named(secured, tmp_path):
             with client.outcomes(group="audit", timeout=60) as outcomes:
                 assert {next(outcomes).output["n"] for _ in range(3)} == {2, 4}
 
-            def charted():  # the console follows only what is written after it has connected
-                client.start("double", {"n": 3})
-                return '"succeeded"' in (get(f"http://127.0.0.1:{port}/api/activity") or "")
+            def followed():  # the console follows only what is written after it has connected
+                client.unpause("double")
+                return '"unpaused"' in (get(f"http://127.0.0.1:{port}/api/activity") or "")
 
-            wait_until(charted, 60, outputs)
+            wait_until(followed, 60, outputs)
         kafka.write("guarded.starts", [b"no start"])
         letters = f"http://127.0.0.1:{port}/api/dead-letters"
         wait_until(lambda: "not JSON" in (get(letters) or ""), 60, outputs)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tests.console import run_app
+from tests.console import lists_app, run_app
 from tidegate import App, Concurrency, PermanentError, Schedule, Throttle
 
 KEY = "A" * 43 + "="
@@ -44,6 +44,7 @@ def make_app(name, *, with_refund=False, with_returns=False):
         return await ctx.step("call", _echo, order.note, throttle=tokens)
 
     app.external("yearly", Order, schedule=Schedule("0 0 29 2 *", "Europe/Paris"))
+    lists_app.declare(app)
     run_app.declare(app)
     if with_returns:
         app.external("returns", Order, idempotency_key=("customer", "n"))

@@ -7,9 +7,11 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.console.app import make_app
 from tests.console.shop import APP, PROXY, TOKEN, Shop
 from tests.support.browser import chromium
 from tests.support.processes import Deployment
+from tidegate import Client
 
 
 @pytest.fixture(scope="package")
@@ -27,6 +29,12 @@ def running_shop(brokers, tmp_path_factory):
         yield shop
         console.stop()
         assert TOKEN not in console.output and "Traceback" not in console.output
+
+
+@pytest.fixture(scope="package")
+def client(running_shop, brokers):
+    with Client(make_app(running_shop.deployment.name), brokers) as client:
+        yield client
 
 
 @pytest.fixture

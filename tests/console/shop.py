@@ -19,7 +19,7 @@ class Shop:
 
     def __init__(self, deployment, worker, browser):
         self.deployment, self.worker, self.browser = deployment, worker, browser
-        self.node = None
+        self.app = self.node = None
         self.page = browser.new_page()
         self.page.set_default_timeout(PATIENCE_MS)
         self.faults, self.requested = [], []
@@ -44,7 +44,8 @@ class Shop:
     def deploy(self, **options):
         if self.node:
             self.node.stop()
-        self.node = self.deployment.thread_node(app=make_app(self.deployment.name, **options))
+        self.app = make_app(self.deployment.name, **options)
+        self.node = self.deployment.thread_node(app=self.app)
         self.node.ready()
 
     def open(self, address):

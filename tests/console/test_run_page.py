@@ -7,18 +7,10 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.app import make_app
 from tests.console.shop import MARKUP
 from tests.support.waiting import wait_until
-from tidegate import Client
 
 LARGE = 2**60 + 1
-
-
-@pytest.fixture(scope="module")
-def client(running_shop, brokers):
-    with Client(make_app(running_shop.deployment.name), brokers) as client:
-        yield client
 
 
 @pytest.fixture

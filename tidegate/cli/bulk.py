@@ -26,18 +26,15 @@ from tidegate.cli.requests import (
 )
 from tidegate.cli.terminal import counted, print_json, say
 from tidegate.client import AsyncClient
+from tidegate.interface.bulk import STATES, send_all, target_of
 from tidegate.schemas.codecs import to_plain
 from tidegate.schemas.records import Reply
 from tidegate.topology.settings import Settings
 
 Words = tuple[str, ...]
 
-_AT_ONCE = 500
 _FILTERS = ("workflow", "status", "key", "labels", "since", "until", "error_type")
-_STATES = {
-    "cancel": (*WAITING, "live", "ready", "running", "sleeping", "parked"),
-    "restart": ("failed",),
-}
+_STATES = STATES | {"cancel": (*WAITING, *STATES["cancel"])}
 _DONE = {"cancel": "Cancelled", "restart": "Restarted"}
 
 _one_or_many: Decorator = together(
@@ -91,7 +88,7 @@ def _act(
     client = connect(app, settings)
     # Starts before runs, or each freed slot would admit a start that is about to be cancelled.
     waiting = list(filters.waiting(client)) if op == "cancel" else []
-    runs = list(filters.runs(client, default="live" if op == "cancel" else "failed"))[::-1]
+    runs = list(filters.runs(client, default=STATES[op][0]))[::-1]
     if dry_run or not (waiting or runs):
         print_work(waiting + runs, as_json)
         if waiting or runs:
@@ -119,38 +116,28 @@ def _act_on_one(
     say(f"{verdict} {op} {title(target)}, whose state is {found['state']}. Nothing was changed.")
 
 
-def _target_of(item: Json) -> Json:
-    if "run_id" in item:
-        return {"run_id": item["run_id"], "generation": item["generation"]}
-    return {"workflow": item["workflow"], "start_id": item["start_id"]}
-
-
 async def _send_all(
     op: str, app: App, settings: Settings, rounds: list[list[Json]], how: Json
 ) -> list[Reply]:
-    replies: list[Reply] = []
     async with AsyncClient.from_settings(app, settings) as client:
 
         async def send(item: Json) -> Reply:
-            target = _target_of(item)
+            target = target_of(item)
             own_id = how["id"] and ":".join(map(str, [how["id"], *target.values()]))
             own = {"id": own_id, "tenant": tenant_of(item)}
             reply: Reply = await getattr(client, op)(**{**how, **target, **own})
             return reply
 
-        for work in rounds:
-            for first in range(0, len(work), _AT_ONCE):
-                replies += await asyncio.gather(*map(send, work[first : first + _AT_ONCE]))
-    return replies
+        return [reply for work in rounds for reply in await send_all(work, send)]
 
 
 def _report_all(op: str, work: list[Json], replies: list[Reply], as_json: bool) -> None:
     statuses = Counter(reply.status for reply in replies)
     for item, reply in zip(work, replies, strict=True):
         if as_json:
-            print_json(_target_of(item) | to_plain(reply))
+            print_json(target_of(item) | to_plain(reply))
         elif reply.status in ("rejected", "not_found"):
-            say(f"Could not {op} {title(_target_of(item))}: {reply.reason}", err=True)
+            say(f"Could not {op} {title(target_of(item))}: {reply.reason}", err=True)
     # A start may have become a run since it was listed.
     done = [reply.result for reply in replies if reply.status == "confirmed"]
     ended = statuses["already_terminal"]

@@ -121,7 +121,8 @@ def _print_workflows(app: App, found: dict[str, list[Json]], members: Members) -
         elif each["kind"] == "runs":
             runs[each["workflow"]][each["state"]] += each["count"]
     paused = {each["workflow"] for each in found["pauses"] if each["tenant"] is None}
-    served = {name for worker in members.workers for name in worker.info.workflows}
+    takers = [worker.info for worker in members.workers if worker.info.capacity]  # not draining
+    served = {name for worker in takers for name in worker.workflows}
     rows = []
     for name in {**app.catalog.workflows, **waiting, **runs}:
         declared = app.catalog.workflows.get(name)

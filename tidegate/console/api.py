@@ -14,28 +14,26 @@ from tidegate.console.following import now_ms
 from tidegate.console.letters import MOST_LETTERS, Letters
 from tidegate.console.nodes import Nodes
 from tidegate.console.server import refusal
-from tidegate.console.values import described, without_secrets
+from tidegate.console.values import described
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.limits import check_name
 
 Offset = Annotated[int, Meta(ge=0, lt=2**62)]
 
 
-class ListQuery(Struct, forbid_unknown_fields=True):
-    kind: str
-    workflow: str | None = None
-    status: str | None = None
-    tenant: str | None = None
-    cursor: str | None = None
-    limit: Annotated[int, Meta(ge=1, le=200)] = 50
-
-
 class Action(TargetQuery):
-    op: Literal["cancel", "terminate", "pause", "unpause", "restart", "resume", "release_budget"]
+    op: Literal[
+        "cancel", "terminate", "restart", "resume", "release_budget",
+        "pause", "unpause", "set_limit", "reset_limit", "erase",
+    ]  # fmt: skip
     generation: int | None = None
     reason: str | None = None
     from_step: str | None = None
     budget: str | None = None
+    name: str | None = None
+    key: str | None = None
+    limit: int | None = None
+    duration: str | None = None
     accept_divergence: bool | None = None
 
 
@@ -56,7 +54,6 @@ class Api:
             web.get("/api/members", self.members),
             web.get("/api/counts", self.counts),
             web.get("/api/activity", self.activity),
-            web.get("/api/list", self.page),
             web.get("/api/describe", self.describe),
             web.get("/api/search", self.search),
             web.get("/api/dead-letters", self.dead_letters),
@@ -78,12 +75,7 @@ class Api:
 
     async def activity(self, request: web.Request) -> web.Response:
         workflow = query_of(request, TargetQuery).workflow
-        notes = self._activity.notes(10, workflow=workflow)
-        return json_reply({**self._activity.series(now_ms(), workflow), "notes": notes})
-
-    async def page(self, request: web.Request) -> web.Response:
-        page = await self._nodes.page(checked(self._catalog, "list", query_of(request, ListQuery)))
-        return json_reply(without_secrets(page))
+        return json_reply({"notes": self._activity.notes(6, workflow=workflow)})
 
     async def describe(self, request: web.Request) -> web.Response:
         found = await self._nodes.describe(

@@ -23,6 +23,7 @@ def _workflow(workflow: Workflow[Any, Any]) -> Json:
     return {
         "name": workflow.name,
         "external": workflow.body is None,
+        "has_tenants": workflow.tenant is not None,
         "route": _route(workflow),
         "messages": [("signal", name) for name in workflow.signals]
         + [("update", name) for name in workflow.updates],

@@ -7,6 +7,8 @@ from aiohttp import web
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from tidegate.console.following import now_ms
+from tidegate.interface.publishing import json_of
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import NO_TENANT
@@ -29,8 +31,12 @@ def checked(catalog: Catalog, op: str, given: Struct, **more: object) -> Control
     fields: dict[str, Any] = {**asdict(given), **more, "op": op}
     if fields.get("start_id"):  # a page's link names the start's tenant, if it has one
         fields["tenant"] = fields["tenant"] or NO_TENANT
+    if (key := fields.pop("key", None)) is not None:
+        fields["key"] = json_of("key", key)
+    if (labels := fields.pop("labels", None)) is not None:
+        fields["labels"] = json_of("labels", _decoded(labels.encode(), dict[str, str]))
     record = ControlRecord(**fields)
-    command_for(catalog, Starter(catalog), replace(record, id=record.id or "check"), 0, 0)
+    command_for(catalog, Starter(catalog), replace(record, id=record.id or "check"), now_ms(), 0)
     return record
 
 
@@ -47,7 +53,11 @@ def query_of(request: web.Request, kind: type[T]) -> T:
 
 
 async def body_of(request: web.Request, kind: type[T]) -> T:
+    return _decoded(await request.read(), kind)
+
+
+def _decoded(text: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(await request.read(), type=kind)
+        return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InvalidInput(f"the request cannot be used: {error}") from None

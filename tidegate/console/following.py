@@ -1,4 +1,4 @@
-"""Follows the ends of the output topics with Faust, which reads slower than nodes can write."""
+"""Follows the ledger and the dead letters with Faust, which reads slower than nodes can write."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from tidegate.schemas.errors import InvalidInput, RegistryUnavailable
 from tidegate.topology.settings import Settings
 from tidegate.topology.topics import topic_name
 
-FOLLOWED = ("receipts", "admissions", "outcomes", "ledger", "dead-letters")
+FOLLOWED = ("ledger", "dead-letters")
 LATE_MS = 3000
 LATE_RECORDS = 2000  # fewer are a transaction that took long, not a reader that is too slow
 
@@ -34,25 +34,21 @@ class Follower:
         delay_ms = now - message.timestamp_ms
         self._skew_ms = delay_ms if self._skew_ms is None else min(self._skew_ms, delay_ms)
         at_ms = message.timestamp_ms + self._skew_ms
-        with suppress(InvalidInput):  # not a node's record
-            await self._count(message, at_ms)
+        with suppress(InvalidInput, RegistryUnavailable):  # not a node's record, or unreadable now
+            await self._note(message)
         # What was fetched before a skip is late too, and must not cause the next one.
         if now - at_ms > LATE_MS and now - self._skipped_ms > LATE_MS:
             self._late += 1
         if self._late >= LATE_RECORDS and await self.reader.skip_to_end():
             self._late, self._skipped_ms = 0, now_ms()
-            self._activity.skipped(at_ms, self._skipped_ms)
         elif now - at_ms <= LATE_MS // 10:
             self._late = 0
 
-    async def _count(self, message: Message, at_ms: int) -> None:
+    async def _note(self, message: Message) -> None:
         try:
             short = self._shorts[message.topic]
             record = self._codec.read_output(short, message.value, message.headers)
         except RegistryUnavailable:
             await asyncio.sleep(0.2)  # it may be fetching the schema
-            try:
-                record = self._codec.read_output(short, message.value, message.headers)
-            except RegistryUnavailable:
-                return self._activity.skipped(at_ms, at_ms)
-        self._activity.add(record, at_ms)
+            record = self._codec.read_output(short, message.value, message.headers)
+        self._activity.add(record)

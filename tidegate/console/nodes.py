@@ -13,6 +13,7 @@ from msgspec.json import encode
 
 from tidegate.client.session import Session
 from tidegate.console.sharing import Shared, in_thread
+from tidegate.interface import bulk
 from tidegate.interface.publishing import json_of
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.errors import InvalidInput, TidegateError
@@ -23,9 +24,11 @@ from tidegate.topology.kafka.members import Members, live_members
 Json = dict[str, Any]
 
 PATIENCE_S = 8.0  # of a browser
+_LONG_PATIENCE_S = 50.0  # for an erase, or for many requests at once
 _REPLY_S = 60.0  # a question waits its turn behind the nodes' backlog, and is not put again
 _MOST_PAGES = 4  # asked for one page of a list whose filter few rows pass
 _FILL_S = 1.0  # after which such a page goes out as it is
+_SURVEYS = ("keys", "totals", "errors")  # lists for which the nodes may read many rows
 
 
 class NoNode(TidegateError):
@@ -36,6 +39,7 @@ class Nodes:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._answers = Shared(1.0)
+        self._surveys = Shared(1.0, rest_factor=8)
         self._roster = Shared(2.0)
 
     async def members(self) -> Members:
@@ -51,8 +55,13 @@ class Nodes:
             ) from None
 
     async def page(self, request: ControlRecord) -> Json:
+        shared = self._surveys if request.kind in _SURVEYS else self._answers
         async with self._answering():
-            return await self._answers.get(encode(request), lambda: self._fill(request))
+            return await shared.get(encode(request), lambda: self._fill(request))
+
+    async def fresh_page(self, request: ControlRecord) -> Json:
+        async with self._answering():
+            return _result(await self._ask(request))
 
     async def items(self, kind: str) -> list[Json]:
         items: list[Json] = (await self.page(ControlRecord("list", kind=kind, limit=1000)))["items"]
@@ -89,11 +98,21 @@ class Nodes:
         return found, any(reply.result == AMBIGUOUS for reply in replies)
 
     async def act(self, request: ControlRecord) -> Reply:
+        async with self._acting(_LONG_PATIENCE_S if request.op == "erase" else PATIENCE_S):
+            return await self._ask(request)
+
+    async def act_on_all(self, requests: list[ControlRecord]) -> list[Reply]:
+        async with self._acting(_LONG_PATIENCE_S):
+            return await bulk.send_all(requests, self._ask)
+
+    @asynccontextmanager
+    async def _acting(self, patience_s: float) -> AsyncIterator[None]:
         try:
-            async with self._answering(". The request may still act"):
-                return await self._ask(request)
+            async with self._answering(patience_s, ". The request may still act"):
+                yield
         finally:
             self._answers.forget()
+            self._surveys.forget()
 
     async def _fill(self, request: ControlRecord) -> Json:
         items: list[Json] = []
@@ -108,19 +127,21 @@ class Nodes:
         return {"items": items, "cursor": cursor}
 
     @asynccontextmanager
-    async def _answering(self, warning: str = "") -> AsyncIterator[None]:
+    async def _answering(
+        self, patience_s: float = PATIENCE_S, warning: str = ""
+    ) -> AsyncIterator[None]:
         # Requests would pile up on the topic, and act long after whoever sent them had left.
         if not (nodes := (await self.members()).nodes):
             raise NoNode("no node is running; start one with `tidegate node APP`")
         try:
-            async with asyncio.timeout(PATIENCE_S):
+            async with asyncio.timeout(patience_s):
                 yield
         except TimeoutError:
             lag = sum(sum(node.lag.values()) for node in nodes)
             cause = f"they have {lag:,} records to read first" if lag else "one may have stopped"
             if any(node.restoring for node in nodes):
                 cause = "they are restoring their state"
-            raise NoNode(f"the nodes took over {PATIENCE_S:g} s; {cause}{warning}") from None
+            raise NoNode(f"the nodes took over {patience_s:g} s; {cause}{warning}") from None
 
     async def _ask(self, request: ControlRecord) -> Reply:
         record = msgspec.structs.replace(request, id=request.id or f"console-{token_hex(10)}")

@@ -13,8 +13,9 @@ from tidegate.client.session import Session
 from tidegate.console.access import Access
 from tidegate.console.activity import Activity
 from tidegate.console.api import Api
-from tidegate.console.following import Follower, now_ms
+from tidegate.console.following import Follower
 from tidegate.console.letters import Letters
+from tidegate.console.list_api import ListApi
 from tidegate.console.nodes import Nodes
 from tidegate.console.run_api import RunApi
 from tidegate.console.server import web_app
@@ -48,11 +49,12 @@ async def _serve(
     session: Session, access: Access, stop: threading.Event, listening: Callable[[str], object]
 ) -> None:
     catalog, cluster = session.catalog, session.cluster
-    activity = Activity(catalog.workflows, now_ms())
+    activity = Activity()
     follower = Follower(catalog.name, cluster.settings, cluster.codec, activity)
     nodes = Nodes(session)
     api = Api(catalog, nodes, activity, Letters(session))
-    app = web_app(access, catalog.name, [*api.routes(), *RunApi(catalog, nodes).routes()])
+    parts = (api, RunApi(catalog, nodes), ListApi(catalog, nodes))
+    app = web_app(access, catalog.name, [route for part in parts for route in part.routes()])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     following = asyncio.create_task(_follow(catalog.name, cluster.settings, follower))

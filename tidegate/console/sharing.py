@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _MOST_KEPT = 64
-_REST_FACTOR = 3  # what took a second to answer is not asked again for three
 _LONGEST_REST_S = 15.0
 
 
@@ -37,10 +36,13 @@ class _Answer:
 
 
 class Shared:
-    """Nothing here asks by itself: a question is put only when a browser wants its answer."""
+    """Nothing here asks by itself: a question is put only when a browser wants its answer.
 
-    def __init__(self, fresh_s: float) -> None:
-        self._fresh_s = fresh_s
+    What took a second to answer is not asked again for `rest_factor` seconds.
+    """
+
+    def __init__(self, fresh_s: float, rest_factor: float = 3) -> None:
+        self._fresh_s, self._rest_factor = fresh_s, rest_factor
         self._answers: dict[Hashable, _Answer] = {}
 
     async def get(self, question: Hashable, ask: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -61,7 +63,7 @@ class Shared:
         def done(task: asyncio.Task[Any]) -> None:
             now = time.monotonic()
             failed = task.cancelled() or task.exception() is not None
-            rest_s = 0 if failed else min(_REST_FACTOR * (now - began), _LONGEST_REST_S)
+            rest_s = 0 if failed else min(self._rest_factor * (now - began), _LONGEST_REST_S)
             answer.good_until = now + max(self._fresh_s, rest_s)
 
         answer.task.add_done_callback(done)

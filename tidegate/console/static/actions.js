@@ -12,7 +12,7 @@ function toast(tone, text) {
 }
 
 /** `send` is given the form's values, and returns what to report. A refusal stays in the dialog. */
-function confirm({ title, about, verb, danger, fields }, send) {
+export function confirm({ title, about, verb, danger, fields }, send) {
   const problem = h("p.problem", { role: "alert" });
   const submit = h(`button.${danger ? "danger" : "primary"}`, verb);
   async function onsubmit(event) {
@@ -65,7 +65,7 @@ export const confirmed = (label, dialog, send) =>
 const request = (label, dialog, body, done) =>
   confirmed(label, dialog, (given) => post("act", { ...body, ...given }).then(() => done));
 
-const reason = () => h("label", "Reason (optional)", h("input", { name: "reason", autocomplete: "off" }));
+export const reason = () => h("label", "Reason (optional)", h("input", { name: "reason", autocomplete: "off" }));
 const naming = (item) => [h("code", item.run_id ?? item.start_id), " of ", h("b", item.workflow), ". "];
 
 /** By what the nodes found, which need not be what the page showed. */
@@ -123,8 +123,9 @@ export function pause(workflow) {
 }
 
 export function unpause(workflow, tenant) {
-  const dialog = { title: `Unpause ${workflow}?`, about: "Its waiting starts go on through their controls." };
-  return request("Unpause", dialog, { op: "unpause", workflow, tenant }, `${workflow} is unpaused.`);
+  const whose = tenant ? ` for ${tenant}` : "";
+  const about = `Only this pause ends. Starts go on through their controls, unless ${tenant ? "the whole workflow" : "their tenant"} is paused too.`;
+  return request("Unpause", { title: `Unpause ${workflow}${whose}?`, about }, { op: "unpause", workflow, tenant }, `${workflow} is unpaused${whose}.`);
 }
 
 export function release(budget) {

@@ -31,6 +31,9 @@ export const post = (path, body) =>
 
 export const href = (page, query = {}) => `#/${page}${queryOf(query)}`;
 
+/** An address drops empty values, so the empty key goes as a key of one part. */
+export const keyText = (key) => (key === "" ? '[""]' : key);
+
 /** How a request names a run, or a start that has none yet. */
 export const targetOf = (item) =>
   item.run_id ? { run_id: item.run_id } : { workflow: item.workflow, start_id: item.start_id, tenant: item.tenant ?? undefined };

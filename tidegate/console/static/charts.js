@@ -1,15 +1,16 @@
-// Bars over time, from the console's own counts.
+// Bars over time, from the nodes' counts.
 
+import { href } from "./api.js";
 import { h } from "./dom.js";
+import { between } from "./filters.js";
 import { card } from "./parts.js";
-import { clock, compact, duration, number, sum } from "./words.js";
+import { compact, duration, minute, number, sum } from "./words.js";
 
 const FATES = {
   admitted: "busy", superseded: "calm", duplicate: "plain", skipped: "teal", dropped: "warn",
-  cancelled: "brown", expired: "pink", abandoned: "olive", rejected: "bad",
+  cancelled_waiting: "brown", expired: "pink", abandoned: "olive",
 };
-const OUTCOMES = { succeeded: "good", failed: "bad", stopped: "plain" };
-const PARTIAL = "The console fell behind and skipped ahead, so the counts here are too low.";
+const OUTCOMES = { succeeded: "good", failed: "bad", cancelled: "plain" };
 
 /** The least round number at or above `value` whose half is whole. */
 function ceiling(value) {
@@ -22,68 +23,71 @@ function timeCeiling(ms) {
   return ms <= unit ? Math.max(unit, 2) : unit * ceiling(ms / unit);
 }
 
-function column(activity, series, slot, top, tell) {
+function column(trends, { series, tell, open }, at, top) {
   let base = 100;
-  const bars = series.filter(({ values }) => values[slot] > 0).map(({ tone, values }) => {
-    const height = Math.max((100 * values[slot]) / top, 1);
+  const bars = series.filter(({ values }) => values[at] > 0).map(({ tone, values }) => {
+    const height = Math.max((100 * values[at]) / top, 1);
     base -= height;
-    return h(`rect.${tone}`, { x: slot + 0.1, width: 0.8, y: base, height });
+    return h(`rect.${tone}`, { x: at + 0.1, width: 0.8, y: base, height });
   });
-  const partial = activity.partial.includes(slot);
-  const lines = [clock(activity.from + slot * activity.slot_ms), ...tell(slot), partial ? PARTIAL : ""];
-  return h("g", h("title", lines.join("\n").trim()),
-    h(`rect.${partial ? "partial" : "slot"}`, { x: slot, width: 1, y: 0, height: 100 }), bars);
+  const from = trends.from + at * trends.interval_ms;
+  const onclick = open && bars.length ? () => open(between(from, from + trends.interval_ms)) : null;
+  return h("g", { class: onclick && "opens", onclick }, h("title", [minute(from), ...tell(at)].join("\n")),
+    h("rect.slot", { x: at, width: 1, y: 0, height: 100 }), bars);
 }
 
-function chart(title, activity, { series, legend, tell, blank, format = compact, roundUp = ceiling }) {
-  const slots = [...Array(activity.slots).keys()];
-  const highest = Math.max(...slots.map((slot) => sum(series.map(({ values }) => values[slot]))));
+function chart(title, trends, figure) {
+  const { series, legend, blank, format = compact, roundUp = ceiling } = figure;
+  const intervals = [...Array(trends.length).keys()];
+  const highest = Math.max(0, ...intervals.map((at) => sum(series.map(({ values }) => values[at]))));
   const top = roundUp(highest);
-  const keys = legend.map(([tone, label, figure]) => h("span", h(`i.${tone}`), `${label} `, h("b", figure)));
-  return card(title, `per ${duration(activity.slot_ms)}`,
+  return card(title, trends.length > 0 && `per ${duration(trends.interval_ms)}`,
     h("div.chart",
       h("div.scale", [top, top / 2, 0].map((mark) => h("span", highest ? mark && format(mark) : ""))),
       h("div.plot",
-        h("svg", { viewBox: `0 0 ${activity.slots} 100`, preserveAspectRatio: "none", role: "img", "aria-label": title },
-          slots.map((slot) => column(activity, series, slot, top, tell))),
-        !legend.length && h("p", `${blank} since ${clock(activity.since)}`)),
-      h("div.times", h("span", clock(activity.from)), h("span", "now"))),
-    h("div.legend", keys, activity.partial.length > 0 && h("span", { title: PARTIAL }, h("i.partial"), "undercounted")));
+        h("svg", { viewBox: `0 0 ${trends.length} 100`, preserveAspectRatio: "none", role: "img", "aria-label": title },
+          intervals.map((at) => column(trends, figure, at, top))),
+        !legend.length && h("p", `${blank} ${trends.window}`)),
+      h("div.times", h("span", minute(trends.from)), h("span", "now"))),
+    h("div.legend", legend.map(([tone, label, total]) => h("span", h(`i.${tone}`), `${label} `, h("b", total)))));
 }
 
-function stacked(title, activity, tones, blank) {
-  const series = Object.entries(tones).filter(([name]) => activity.counts[name]).map(([name, tone]) =>
-    ({ label: name === "stopped" ? "cancelled" : name, tone, values: activity.counts[name] }));
+function stacked(title, trends, tones, more) {
+  const series = Object.entries(tones).filter(([measure]) => trends.total(measure)).map(([measure, tone]) =>
+    ({ label: measure.replace("_waiting", ""), tone, values: trends.values(measure) }));
   const legend = series.map(({ tone, label, values }) => [tone, label, number(sum(values))]);
-  const tell = (slot) => series.map(({ label, values }) => `${label}: ${number(values[slot])}`);
-  return chart(title, activity, { series, legend, tell, blank });
+  const tell = (at) => series.map(({ label, values }) => `${label}: ${number(values[at])}`);
+  return chart(title, trends, { series, legend, tell, ...more });
 }
 
-function waits(activity) {
-  const { admitted = [], waited_ms: waited = [], longest_ms: longest = [] } = activity.counts;
-  const means = admitted.map((count, slot) => (count ? waited[slot] / count : 0));
+function waits(trends) {
+  const [admitted, waited] = [trends.values("admitted"), trends.values("waited_ms")];
+  const longest = trends.values("longest_wait_ms", null, (each) => Math.max(...each));
+  const means = admitted.map((count, at) => (count ? (waited[at] ?? 0) / count : 0));
   const series = [
     { tone: "warn", values: means },
-    { tone: "faint", values: longest.map((most, slot) => most - means[slot]) },
+    { tone: "faint", values: longest.map((most, at) => most - means[at]) },
   ];
   const legend = admitted.length
-    ? [["warn", "mean", duration(sum(waited) / sum(admitted))], ["faint", "longest", duration(Math.max(...longest))]]
+    ? [["warn", "mean", duration(sum(waited) / sum(admitted))], ["faint", "longest", duration(Math.max(0, ...longest))]]
     : [];
-  const tell = (slot) => (admitted[slot] ? [`mean: ${duration(means[slot])}`, `longest: ${duration(longest[slot])}`] : []);
-  return chart("Wait before admission", activity, { series, legend, tell, format: duration, roundUp: timeCeiling, blank: "No admission" });
+  const tell = (at) => (admitted[at] ? [`mean: ${duration(means[at])}`, `longest: ${duration(longest[at] ?? 0)}`] : []);
+  return chart("Wait before admission", trends, { series, legend, tell, format: duration, roundUp: timeCeiling, blank: "No admission" });
 }
 
-export const charts = (activity) => h("div.columns.three",
-  stacked("Starts by fate", activity, FATES, "No start was settled"),
-  stacked("Outcomes", activity, OUTCOMES, "No run has ended"),
-  waits(activity));
+export function charts(trends) {
+  const open = (times) => { location.hash = href("runs", { workflow: trends.workflow, ...times }); };
+  return h("div.columns.three",
+    stacked("Starts by fate", trends, FATES, { blank: "No start was settled" }),
+    stacked("Outcomes", trends, OUTCOMES, { blank: "No run has ended", open }),
+    waits(trends));
+}
 
-export function sparkline(values = []) {
-  const latest = values.slice(-24);
-  const top = Math.max(1, ...latest);
-  return h("svg.spark", { viewBox: "0 0 24 20", preserveAspectRatio: "none", "aria-hidden": "true" },
-    latest.map((count, slot) => {
-      const height = count && Math.max(1, (20 * count) / top);
-      return h("rect.busy", { x: slot + 0.1, width: 0.8, y: 20 - height, height });
+export function sparkline(values) {
+  const top = Math.max(1, ...values);
+  return h("svg.spark", { viewBox: `0 0 ${values.length} 20`, preserveAspectRatio: "none", "aria-hidden": "true" },
+    values.map((count, at) => {
+      const height = Math.max(1, (20 * count) / top);
+      return count > 0 && h("rect.busy", { x: at, width: 1, y: 20 - height, height });
     }));
 }

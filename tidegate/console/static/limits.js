@@ -1,13 +1,13 @@
 // Why a start, step or run waits at a concurrency limit or throttle.
 
-import { code } from "./parts.js";
+import { code, limitLink, queueLink } from "./parts.js";
 import { duration, number, relative } from "./words.js";
 
 const theLimit = (wait) => [
   wait.control === "throttle"
     ? `The throttle of ${number(wait.limit)} in ${duration(wait.period_ms)}`
     : `The concurrency limit of ${number(wait.limit)}`,
-  wait.key !== null && [" for key ", code(wait.key)],
+  wait.key !== null && [" for key ", queueLink(wait.limit_name, wait.key)],
   wait.name.startsWith("pool:") && [" in pool ", code(wait.name.slice(5))],
 ];
 
@@ -33,7 +33,7 @@ export const atLimit = (wait) => (wait.limit === null ? "Its limit was removed, 
   wait.waiting > 1 && ` It is one of ${number(wait.waiting)} in the queue.`,
   wait.max_waiting !== null && ` At most ${number(wait.max_waiting)} may wait${wait.share === null ? "" : " in each share"}.`,
   wait.share !== null && [" Its fair share ", code(wait.share), ` has weight ${wait.weight}, and ${number(wait.waiting_in_share)} waiting.`],
-  overridden(wait), " Its name is ", code(wait.limit_name), ".",
+  overridden(wait), " Its name is ", limitLink(wait.limit_name), ".",
 ]);
 
 /** What is unusual about one of the busiest keys. */

@@ -4,11 +4,14 @@ import { Refusal, get, href } from "./api.js";
 import { h, patch } from "./dom.js";
 import { cluster, health } from "./pages/cluster.js";
 import { deadLetters } from "./pages/dead_letters.js";
-import { keys, runs, schedules, waiting } from "./pages/listings.js";
+import { limit, limits, queue } from "./pages/limits.js";
+import { failures, keys, runs, waiting } from "./pages/listings.js";
 import { overview } from "./pages/overview.js";
 import { run } from "./pages/run.js";
+import { schedules } from "./pages/schedules.js";
 import { search } from "./pages/search.js";
 import { offerSignOut, signIn } from "./pages/sign_in.js";
+import { tenant, tenants } from "./pages/tenants.js";
 import { workflow } from "./pages/workflow.js";
 import { card, empty, notice } from "./parts.js";
 import { clock, now, sentence, setClock } from "./words.js";
@@ -16,11 +19,12 @@ import { clock, now, sentence, setClock } from "./words.js";
 const REFRESH_MS = 2000;
 const AIM_MS = 1000; // rows hold still while the pointer moves over them
 const PAGES = new Map(Object.entries({
-  "": overview, workflow, runs, waiting, keys, schedules, "dead-letters": deadLetters, cluster, run, search,
+  "": overview, workflow, runs, failures, waiting, keys, limits, limit, queue, tenants, tenant, schedules,
+  "dead-letters": deadLetters, cluster, run, search,
 }));
 const MENU = {
-  "": "Overview", runs: "Runs", waiting: "Waiting", keys: "Busiest keys", schedules: "Schedules",
-  "dead-letters": "Dead letters", cluster: "Nodes and workers",
+  "": "Overview", runs: "Runs", failures: "Failures", waiting: "Waiting", keys: "Busiest keys", limits: "Limits",
+  tenants: "Tenants", schedules: "Schedules", "dead-letters": "Dead letters", cluster: "Nodes and workers",
 };
 const PROBLEMS = {
   node: "No node is answering", kafka: "Kafka cannot be read", console: "The console is not answering",
@@ -51,7 +55,7 @@ function fail(error) {
   const title = PROBLEMS[error.kind] ?? "Something went wrong";
   const text = `${sentence(error.message)}.`.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
   if (error.kind === "token") show(signIn());
-  else if (shownAt === null) show([card(null, null, empty(title, text)), error.remainder]);
+  else if (shownAt === null) show(card(null, null, empty(title, text)));
   else patch(element("page").firstElementChild, notice("bad", title, h("span", text, ` This page is as of ${clock(shownAt)}.`)));
 }
 
@@ -63,7 +67,7 @@ async function load(mine) {
   const view = { app, page, query: Object.fromEntries(new URLSearchParams(query)), members: get("members") };
   document.title = `${app.name} · Tidegate`;
   patch(element("nav"), menu(view));
-  view.members.catch(() => null).then((members) => patch(element("health"), health(members)));
+  view.members.catch(() => null).then((members) => patch(element("health"), health(app, members)));
   if (!PAGES.has(page)) throw new Refusal("not_found", "the console has no such page");
   if (page === "search" && shownAt !== null) return; // it asks every workflow, so only once
   const content = await PAGES.get(page)(view);

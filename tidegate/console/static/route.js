@@ -12,7 +12,7 @@ export const tally = (counts, fields) =>
   sum(counts.filter((each) => Object.entries(fields).every(([name, wanted]) => each[name] === wanted)).map((each) => each.count));
 
 /** The declared stages, and any other at which starts wait, such as a delay or a removed control. */
-export function stagesOf(workflow, { counts, pauses }) {
+function stagesOf(workflow, { counts, pauses }) {
   const own = counts.filter((each) => each.kind === "waiting" && each.workflow === workflow.name);
   const paused = pauses.some((each) => each.workflow === workflow.name);
   const controls = new Set([...workflow.route, ...own].map((each) => each.control).concat(paused ? ["pause"] : []));
@@ -42,22 +42,22 @@ function rule({ text, key, pool, name }, counts) {
 const box = (tone, address, title, figure, unit, lines) =>
   h(`a.stage.${tone}`, { href: address }, h("h3", title), h("p", h("b", number(figure)), ` ${unit}`), h("ul", lines));
 
-export function route(workflow, state, totals, window) {
+export function route(workflow, state, { total, window, since }) {
   const { name } = workflow;
   const stages = stagesOf(workflow, state).map(({ control, rules, waiting }) => {
-    const evicts = control === "singleton" && !totals.skipped && !workflow.route.some((each) => each.control === "debounce");
+    const evicts = control === "singleton" && !total("skipped") && !workflow.route.some((each) => each.control === "debounce");
     const fate = evicts ? "superseded" : TURNED_AWAY[control];
     return box(waiting ? "warn" : "idle", href("waiting", { workflow: name, status: control }),
       sentence(controlName(control)), waiting, "waiting",
-      [rules.map((each) => rule(each, state.counts)), totals[fate] > 0 && h("li.quiet", `${number(totals[fate])} ${fate} ${window}`)]);
+      [rules.map((each) => rule(each, state.counts)), total(fate) > 0 && h("li.quiet", `${number(total(fate))} ${fate} ${window}`)]);
   });
   const runs = { kind: "runs", workflow: name };
   const live = tally(state.counts, runs);
   const states = ["ready", "running", "sleeping", "parked"].map((each) => [tally(state.counts, { ...runs, state: each }), each]);
-  const ends = [[totals.succeeded, "succeeded"], [totals.failed, "failed"], [totals.stopped, "cancelled"]];
+  const ends = ["succeeded", "failed", "cancelled"].map((each) => [total(each), each]);
   const lines = (pairs) => pairs.map(([figure, label]) =>
     figure > 0 && h("li", `${number(figure)} ${label === "ready" ? "ready for a worker" : label}`));
   return h("div.route", stages,
     box(live ? "busy" : "idle", href("runs", { workflow: name, status: "live" }), "Runs", live, "live", lines(states)),
-    box("idle", href("runs", { workflow: name }), "Ended", sum(ends.map(([figure]) => figure)), window, lines(ends)));
+    box("idle", href("runs", { workflow: name, since }), "Ended", sum(ends.map(([figure]) => figure)), window, lines(ends)));
 }

@@ -11,8 +11,20 @@ export const compact = (value) => value.toLocaleString("en-US", { notation: "com
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-export const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB");
-export const instant = (ms) => new Date(ms).toLocaleString("sv-SE");
+// A time that stands alone names its zone, which is the browser's unless a schedule has its own.
+export const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB", { timeZoneName: "short" });
+export const instant = (ms) => new Date(ms).toLocaleString("sv-SE", { timeZoneName: "shortOffset" }).replace("−", "-");
+export const zone = (ms) => instant(ms).split(" ").at(-1);
+export const minute = (ms) => new Date(ms).toLocaleString("en-GB", { weekday: "short", hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
+export const localTime = (ms) => (ms ? new Date(ms).toLocaleString("sv-SE").replace(" ", "T") : "");
+
+export function inZone(ms, timeZone) {
+  try {
+    return `${new Date(ms).toLocaleString("sv-SE", { timeZone }).replace(/:00$/, "")} ${timeZone}`;
+  } catch { // a zone that is newer than the browser
+    return inZone(ms, "UTC");
+  }
+}
 
 const UNITS = [["d", 86_400], ["h", 3600], ["m", 60], ["s", 1]];
 

@@ -1,17 +1,20 @@
 import { href } from "../api.js";
 import { h } from "../dom.js";
-import { badge, card, code, count, empty, heading, meter, none, notice, table } from "../parts.js";
+import { codeNotice, unserved, withBodies, workerNotice } from "../lists.js";
+import { badge, below, card, code, count, empty, heading, meter, none, table } from "../parts.js";
 import { counted, number, sum } from "../words.js";
 
 const LONG_LAG = 1000;
 
 const lagOf = (node) => sum(Object.values(node.lag));
 
-export function health(members) {
+export function health(app, members) {
   const pill = (tone, text) => h(`a.health.${tone}`, { href: href("cluster") }, h("i"), text);
   if (!members) return pill("bad", "Kafka is away");
   const { nodes, workers } = members;
   if (!nodes.length) return pill("bad", "No node");
+  const idle = unserved(members, withBodies(app.workflows));
+  if (idle.length) return pill("warn", workers.length ? `No worker for ${counted(idle.length, "workflow")}` : "No worker");
   const tone = nodes.some((node) => node.restoring.length || lagOf(node) >= LONG_LAG) ? "warn" : "good";
   return pill(tone, `${counted(nodes.length, "node")} · ${counted(workers.length, "worker")} · lag ${number(sum(nodes.map(lagOf)))}`);
 }
@@ -36,18 +39,17 @@ function lagTable(nodes) {
   ], topics, ({ topic }) => topic, empty("Not known yet", "A node reports it once it has partitions."));
 }
 
-export async function cluster({ app, members }) {
-  const { nodes, workers } = await members;
+export async function cluster({ app, members: heard }) {
+  const members = await heard;
+  const { nodes, workers } = members;
   const start = (role) => ["Start one with ", h("code", `tidegate ${role} APP`), "."];
   const state = (node) => (node.restoring.length ? badge("restoring") : node.partitions.length ? badge("running", "good") : badge(node.warming ? "warming up" : "idle"));
   return [
     heading("Nodes and workers", "Those heard from in the last seconds."),
-    h("div.stack", nodes.some((node) => node.fingerprint !== app.fingerprint) && notice("warn", "The declarations differ",
-      h("span", "A node runs other code than this console, so the routes shown here may not be the ones in force."))),
+    h("div.stack", codeNotice(app, members), workerNotice(members, [], app.workflows)),
     card("Nodes", null, table([
-      ["Node", (node) => code(node.id)],
+      ["Node", (node) => [code(node.id), below(node.host)]],
       ["State", state],
-      ["Host", (node) => node.host],
       ["Partitions", (node) => ranges(node.partitions)],
       ["Restoring", (node) => ranges(node.restoring)],
       ["Standbys", (node) => ranges(Object.keys(node.standbys).map(Number))],
@@ -56,9 +58,8 @@ export async function cluster({ app, members }) {
       ["Standby lag", (node) => count(sum(Object.values(node.standbys))), "figure"],
     ], nodes, (node) => node.id, empty("No node is running", "Until one is, nothing is admitted. ", start("node")))),
     card("Workers", null, table([
-      ["Worker", ({ info }) => code(info.id)],
-      ["State", ({ info }) => (info.capacity ? badge("running", "good") : badge("draining"))],
-      ["Host", (worker) => worker.host],
+      ["Worker", ({ info, host }) => [code(info.id), below(host)]],
+      ["State", ({ info }) => (!info.capacity ? badge("draining") : info.refusing ? badge(info.refusing, "warn") : badge("running", "good"))],
       ["Workflows", ({ info }) => h("div.chips.apart", Object.entries(info.workflows).map(([name, versions]) =>
         h("a.chip", { href: href("workflow", { name }), title: `Versions: ${versions.join(", ")}` }, name)))],
       ["Capacity", ({ info }) => number(info.capacity), "figure"],

@@ -2,43 +2,57 @@
 
 import { release } from "../actions.js";
 import { get } from "../api.js";
+import { onAll } from "../bulk.js";
 import { h } from "../dom.js";
-import { keysTable, runsTable, waitingTable } from "../lists.js";
 import {
-  badge, card, code, count, emptyPage, heading, itemLink, link, pager, quiet, table, tabs,
-  tenantFilter, when, workflowFilter, workflowLink,
-} from "../parts.js";
+  chosenFilter, emptyPage, filterBar, isFiltered, labelFilter, list, pager, tabs, textFilter, timeFilter, workflowFilter,
+} from "../filters.js";
+import { atLeast, errorsTable, errorText, keysTable, runsTable, waitingTable } from "../lists.js";
+import { card, code, empty, heading, itemLink, link, quiet, table, workflowLink } from "../parts.js";
 import { tally } from "../route.js";
-import { controlName, instant, number, sentence } from "../words.js";
+import { controlName, number, sentence } from "../words.js";
 
-const STATES = ["live", "ready", "running", "sleeping", "parked", "succeeded", "failed", "cancelled"];
+const LIVE = ["live", "ready", "running", "sleeping", "parked"];
+const STATES = [...LIVE, "succeeded", "failed", "cancelled"];
 
-function list(kind, { query: { workflow, status, tenant, cursor } }) {
-  return get("list", { kind, workflow, status, tenant, cursor });
-}
-
-const filters = (view, ...others) => h("div.filters", others, h("div.actions", tenantFilter(view), workflowFilter(view)));
-const filtered = ({ query }) => query.workflow || query.status || query.tenant || query.cursor;
+const workFilters = (view, ...more) =>
+  filterBar(workflowFilter(view), textFilter(view, "tenant"), textFilter(view, "key"), labelFilter(view), timeFilter(view), more);
 
 export async function runs(view) {
-  const page = await list("runs", view);
-  const otherwise = filtered(view)
-    ? emptyPage(page, "No run matches", "Try other filters.")
-    : emptyPage(page, "No runs yet", "Ask for one with ", h("code", "tidegate start APP WORKFLOW JSON"), ".");
+  const { status, error_group } = view.query;
+  const [page, { items: [total] }] = await Promise.all([list("runs", view), list("totals", view, { cursor: null })]);
+  const otherwise = isFiltered(view)
+    ? empty("No run matches", "Try other filters.")
+    : empty("No runs yet", "Ask for one with ", h("code", "tidegate start APP WORKFLOW JSON"), ".");
+  const any = page.items.length > 0;
   return [
-    heading("Runs"),
-    filters(view, tabs(view, "status", [["", "All"], ...STATES.map((state) => [state])])),
+    heading("Runs", `${sentence(atLeast(total))} ${isFiltered(view) ? "found" : "in all"}. Live ones come first, and then the latest to end.`,
+      any && status === "failed" && link("failures", { ...view.query, status: null, cursor: null, error_group: null }, "Group by error"),
+      any && status === "failed" && onAll("restart", "runs", view),
+      any && (!status || LIVE.includes(status)) && onAll("cancel", "runs", view)),
+    filterBar(tabs(view, "status", [["", "All"], ...STATES.map((state) => [state])])),
+    workFilters(view, error_group && chosenFilter(view, "error_group", any ? ["Errors like ", code(errorText(page.items[0].error).slice(0, 80))] : "One kind of error")),
     card(null, null, runsTable(view, page.items, otherwise)),
     pager(view, page),
   ];
 }
 
+export async function failures(view) {
+  const { items } = await list("errors", view, { limit: 100 });
+  return [
+    heading("Failures", ["Failed runs by their error, apart from its numbers, ids and quoted text. Open a group's runs to restart them.",
+      items[0]?.at_least && " There are too many to count them all, so narrow the filters to see the rest."]),
+    workFilters(view),
+    card(null, null, errorsTable(view, items, view.query, empty(isFiltered(view) ? "No failed run matches" : "No run has failed"))),
+  ];
+}
+
 function controlTabs(view, counts) {
-  const { workflow, status, tenant } = view.query;
+  const { workflow, status, cursor, ...narrower } = view.query;
   const own = counts.filter((each) => each.kind === "waiting" && (!workflow || each.workflow === workflow));
   const controls = new Set([...own.map((each) => each.control).sort(), ...(status ? [status] : [])]);
-  // The nodes keep no counts by tenant.
-  const label = (text, fields) => [text, !tenant && quiet(` ${number(tally(own, fields))}`)];
+  // The nodes keep no counts by tenant, key, label or time.
+  const label = (text, fields) => [text, !Object.keys(narrower).length && quiet(` ${number(tally(own, fields))}`)];
   return tabs(view, "status", [["", label("All", {})],
     ...[...controls].map((control) => [control, label(sentence(controlName(control)), { control })])]);
 }
@@ -48,10 +62,11 @@ export async function waiting(view) {
   const [page, { counts }, held] = await Promise.all(
     [list("waiting", view), get("counts"), get("list", { kind: "budgets", workflow, tenant, limit: 20 })]);
   return [
-    heading("Waiting", "Starts that are not yet admitted, in no particular order. Open one to see why."),
-    filters(view, controlTabs(view, counts)),
+    heading("Waiting", "Starts that are not yet admitted, in no particular order. Open one to see why.", page.items.length > 0 && onAll("cancel", "waiting", view)),
+    filterBar(controlTabs(view, counts)),
+    workFilters(view),
     card(null, null, waitingTable(view, page.items,
-      emptyPage(page, filtered(view) ? "Nothing waits here" : "Nothing waits", "Starts show here while a control holds them."))),
+      emptyPage(page, isFiltered(view) ? "Nothing waits here" : "Nothing waits", "Starts show here while a control holds them."))),
     pager(view, page),
     held.items.length > 0 && card("Runs that a budget holds", held.cursor && "The first 20", table([
       ["Budget", (hold) => code(hold.budget)],
@@ -65,29 +80,9 @@ export async function waiting(view) {
 export async function keys(view) {
   const page = await list("keys", view);
   return [
-    heading("Busiest keys", "The longest queues at concurrency limits and throttles.", tenantFilter(view), workflowFilter(view)),
+    heading("Busiest keys", "The longest queues at concurrency limits and throttles."),
+    filterBar(workflowFilter(view), textFilter(view, "tenant"), view.query.name && chosenFilter(view, "name", code(view.query.name))),
     card(null, null, keysTable(page.items)),
-    pager(view, page),
-  ];
-}
-
-export async function schedules(view) {
-  const [page, { pauses }] = await Promise.all([list("schedules", view), get("counts")]);
-  const paused = (item) => pauses.some((held) => held.workflow === item.workflow && (!held.tenant || held.tenant === item.tenant));
-  return [
-    heading("Schedules"),
-    card(null, null, table([
-      ["Workflow", (item) => [h("b", workflowLink(item.workflow)), paused(item) && [" ", badge("paused")]]],
-      ["Id", (item) => [item.schedule_id ?? quiet("declared"), item.tenant && quiet(` · ${item.tenant}`)]],
-      ["Cron", (item) => [code(item.cron), " ", quiet(item.timezone)]],
-      ["Next slot", (item) => [when(item.next_at), item.next_at && quiet(` · ${instant(item.next_at)}`)]],
-      ["Last slot", (item) => [when(item.last_slot), item.last_status && [" ", badge(item.last_status)]]],
-      ["Overlap", (item) => item.overlap],
-      ["Backfill", (item) => item.backfill],
-      ["Buffered", (item) => count(item.buffered), "figure"],
-      ["", (item) => link("runs", { workflow: item.workflow }, "Runs"), "figure"],
-    ], page.items, (item) => JSON.stringify([item.workflow, item.schedule_id, item.tenant]),
-    emptyPage(page, "No schedules", "Give a workflow ", h("code", 'schedule=Schedule("0 3 * * *")'), "."))),
     pager(view, page),
   ];
 }

@@ -1,7 +1,8 @@
 import { get, href, targetOf } from "../api.js";
 import { h } from "../dom.js";
+import { textFilter } from "../filters.js";
 import { codeNotice } from "../lists.js";
-import { badge, card, code, empty, heading, itemLink, table, tenantFilter, when, workflowLink } from "../parts.js";
+import { badge, card, code, empty, heading, itemLink, table, when, workflowLink } from "../parts.js";
 
 export async function search(view) {
   const { q, tenant } = view.query;
@@ -10,7 +11,7 @@ export async function search(view) {
   const distinct = new Set(items.map((item) => href("run", targetOf(item))));
   if (distinct.size === 1 && !ambiguous && location.hash === asked) location.replace([...distinct][0]);
   return [
-    heading(["Search ", q && h("code", q)], ambiguous && "Several tenants have this id. Name one to see its work.", tenantFilter(view)),
+    heading(["Search ", q && h("code", q)], ambiguous && "Several tenants have this id. Name one to see its work.", textFilter(view, "tenant")),
     h("div.stack", codeNotice(view.app, await view.members)),
     card(null, null, table([
       ["State", (item) => badge(item.state)],
