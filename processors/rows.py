@@ -314,9 +314,7 @@ class Input(Stored):
     members: list[str]
     step_ids: dict[str, str] | None = None  # see `runs.step_ids`
     events: bytes | None = None  # as in `Continue`
-    other_labels: list[dict[str, str]] | None = (
-        None  # of a batch's items, if not the first's
-    )
+    other_labels: list[dict[str, str]] | None = None  # of a batch's items, if not the first's
 
 
 class Run(Stored):
