@@ -169,6 +169,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.Undoing: reports.on_undoing,
     c.Finish: reports.on_finish,
     c.Read: reports.on_read,
+    c.Race: reports.on_race,
     c.Continue: reports.on_continue,
     c.Diverged: reports.on_diverged,
     c.ArgumentChanged: reports.on_argument_changed,

@@ -385,6 +385,8 @@ class Run(Stored):
     labels: dict[str, str] | None = None
     awaited: int = 0  # once it has ended, the children that have not
     has_posts: bool = False  # this generation was given some
+    has_read: bool = False  # it has used up a message, which no other run can get
+    rivals: tuple[str, ...] = ()  # see `runs.waits.deliver`
 
 
 class Needs(Stored):

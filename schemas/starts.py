@@ -86,7 +86,7 @@ Origin = ChildOf | SlotOf | ReportOf
 class StartSignal(Stored):
     name: str
     payload: bytes
-    first: str | None = None  # of a start that was sent again: the address of the skipped one
+    first: str | None = None  # of a start that was sent again: the address of the first
 
 
 class RoutedStart(Stored):

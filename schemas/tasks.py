@@ -206,6 +206,7 @@ class Task(Notice):
     events: bytes | None = None  # as in `Continue`
     progress_mark: tuple[int, int] = (-1, 0)  # the body's reports up to this one are old
     safe_below: int = 0  # a result at a lower offset of `commands` is sure to be recorded
+    rivals: tuple[str, ...] = ()  # of the latest `Race`
 
 
 class Appended(Notice):

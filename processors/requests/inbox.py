@@ -49,6 +49,12 @@ def signal_of(start: RoutedStart) -> Request:
     return message
 
 
+def brings_post(turn: Turn, start: RoutedStart) -> bool:
+    """Whether a start's signal is a post. Otherwise it is an ordinary signal for its own run."""
+    assert start.signal is not None
+    return bool(start.signal.first) or turn.plan.workflows[start.workflow].singleton == "skip"
+
+
 def own_serial(run_id: str) -> str:
     """The place of the signal that a run's own start brings. Its job's id was made before all."""
     return run_id[SERIAL_AT:].removesuffix("x").zfill(12)
@@ -56,14 +62,13 @@ def own_serial(run_id: str) -> str:
 
 def add_post(
     turn: Turn, owner: str, counts: dict[str, int], start: RoutedStart, serial: str = ""
-) -> str:
-    """Add a start's signal, and keep the start. Gives the name that the signal is under."""
+) -> None:
+    """Add a start's signal, and keep the start."""
     message, serial = replace(signal_of(start), is_post=True), serial or f"{turn.serial():012x}"
     turn.charge(start.size)
     if not turn.plan.workflows[start.workflow].external:  # as in a what-if, where no body reads
         turn.bulk.add(_start_key(owner, serial), dump(start))
     add(turn, owner, counts, message, serial)
-    return name_of(message)
 
 
 def _start_key(owner: str, serial: str) -> str:
@@ -100,8 +105,8 @@ def first(turn: Turn, owner: str, name: str) -> Request:
 
 def drop_first(turn: Turn, owner: str, counts: dict[str, int], name: str) -> str:
     """Gives the place that it had."""
-    serial, _ = _first(turn, owner, name)
-    _drop_payload(turn, _take(turn, owner, counts, name))
+    serial, request = _take(turn, owner, counts, name)
+    _drop_payload(turn, request)
     return serial
 
 
@@ -111,22 +116,28 @@ def _first(turn: Turn, owner: str, name: str) -> tuple[str, Request]:
     return found
 
 
-def _take(turn: Turn, owner: str, counts: dict[str, int], name: str) -> Request:
+def _take(turn: Turn, owner: str, counts: dict[str, int], name: str) -> tuple[str, Request]:
     serial, request = _first(turn, owner, name)
     turn.charge()
     turn.inboxes.delete(_group(owner, name), serial)
     tally.add(counts, name, -1)
-    return request
+    return serial, request
+
+
+def place_of_first(turn: Turn, owner: str, name: str) -> str:
+    """Places sort in the order of arrival, whatever the messages' names."""
+    return _first(turn, owner, name)[0]
 
 
 def take_oldest(turn: Turn, owner: str, counts: dict[str, int]) -> tuple[str, Request]:
     """Remove the first message of any name. Gives its place, and itself without a large payload."""
-    serial, name = min((_first(turn, owner, name)[0], name) for name in counts)
-    _drop_payload(turn, request := _take(turn, owner, counts, name))
+    name = min(counts, key=lambda it: place_of_first(turn, owner, it))
+    serial, request = _take(turn, owner, counts, name)
+    _drop_payload(turn, request)
     return serial, request
 
 
-def _take_all(turn: Turn, owner: str, counts: dict[str, int]) -> Iterator[Request]:
+def _take_all(turn: Turn, owner: str, counts: dict[str, int]) -> Iterator[tuple[str, Request]]:
     for name, count in list(counts.items()):
         for _ in range(count):
             yield _take(turn, owner, counts, name)
@@ -140,14 +151,17 @@ def _drop_payload(turn: Turn, request: Request) -> None:
 def move(
     turn: Turn, owner: str, counts: dict[str, int], heir: str, heir_counts: dict[str, int]
 ) -> dict[str, int]:
-    """Move all of an owner's messages to `heir`, and return the heir's counts."""
-    for request in _take_all(turn, owner, counts):
-        add(turn, heir, heir_counts, request)
+    """Move all of a start's messages to its run, and return the run's counts.
+
+    They keep their places, but those from before the run's id was made go behind its own signal.
+    """
+    for serial, request in _take_all(turn, owner, counts):
+        add(turn, heir, heir_counts, request, max(serial, own_serial(heir) + serial))
     return heir_counts
 
 
 def refuse_all(turn: Turn, owner: str, counts: dict[str, int], reason: str) -> None:
-    for request in _take_all(turn, owner, counts):
+    for _, request in _take_all(turn, owner, counts):
         _drop_payload(turn, request)
         refuse(turn, owner, request, reason)
 

@@ -165,7 +165,7 @@ def _message(turn: Turn, run: Run, request: Request) -> None:
     run.checking += not request.checked
     _keep_message(turn, run.id, run.workflow, run.inbox, request)
     turn.runs.save(run.id, run)
-    waits.deliver(turn, run, inbox.name_of(request))
+    waits.deliver(turn, run)
 
 
 def _keep_message(

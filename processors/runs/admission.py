@@ -81,9 +81,8 @@ def _reason(start: RoutedStart) -> str:
 
 def _add_signal(turn: Turn, run: Run, start: RoutedStart) -> None:
     """A run's own signal is its first. Where others would be posts, it is one too."""
-    assert start.signal is not None
     run.inbox, serial = run.inbox or {}, inbox.own_serial(run.id)
-    if start.signal.first or turn.plan.workflows[run.workflow].singleton == "skip":
+    if inbox.brings_post(turn, start):
         run.has_posts = True
         inbox.add_post(turn, run.id, run.inbox, start, serial)
     else:

@@ -245,4 +245,5 @@ def task_of(tables: Tables, run: Run, entries: int) -> Task:
         lap=run.lap,
         events=given.events,
         progress_mark=run.progress_mark,
+        rivals=run.rivals,
     )

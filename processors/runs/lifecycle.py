@@ -150,7 +150,7 @@ def _return_posts(turn: Turn, run: Run) -> None:
             inbox.put_back(turn, run, entry)
             journal.drop(turn, run, entry.seq)
     if run.inbox:
-        turn.send(ReturnPosts(run.id, run.inbox))
+        turn.send(ReturnPosts(run.id, run.inbox, run.has_read))
     run.inbox, run.has_posts = None, False
 
 

@@ -195,7 +195,16 @@ def on_finish(turn: Turn, run: Run, report: c.Finish) -> None:
 @_fenced
 def on_read(turn: Turn, run: Run, report: c.Read) -> None:
     for cursor in report.cursors:
-        inbox.take_start(turn, run.id, cursor)
+        if inbox.take_start(turn, run.id, cursor) is not None and not run.has_read:
+            run.has_read = True
+            turn.runs.save(run.id, run)
+
+
+@_fenced
+def on_race(turn: Turn, run: Run, report: c.Race) -> None:
+    run.rivals = report.rivals
+    turn.runs.save(run.id, run)
+    waits.deliver(turn, run)
 
 
 @_fenced

@@ -10,6 +10,7 @@ Invariants:
 - A wait is resolved at most once. What comes for it after it was closed is ignored.
 - Closing a wait cancels its timer, its subscription and its tickets.
 - A timeout does not overtake an event or message that was sent in time.
+- Messages whose names are awaited at once enter the journal in the order in which they came.
 """
 
 from msgspec.structs import replace
@@ -68,10 +69,11 @@ def open_wait(turn: Turn, run: Run, report: c.Await) -> None:
         case ForMessage():
             path = [identity(run.workflow, run.start_id)]
             _set_deadline(turn, run, wait, turn.relayed(path, over), what.until_ms)
-            deliver(turn, run, what.name)
+            deliver(turn, run)
             if turn.waits.get(run.id, name) is not None:
                 stalls.time_wait(turn, run, name, wait)
-                _note_awaiting(turn, run, wait, what)
+                if what.name not in (run.inbox or ()):
+                    _note_awaiting(turn, run, wait, what)
         case ForEvent():
             if last_round is not None:
                 stall_ms = stalls.due_ms(turn, wait)
@@ -215,7 +217,9 @@ def on_wait_over(turn: Turn, over: c.WaitOver) -> None:
         return
     run, wait = found
     if isinstance(wait.what, ForMessage) and run.checking:
-        wait.timer = turn.set_deadline(over, turn.now_ms + 1, run.workflow)
+        _time_out_soon(turn, run, over.name, wait)
+    elif isinstance(wait.what, ForMessage) and wait.what.name in (run.inbox or ()):
+        wait.timer = None  # its message has come, and only stays behind a rival
         turn.waits.update(run.id, over.name, wait)
     else:
         error = None if isinstance(wait.what, Sleep) else _TIMED_OUT
@@ -232,30 +236,50 @@ def on_offer(turn: Turn, offer: c.Offer) -> None:
             _resolve(turn, run, name, wait, error=EXPIRED, event=event.serial)
 
 
-def deliver(turn: Turn, run: Run, message: str) -> None:
-    """Give the oldest message of this name to the oldest wait for it.
+def deliver(turn: Turn, run: Run) -> None:
+    """Give the oldest awaited message to the oldest wait for it, for as long as there is one.
 
-    If the journal has no room for the message, those waits fail and it stays in the inbox.
+    The names that a body awaits at once are *rivals*, and its worker reports them before their
+    waits. A message stays behind an older one of a rival name, even while that has no open wait:
+    the body has yet to hear that this wait has won, and will then wait again or report new rivals.
     """
-    if not run.waits or not run.inbox or message not in run.inbox:
+    if not run.waits or not run.inbox:
         return
-    waits = [
-        (wait.serial, name, wait)
-        for name, wait in turn.waits.all(run.id)
-        if isinstance(wait.what, ForMessage) and wait.what.name == message
-    ]
-    if not waits:
-        return
-    request = inbox.first(turn, run.id, message)
+    awaited: dict[str, list[tuple[str, Wait]]] = {}
+    for name, wait in sorted(turn.waits.all(run.id), key=lambda it: it[1].serial):
+        if isinstance(wait.what, ForMessage):
+            awaited.setdefault(wait.what.name, []).append((name, wait))
+    while names := [it for it in run.inbox if awaited.get(it) or it in run.rivals]:
+        message = min(names, key=lambda it: inbox.place_of_first(turn, run.id, it))
+        if not awaited.get(message):
+            return
+        _give(turn, run, message, awaited[message])
+
+
+def _give(turn: Turn, run: Run, message: str, waits: list[tuple[str, Wait]]) -> None:
+    """End the first of these waits with a message, and take it from the list.
+
+    If the journal has no room for the message, the wait fails and the message stays in the inbox.
+    """
+    assert run.inbox is not None
+    (name, wait), request = waits.pop(0), inbox.first(turn, run.id, message)
     if not journal.has_room(turn, run, len(request.value or b"")):
-        for _, name, wait in sorted(waits):
-            _resolve(turn, run, name, wait, error=JOURNAL_FULL)
-    else:
-        _, name, wait = min(waits)
-        cursor = inbox.drop_first(turn, run.id, run.inbox, message)
-        if request.op == "update" and request.caller is not None:
-            run.updates = {**(run.updates or {}), cursor: request.caller}
-        _resolve(turn, run, name, wait, request.value, cursor=cursor, is_post=request.is_post)
+        _resolve(turn, run, name, wait, error=JOURNAL_FULL)
+        return
+    cursor = inbox.drop_first(turn, run.id, run.inbox, message)
+    if request.op == "update" and request.caller is not None:
+        run.updates = {**(run.updates or {}), cursor: request.caller}
+    run.has_read |= not request.is_post
+    _resolve(turn, run, name, wait, request.value, cursor=cursor, is_post=request.is_post)
+    for name, wait in waits:
+        if wait.timer is None and wait.until_ms is not None:  # its timeout was put off
+            _time_out_soon(turn, run, name, wait)
+
+
+def _time_out_soon(turn: Turn, run: Run, name: str, wait: Wait) -> None:
+    over = c.WaitOver(run.id, name, wait.serial)
+    wait.timer = turn.set_deadline(over, turn.now_ms + 1, run.workflow)
+    turn.waits.update(run.id, name, wait)
 
 
 def _start_child(turn: Turn, run: Run, name: str, wait: Wait) -> None:

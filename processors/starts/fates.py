@@ -9,6 +9,7 @@ Invariants:
 - Requests and messages that waited on it pass to its run, or are answered.
 - A refused start gives up its subscriptions at once. So it does its idempotency key, unless its
   signal goes on as a post.
+- The signal of a start that was accepted and never runs is on the ledger as unread.
 """
 
 from msgspec.structs import replace
@@ -41,6 +42,7 @@ from tidegate.schemas.stored import dump
 _RESEND_SKIPPED_MS = 10_000
 _MOST_RUN_WAITERS = 4000
 _DEAD_LETTERS = ("abandoned", "rejected")  # whoever refuses a start so publishes one
+_TURNED_AWAY = ("dropped", "duplicate")  # the receipt tells the sender that nothing was accepted
 _CLOSED = "its tenant is being erased; send it again once that is done"
 
 
@@ -71,15 +73,18 @@ def refuse(
     )
     fate = Fate(status, None, start.identity, None, start.id, start.workflow, start.tenant)
     fate.reason, fate.at_ms, fate.instead, fate.ref = reason, turn.now_ms, instead_id, instead_ref
+    is_unread = _leaves_unread(start, status)
     if start.signal is not None and status == "skipped":
         fate.claim = start.route.claim
         turn.send(Post(start.route.singleton or "", start))
-    elif start.signal is not None and start.signal.first and status not in _DEAD_LETTERS:
+    elif is_unread and inbox.brings_post(turn, start):
         letters.publish_unread(turn, start, f"the start was {status}")
     elif row.claiming and start.route.claim:
         leaves_trace = status == "superseded" and start.route.debounce is not None
         fate.claim = start.route.claim if leaves_trace else None
         turn.send(ReleaseClaim(start.route.claim, start.ref, leaves_trace))
+    if is_unread and not inbox.brings_post(turn, start):
+        inbox.refuse(turn, start.ref, inbox.signal_of(start), f"the start was {status}")
     identity.keep(turn, start.ref, fate, turn.plan.keeps_ms(start.workflow))
     if start.watches:
         join.unwatch(turn, start)
@@ -91,6 +96,13 @@ def refuse(
         _resend(turn, start, start.origin, retry_after_ms or _RESEND_SKIPPED_MS)
     elif start.origin is not None:
         tell_origin(turn, start, Ending(start.id, status, reason))
+
+
+def _leaves_unread(start: RoutedStart, status: ReceiptStatus) -> bool:
+    """Whether a refused start has a signal that nothing else accounts for."""
+    if start.signal is None or status == "skipped" or status in _DEAD_LETTERS:
+        return False
+    return start.signal.first is not None or status not in _TURNED_AWAY
 
 
 def is_taken(turn: Turn, start: RoutedStart, fate: Fate | None) -> bool:

@@ -9,7 +9,8 @@ Invariants:
 - A post is in one place, until it is read, erased or a dead letter.
 - A start with a signal lives at its singleton's key (see `Router.home_at_singleton`). So posts
   travel within one partition, where they keep their order and no input passes them.
-- A holder's own post does not go back. So each holder uses one up, and no post goes round for ever.
+- A holder's own post goes back only if the holder has used up another message. So each holder uses
+  one up, and no post goes round for ever.
 """
 
 from msgspec.structs import replace
@@ -46,7 +47,7 @@ def _send_again(turn: Turn, address: str, skipped: RoutedStart) -> None:
     start_id = placed_id(address[:PLACE], f"again{turn.serial():x}-{skipped.id[:200]}")
     start = replace(skipped, id=start_id, ref=identity(skipped.workflow, start_id, skipped.tenant))
     start.identity, start.due_ms, start.sent_ms, start.order = None, None, turn.now_ms, _LAST
-    start.signal = replace(skipped.signal, first=skipped.ref)
+    start.signal = replace(skipped.signal, first=skipped.signal.first or skipped.ref)
     turn.note(skipped.id, "sent_again", start.workflow, start_id=start_id)
     row = Waiting(start, turn.now_ms, turn.now_ms)
     join.watch(turn, start, turn.now_ms)
@@ -67,9 +68,9 @@ def on_hand(turn: Turn, command: HandPost) -> None:
         turn.jobs.save(job.id, job)
     elif (run := turn.runs.find(run_id_of(ticket))) is not None and run.ticket == ticket:
         run.inbox, run.has_posts = run.inbox or {}, True
-        name = inbox.add_post(turn, run.id, run.inbox, start)
+        inbox.add_post(turn, run.id, run.inbox, start)
         turn.runs.save(run.id, run)
-        waits.deliver(turn, run, name)
+        waits.deliver(turn, run)
     else:  # the holder has just ended. Were its release lost, the post would come here for ever
         turn.send(ReleaseSingleton(start.route.singleton or "", ticket))
         turn.send(Post(start.route.singleton or "", start))
@@ -82,9 +83,9 @@ def on_return(turn: Turn, command: ReturnPosts) -> None:
         serial, message = inbox.take_oldest(turn, owner, counts)
         if (start := inbox.take_start(turn, owner, serial)) is None:
             inbox.refuse(turn, owner, message, inbox.ENDED)
-        elif serial == inbox.own_serial(owner):
+        elif serial == inbox.own_serial(owner) and not (command.has_read and start.route.singleton):
             letters.publish_unread(turn, start, f"its run {owner} ended first")
         else:
             turn.send(Post(start.route.singleton or "", start))
     if counts:
-        turn.send(ReturnPosts(owner, counts))
+        turn.send(replace(command, counts=counts))

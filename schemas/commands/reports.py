@@ -123,6 +123,12 @@ class Read(Report):
     cursors: list[str]
 
 
+class Race(Report):
+    """The body awaits the messages of these names at once. Empty if it awaits only one name."""
+
+    rivals: tuple[str, ...]
+
+
 class Continue(Report):
     """The body has called `continue_as_new`, and none of its steps executes any more."""
 

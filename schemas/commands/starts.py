@@ -74,6 +74,7 @@ class ReturnPosts(Command):
     """Empty the inbox of a job or run that has ended."""
 
     counts: dict[str, int]
+    has_read: bool = False  # as in `Run`
 
 
 class Revalidated(Command):

@@ -470,3 +470,61 @@ def test_a_singleton_with_no_key_is_named_by_empty_text(app, simulate, handled):
     assert "has no singleton" in sim.cancel("plain", singleton_key="k").reason
     assert sim.cancel("cart", singleton_key="").status == "confirmed"
     assert state(sim, handle) == "cancelled"
+
+
+@pytest.mark.parametrize("ending", ["cancel", "terminate", "cancel_on", "by key", "by itself"])
+def test_a_holder_that_is_never_admitted_leaves_its_own_message_as_a_dead_letter(
+    app, simulate, handled, ending
+):
+    cancel_on = CancelOn(app.event("close", Cart, key="key"), key="key")
+    options = {"concurrency": Concurrency(1), "start_timeout": "5m", "idempotency_key": "other"}
+    declare(app, handled, cancel_on=cancel_on, **options)
+    sim = simulate(app)
+    sim.set_limit("concurrency/cart()", 0)
+    holder, *_ = [send(sim, n, payload=Cart(other=str(n)))[0] for n in (1, 2, 3)]
+    ENDINGS[ending](sim, holder)
+    sim.reset_limit("concurrency/cart()")
+    sim.run_until_idle()
+    (letter,), (note,) = letters(sim), ledger(sim, "signal_unread")
+    assert (handled, letter["signal"]["payload"], note.subject) == ([2, 3], 1, holder.start_id)
+    sim.send("starts", letter, key="k")
+    sim.run_until_idle()
+    assert handled == [2, 3, 1]
+
+
+@pytest.mark.parametrize("singleton", [BY_KEY, None])
+def test_the_signal_of_a_start_that_is_cancelled_early_is_accounted_for(
+    app, simulate, handled, singleton
+):
+    declare(app, handled, singleton=singleton)
+    sim = simulate(app)
+    sim.cancel(*send(sim, 1, delay="1h"))
+    assert (len(ledger(sim, "signal_unread")), len(letters(sim))) == (1, singleton is not None)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_a_run_that_has_read_another_message_sends_its_own_again(app, simulate, plain):
+    @app.workflow(singleton=BY_KEY, signals={"add": int, "other": int})
+    async def cart(ctx, _: Cart) -> int:
+        with suppress(WaitTimeout):
+            return await ctx.wait_for_signal("other", timeout="1m")
+        return await ctx.wait_for_signal("add")
+
+    sim = simulate(app)
+    (holder,) = send(sim, 1)
+    sim.signal(holder, "other", 2) if plain else sim.start(cart, Cart(), signal=("other", 2))
+    sim.run_until_idle()
+    assert [it.output for it in sim.outcomes()] == [2, 1] and not letters(sim)
+
+
+def test_a_message_that_no_run_reads_is_a_dead_letter_in_the_end(app, simulate, handled):
+    declare(app, handled, most=1, idempotency_key="other")
+    sim = simulate(app)
+    sim.start("cart", Cart(naps=1, other="deaf"), signal=("other", 0))
+    for n in (1, 2):
+        send(sim, n, payload=Cart(other=str(n)))
+    sim.run_until_idle()
+    (letter,) = letters(sim)
+    assert (handled, letter["signal"]["name"], len(sim.admissions())) == ([1, 2], "other", 3)
+    sim.send("starts", letter, key="k")
+    assert statuses(sim)[-1] == "admitted"

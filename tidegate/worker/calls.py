@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import msgspec
 
-from tidegate.schemas.commands import Read
+from tidegate.schemas.commands import Race, Read
 from tidegate.schemas.declarations.values import ValueType
 from tidegate.schemas.errors import (
     InvalidStep,
@@ -31,7 +31,7 @@ from tidegate.schemas.errors import (
 )
 from tidegate.schemas.limits import cut
 from tidegate.schemas.sealing import MissingKey
-from tidegate.schemas.tasks import AGAIN, JOURNAL_FULL, PART, Entry, EntryKind, WaitFor
+from tidegate.schemas.tasks import AGAIN, JOURNAL_FULL, PART, Entry, EntryKind, ForMessage, WaitFor
 from tidegate.worker.attempts import current_attempt
 from tidegate.worker.errors import blamed, divergence
 from tidegate.worker.home import HomeLink
@@ -62,6 +62,8 @@ class BodyCalls:
         self.next_lap: NextLap | None = None  # what the body has asked to continue with
         self.read: list[Entry] = []  # the signals that it got
         self._told = 0  # how many of those the home knows of
+        self._messages: dict[str, str] = {}  # what each wait for a signal or update is for
+        self._rivals = home.task.rivals
         self.size = 0  # the bytes of the entries that it got, the same on every replay
         self.over = False  # the body is being unwound, and its calls lead nowhere
         self.leaving = False  # and that is only because the run leaves this worker
@@ -146,6 +148,8 @@ class BodyCalls:
         home = self.home
         if not home.has(name):
             home.check_room(name, 0)
+        if isinstance(what, ForMessage):
+            self._messages[name] = what.name
         return await self.result(
             name, (kind,), lambda: home.open_wait(name, kind, what, note, replaces=replaces), cancel
         )
@@ -240,5 +244,22 @@ class BodyCalls:
         self.report_posts()
         self.write_values()
         actions, self._actions = self._actions, {}
+        if self._messages:
+            self._report_rivals(actions)
         for action in actions.values():
             action()
+
+    def _report_rivals(self, actions: dict[str, Action]) -> None:
+        """Tell the home which names the body awaits at once, so that it gives the oldest first.
+
+        That goes after the waits that are given up, and before the new ones. While no message is
+        awaited it does not matter, so a loop over the same names reports them once.
+        """
+        names = {self._messages[it] for it in self.awaited if it in self._messages}
+        rivals = tuple(sorted(names)) if len(names) > 1 else ()
+        if names and rivals != self._rivals:
+            for name in list(actions):
+                if name.endswith(_CANCEL) and name.removesuffix(_CANCEL) in self._messages:
+                    actions.pop(name)()
+            self._rivals = rivals
+            self.home.report(Race, rivals)
