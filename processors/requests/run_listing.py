@@ -32,7 +32,7 @@ def candidates(turn: Turn, request: Request) -> Iterator[tuple[str, Callable[[],
     if request.status in (None, *ENDED_STATES):
         below = _TOP if cursor.startswith(_LIVE) else cursor[1:]
         for position, found in _ended(turn, request, filters, below):
-            yield _ENDED + position, found and partial(ended_summary, *found)
+            yield _ENDED + position, found and partial(_show_ended, *found, filters)
 
 
 def _may_be_live(turn: Turn, request: Request) -> bool:
@@ -66,6 +66,11 @@ def _show_live(
     if all(matches):
         return partial(run_summary, run)
     return (lambda: run_summary(run) | {"partly": True}) if any(matches) else None
+
+
+def _show_ended(key: str, summary: RunSummary, filters: Filters) -> Json:
+    whole = all(map(filters.has_labels, (summary.labels, *(summary.other_labels or ()))))
+    return ended_summary(key, summary) | ({} if whole else {"partly": True})
 
 
 def _fits_ended(summary: RunSummary, request: Request, filters: Filters) -> bool:

@@ -90,6 +90,28 @@ def test_bulk_cancel_and_restart_act_on_what_the_filters_find(served):
     wait_until(lambda: len(served.records("outcomes", tenant="again", generation=2)) == 2)
 
 
+def test_bulk_cancel_and_restart_refuse_a_batch_of_which_only_some_items_match(served):
+    def run_of(*keys):
+        handles = served.client.start_many("paired", [Job(key=it) for it in keys], tenant="pair")
+        return served.until("paired", handles[0].start_id, "running")["run_id"]
+
+    def states():
+        return [served.client.describe(it).result["state"] for it in (mixed, alike)]
+
+    mixed, alike = run_of("other", "mine"), run_of("mine", "mine")
+    assert "cancel 1 run, but not 1 run" in served.run("cancel", "--label", "key=mine", "--dry-run")
+    printed = served.run("cancel", "--label", "key=mine", code=1)
+    assert f"an item of run {mixed}" in printed and "Cancelled 1 run." in printed
+    wait_until(lambda: states() == ["running", "cancelled"])
+
+    alike = run_of("mine", "mine")
+    for run_id in (mixed, alike):
+        served.run("finish", run_id, "--status", "failed")
+    printed = served.run("restart", "--label", "key=mine", code=1)
+    assert "only some items match" in printed and "Restarted 1 run." in printed
+    wait_until(lambda: states() == ["failed", "running"])
+
+
 def test_a_start_brings_a_signal_and_a_singleton_key_names_its_holder(served):
     start, by_key = ("start", "entity", '{"n": 3}'), ("--singleton-key", "k")
     assert "valid integer" in served.run(*start, "--signal", "add", '"x"', code=1)

@@ -2,7 +2,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 from uuid import uuid4
 
 import pytest
@@ -16,6 +16,8 @@ from confluent_kafka.schema_registry import (
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from tests.console.app import make_app as console_app
+from tests.console.shop import APP as CONSOLE_APP
 from tests.support import registry as apicurio
 from tests.support.processes import Deployment
 from tests.support.records import SAMPLES, apache_avro
@@ -226,16 +228,39 @@ def test_confluents_serializers_work_and_an_outage_only_delays_records(server, b
         [letter] = decoded("dead-letters")
         assert "schema 65536, which the registry does not have" in letter["reason"]
 
-        # Its bytes are valid UTF-8, and the console has to fetch its schema.
-        payload = '{"n": "none", "s": {"$sealed":"c2VjcmV0"}}'
-        unusable = serialized(schema_text("starts"), id="three", payload=payload)
-        deployment.send("starts", unusable, partition=0)
+
+def test_the_console_shows_and_retries_dead_letters_in_avro(server, brokers, tmp_path):
+    with Deployment(brokers, tmp_path, 1, CONSOLE_APP) as deployment:
+
+        def deploy(**options):
+            app = console_app(deployment.name, **options)
+            return deployment.thread_node(app=app, encoding="avro", schema_registry=server.url)
+
+        def ask(path, body=None):
+            data, headers = body and json.dumps(body).encode(), {"Content-Type": "application/json"}
+            with urlopen(Request(f"{url}/api/{path}", data, headers), timeout=60) as response:
+                return json.load(response)
+
+        def letters():
+            items = ask("dead-letters")["items"]
+            return [it for it in items if '"workflow":"refund"' in it["value"]["text"]]
+
         console = deployment.command("console", "--port", 0, "--schema-registry", server.url)
+        node = deploy().ready()
+        # Their bytes are valid UTF-8, and the console has to fetch their schema.
+        write = AvroSerializer(SchemaRegistryClient({"url": server.url}), schema_text("starts"))
+        for name, payload in [("good", "{}"), ("bad", '{"n": "x", "s": {"$sealed":"c2VjcmV0"}}')]:
+            start = {"workflow": "refund", "id": name, "payload": payload}
+            deployment.send("starts", write(start, context(deployment.topic("starts"))))
         url = wait_until(lambda: re.search(r"http://\S+", console.output), 60, "the console")[0]
+        wait_until(lambda: len(letters()) == 2, 60, "the letters as JSON")
+        assert "c2VjcmV0" not in json.dumps(letters())
 
-        def shown():
-            with urlopen(f"{url}/api/dead-letters", timeout=60) as response:
-                return [each["value"]["text"] for each in json.load(response)["items"]]
-
-        wait_until(lambda: '"id":"three"' in "".join(shown()), what="the letter as JSON")
-        assert len(texts := shown()) == 2 and "c2VjcmV0" not in texts[0]
+        node.stop()
+        deploy(with_refund=True).ready()
+        answer = ask("dead-letters/retry", {"places": [it["place"] for it in letters()]})
+        assert answer["sent"] == len(answer["unusable"]) == 1
+        [retried] = filter(None, (it["retried"] for it in letters()))
+        assert retried["affected"][0]["start_id"] == "good"
+        wait_until(lambda: ask("list?kind=runs")["items"], 60, "its run")
+        assert ask("describe?workflow=refund&start_id=good")["state"] == "running"

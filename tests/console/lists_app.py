@@ -1,8 +1,10 @@
 """The workflows for the tests of the console's lists, limits and tenants."""
 
-from pydantic import BaseModel
+from pathlib import Path
 
-from tidegate import Concurrency, Fair, PermanentError
+from pydantic import BaseModel, model_validator
+
+from tidegate import Batch, Concurrency, Fair, PermanentError
 
 
 class Job(BaseModel):
@@ -10,6 +12,16 @@ class Job(BaseModel):
     org: str = "o"
     weight: int = 1
     error: str = ""  # with which its first generation fails
+
+
+class Perishable(BaseModel):
+    note: str
+    needs: str  # a file without which it is invalid
+
+    @model_validator(mode="after")
+    def _is_fresh(self):
+        assert Path(self.needs).exists(), f"{self.note} has gone off"
+        return self
 
 
 def declare(app):
@@ -22,3 +34,6 @@ def declare(app):
     fair = Concurrency(1, key="doc", fair=Fair("org", weight="weight"))
     app.external("render", Job, labels={"org": "org"}, concurrency=fair)
     app.external("digest", Job)
+    app.external("paired", Job, labels={"org": "org"}, batch=Batch(2, "1h"), cancel_grace=0)
+    app.external("perishable", Perishable)
+    app.external("perishable_sealed", Perishable, encrypt=True)

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.app import make_app
+from tests.console.lists import click, enter, start
 from tests.console.shop import MARKUP, PATIENCE_MS
 from tests.support.waiting import wait_until
 from tidegate import Client
@@ -59,6 +60,26 @@ def test_search_finds_a_run_by_its_id_its_starts_id_or_its_idempotency_key(shop)
         shop.shows(f"Run {run['run_id']}", "h1")
     shop.search("nobody")
     shop.shows("Nothing has this id")
+
+
+def test_search_asks_for_the_tenant_where_several_have_the_id(shop):
+    for tenant in ("left", "right"):
+        start(shop, "digest", ["twin"], tenant)
+    [run] = shop.deployment.wait_for("admissions", start_id="twin", tenant="right")
+    shop.open("cluster")
+    shop.page.get_by_role("heading", name="Nodes and workers").click()
+    shop.page.keyboard.type("/twin\n")
+    shop.shows("Several tenants have this id")
+    enter(shop, "Tenant", "right")
+    shop.shows(f"Run {run['run_id']}", "h1")
+
+
+def test_the_theme_is_switched_and_remembered(shop):
+    shop.open("cluster")
+    for scheme in ("dark", "light"):
+        click(shop.page, "Switch between light and dark")
+        shop.page.reload()
+        expect(shop.page.locator("html")).to_have_css("color-scheme", scheme)
 
 
 def test_a_pause_holds_starts_until_it_is_lifted(shop):

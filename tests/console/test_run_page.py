@@ -150,8 +150,10 @@ def test_a_budgets_hold_and_a_cancelled_sleep_have_their_true_spans(shop, client
     shop.shows("1 run will check the budget again", "#toasts")
     described(client, run["run_id"], lambda it: waits("budget")(it) and not it["steps"])
     (tmp_path / "credit").touch()
-    client.release_budget("credits")
+    shop.open("waiting?workflow=thrifty")
+    shop.press("Release", within=shop.card("Runs that a budget holds"))
     held = described(client, run["run_id"], waits("sleep"))
+    visit(shop, run)
     shop.press("Cancel")
     described(client, run["run_id"], state("cancelled"))
     refreshed(shop)
@@ -186,6 +188,8 @@ def test_a_restart_says_what_runs_again_and_is_listed_while_it_waits(shop, clien
     [entry] = shop.deployment.wait_for("ledger", type="restarted", subject=run["run_id"])
     assert entry["detail"]["from_step"] == "quote"
 
+    listing = shop.deployment.command("runs", "--status", "waiting", "--workflow", "saga")
+    assert listing.wait() == 0 and f"restart of {run['run_id']}" in listing.output
     shop.open("waiting?workflow=saga")
     shop.shows(f"{run['run_id']} restart", "tbody")
     shop.page.get_by_role("link", name=run["run_id"]).click()

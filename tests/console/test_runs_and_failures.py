@@ -3,6 +3,7 @@
 import re
 from itertools import count
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.lists import address, click, enter, has_rows, start, submit
@@ -90,6 +91,30 @@ def test_one_kind_of_failure_is_restarted_and_only_the_runs_that_were_counted(sh
     shop.shows("2 found")
     assert not any(shop.deployment.seen("admissions", start_id=it)[1:] for it in (late, other))
     assert shop.page.locator("main").locator("img, script").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("verb", "status", "then"), [("Cancel", "live", "cancelled"), ("Restart", "failed", "running")]
+)
+def test_acting_on_all_refuses_a_batch_that_matches_in_part(shop, client, verb, status, then):
+    def run_of(*orgs):
+        handles = client.start_many("paired", [{"org": org} for org in orgs], tenant=verb)
+        [receipt] = shop.deployment.wait_for("receipts", start_id=handles[0].start_id)
+        if status == "failed":
+            client.finish(receipt["run_id"], status="failed")
+        return receipt["run_id"]
+
+    mixed, alike = run_of("other", "mine"), run_of("mine", "mine")
+    before = client.describe(mixed).result["state"]
+    shop.open(f"runs?tenant={verb}&status={status}&label.org=mine")
+    shop.shows("Only some of its items match", f"tr:has-text('{mixed}')")
+    click(shop.page, f"{verb} all…")
+    submit(shop, f"{verb} 2 {status} runs")
+    shop.shows(re.compile(f"1 could not be .*a batch.*1 {status} run"), "dialog:has-text('could')")
+    click(shop.page, "Close")
+    wait_until(lambda: client.describe(alike).result["state"] == then)
+    left = client.describe(mixed).result
+    assert (left["state"], left["generation"], left["stopping"]) == (before, 1, None)
 
 
 def test_encrypted_errors_are_one_group_and_never_reach_the_browser(shop):

@@ -163,7 +163,8 @@ def test_a_batch_matches_if_one_item_has_all_the_labels_and_says_if_others_do_no
         assert (found(size=1), found(order="b", colour="blue")) == ([False], [True])
         assert found(order="b", colour="red") == []
         sim.at(20)
-        assert (found(order="b", colour="blue"), found(order="b", colour="red")) == ([False], [])
+        assert (found(order="b", colour="blue"), found(order="b", colour="red")) == ([True], [])
+        assert found(size=1) == [False]
 
 
 def test_a_missing_field_is_no_label_and_a_function_that_raises_rejects_the_start():

@@ -73,6 +73,7 @@ def make_app(name, *, limit=1, later=False, kafka_config=None):
 
     app.external("outside", Job, cancel_on=CancelOn(dropped, key="key"), cancel_grace=0)
     app.external("single", Job, concurrency=Concurrency(limit=1, key="key"), cancel_grace=0)
+    app.external("paired", Job, batch=Batch(2, "1h"), labels={"key": "key"}, cancel_grace=0)
     app.external(
         "everything",
         Job,

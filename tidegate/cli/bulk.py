@@ -26,7 +26,7 @@ from tidegate.cli.requests import (
 )
 from tidegate.cli.terminal import counted, print_json, say
 from tidegate.client import AsyncClient
-from tidegate.interface.bulk import STATES, send_all, target_of
+from tidegate.interface.bulk import STATES, refusal_of, send_all, target_of
 from tidegate.schemas.codecs import to_plain
 from tidegate.schemas.records import Reply
 from tidegate.topology.settings import Settings
@@ -92,7 +92,10 @@ def _act(
     if dry_run or not (waiting or runs):
         print_work(waiting + runs, as_json)
         if waiting or runs:
-            say(f"Would {op} {_amounts(waiting + runs)}. Nothing was changed.", err=as_json)
+            whole = [run for run in runs if not run.get("partly")]
+            left = len(runs) - len(whole)
+            but = f", but not {counted(left, 'run')} whose batch matches in part" if left else ""
+            say(f"Would {op} {_amounts(waiting + whole)}{but}. Nothing was changed.", err=as_json)
         return
     replies = asyncio.run(_send_all(op, app, settings, [waiting, runs], how))
     _report_all(op, waiting + runs, replies, as_json)
@@ -123,6 +126,8 @@ async def _send_all(
 
         async def send(item: Json) -> Reply:
             target = target_of(item)
+            if refusal := refusal_of(op, target.get("start_id")):
+                return refusal
             own_id = how["id"] and ":".join(map(str, [how["id"], *target.values()]))
             own = {"id": own_id, "tenant": tenant_of(item)}
             reply: Reply = await getattr(client, op)(**{**how, **target, **own})

@@ -102,8 +102,11 @@ class Nodes:
             return await self._ask(request)
 
     async def act_on_all(self, requests: list[ControlRecord]) -> list[Reply]:
+        async def send(request: ControlRecord) -> Reply:
+            return bulk.refusal_of(request.op, request.start_id) or await self._ask(request)
+
         async with self._acting(_LONG_PATIENCE_S):
-            return await bulk.send_all(requests, self._ask)
+            return await bulk.send_all(requests, send)
 
     @asynccontextmanager
     async def _acting(self, patience_s: float) -> AsyncIterator[None]:

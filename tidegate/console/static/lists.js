@@ -22,7 +22,8 @@ export const tile = (label, figure, tone, address) => h(`a.tile.${tone}`, { href
 
 /** A run's key and labels, each of which leads to the runs that share it. */
 const marks = (run) => [run.key !== null && h("div", link("runs", { key: keyText(run.key) }, code(run.key))),
-  Object.entries(run.labels).map(([name, text]) => h("a.label", { href: href("runs", labelQuery(name, text)) }, `${name}=${text}`))];
+  Object.entries(run.labels).map(([name, text]) => h("a.label", { href: href("runs", labelQuery(name, text)) }, `${name}=${text}`)),
+  run.partly && below("Only some of its items match")];
 
 const timeOf = (run) => [instant(run.ended_at ?? run.admitted_at),
   below(run.ended_at ? ["ended ", when(run.ended_at), `, took ${duration(run.ended_at - run.admitted_at)}`] : `admitted ${duration(now() - run.admitted_at)} ago`)];
@@ -30,7 +31,7 @@ const timeOf = (run) => [instant(run.ended_at ?? run.admitted_at),
 export const runsTable = (view, items, otherwise) => table([
   ["Run", (run) => [itemLink(run), run.generation > 1 && quiet(` #${run.generation}`), ofWorkflow(view, run)]],
   ["State", (run) => [badge(run.state), run.error && h("span.clip.problem", { title: errorText(run.error) }, errorText(run.error))]],
-  items.some((run) => run.key !== null || Object.keys(run.labels).length) && ["Key and labels", marks],
+  items.some((run) => run.key !== null || run.partly || Object.keys(run.labels).length) && ["Key and labels", marks],
   view.page !== "tenant" && tenantColumn(items),
   ["Time", timeOf, "roomy"],
   actionColumn,
