@@ -16,12 +16,11 @@ from confluent_kafka.schema_registry import (
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from tests.console.app import make_app as console_app
-from tests.console.shop import APP as CONSOLE_APP
 from tests.support import registry as apicurio
 from tests.support.processes import Deployment
 from tests.support.records import SAMPLES, apache_avro
 from tests.support.waiting import wait_until
+from tidegate import App
 from tidegate.cli import tidegate
 from tidegate.schemas.avro_records import schema_text
 from tidegate.schemas.codecs import Codec, read_back, to_plain
@@ -230,10 +229,9 @@ def test_confluents_serializers_work_and_an_outage_only_delays_records(server, b
 
 
 def test_the_console_shows_and_retries_dead_letters_in_avro(server, brokers, tmp_path):
-    with Deployment(brokers, tmp_path, 1, CONSOLE_APP) as deployment:
+    with Deployment(brokers, tmp_path, 1) as deployment:
 
-        def deploy(**options):
-            app = console_app(deployment.name, **options)
+        def deploy(app):
             return deployment.thread_node(app=app, encoding="avro", schema_registry=server.url)
 
         def ask(path, body=None):
@@ -243,24 +241,26 @@ def test_the_console_shows_and_retries_dead_letters_in_avro(server, brokers, tmp
 
         def letters():
             items = ask("dead-letters")["items"]
-            return [it for it in items if '"workflow":"refund"' in it["value"]["text"]]
+            return [it for it in items if '"workflow":"plain"' in it["value"]["text"]]
 
         console = deployment.command("console", "--port", 0, "--schema-registry", server.url)
-        node = deploy().ready()
+        earlier = App(deployment.name)
+        earlier.external("other", int)
+        node = deploy(earlier).ready()
         # Their bytes are valid UTF-8, and the console has to fetch their schema.
         write = AvroSerializer(SchemaRegistryClient({"url": server.url}), schema_text("starts"))
         for name, payload in [("good", "{}"), ("bad", '{"n": "x", "s": {"$sealed":"c2VjcmV0"}}')]:
-            start = {"workflow": "refund", "id": name, "payload": payload}
+            start = {"workflow": "plain", "id": name, "payload": payload}
             deployment.send("starts", write(start, context(deployment.topic("starts"))))
         url = wait_until(lambda: re.search(r"http://\S+", console.output), 60, "the console")[0]
         wait_until(lambda: len(letters()) == 2, 60, "the letters as JSON")
         assert "c2VjcmV0" not in json.dumps(letters())
 
         node.stop()
-        deploy(with_refund=True).ready()
+        deploy(deployment.app).ready()
         answer = ask("dead-letters/retry", {"places": [it["place"] for it in letters()]})
         assert answer["sent"] == len(answer["unusable"]) == 1
         [retried] = filter(None, (it["retried"] for it in letters()))
         assert retried["affected"][0]["start_id"] == "good"
         wait_until(lambda: ask("list?kind=runs")["items"], 60, "its run")
-        assert ask("describe?workflow=refund&start_id=good")["state"] == "running"
+        assert ask("describe?workflow=plain&start_id=good")["state"] == "ready"
