@@ -290,11 +290,13 @@ async def exits(ctx, given: Order):
     raise SystemExit(0)
 
 
-@pytest.mark.parametrize("body", [spins, waits_for_nothing, exits])
-def test_a_body_that_never_comes_to_its_calls_diverges(simulate, monkeypatch, body):
+@pytest.mark.parametrize(
+    ("body", "problem"), [(spins, "fails"), (waits_for_nothing, "diverges"), (exits, "fails")]
+)
+def test_a_body_that_never_comes_to_its_calls_is_found(simulate, monkeypatch, body, problem):
     monkeypatch.setattr("tidegate.worker.scheduler._MOST_CALLBACKS", 20_000)
     sim, _ = asleep(simulate, shop(), {"n": 1})
-    assert found(sim, app_of(body)) == [("diverges", ("charge", "nap"))]
+    assert found(sim, app_of(body)) == [(problem, ("charge", "nap"))]
 
 
 @pytest.mark.parametrize(
@@ -506,3 +508,17 @@ def test_a_later_laps_payload_stays_sealed_in_a_saved_file(simulate, tmp_path):
     assert sim.check(app, save=tmp_path / "file") == []
     text = (tmp_path / "file").read_text()
     assert '"lap":2' in text and "top-secret" not in text
+
+
+def test_a_body_that_raises_before_a_recorded_wait_fails(simulate):
+    def make(stock):
+        async def flow(ctx):
+            await ctx.step("charge", number)
+            await ctx.sleep("nap", stock["sku"])
+
+        return app_of(flow)
+
+    sim, _ = asleep(simulate, make({"sku": "30d"}))
+    (finding,) = sim.check(make({}))
+    assert (finding.problem, finding.calls) == ("fails", ("nap",))
+    assert "raises KeyError: 'sku'" in finding.message

@@ -108,7 +108,8 @@ def test_filters_choose_what_is_checked_and_saved(check, tmp_path):
     assert check("orders", "--workflow", "order").output == "Checked 2 runs: none would break.\n"
     assert check("orders", "--tenant", "acme", "--save", tmp_path / "acme").exit_code == 0
     assert check("orders", file=tmp_path / "acme").output == "Checked 1 run: none would break.\n"
-    assert check("app", "--tenant", "nobody", "--save", tmp_path / "none").exit_code == 0
+    neither = ["--tenant", "acme", "--workflow", "refund"]
+    assert check("app", *neither, "--save", tmp_path / "none").exit_code == 0
     assert check("app", file=tmp_path / "none").output == "Checked 0 runs: none would break.\n"
     mistyped = check("renamed", "--workflow", "ordr")
     assert mistyped.exit_code == 1 and "try 'order'" in mistyped.stderr
@@ -195,3 +196,14 @@ def test_a_terminal_gets_a_progress_bar_and_ctrl_c_stops_it_inside_a_body(apps, 
                 shown += more
         assert (process.wait(60), process.stdout.read()) == (130, b"")
     assert b"Replaying" in shown and shown.count(b"blocked") == 1
+
+
+@pytest.mark.parametrize(("flag", "meant"), [("--tenant", "acme"), ("--workflow", "order")])
+def test_a_mistyped_filter_is_an_error_and_leaves_the_saved_file(
+    check, saved, tmp_path, flag, meant
+):
+    (good := tmp_path / "good").write_bytes(saved.read_bytes())
+    for flags in ([], ["--save", good]):
+        done = check("app", flag, meant[:-1], *flags)
+        assert done.exit_code == 1 and f"try {meant!r}" in done.stderr
+    assert good.read_bytes() == saved.read_bytes()

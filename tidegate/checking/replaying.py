@@ -74,7 +74,9 @@ def _problem(obstacle: Obstacle, journal: RunJournal) -> Problem | None:
         return "fails" if journal.state == "waiting" and acted else None
     if isinstance(obstacle.error, MissingKey):
         return "key"
-    return "unreadable" if isinstance(obstacle.error, SerializationError) else "diverges"
+    if isinstance(obstacle.error, SerializationError):
+        return "unreadable"
+    return "diverges" if obstacle.error.__cause__ is None else "fails"  # the cause is the body's
 
 
 @contextmanager

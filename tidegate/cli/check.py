@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from tidegate.cli.options import app_argument, for_app, offline_options
 from tidegate.cli.signals import on_stop
 from tidegate.cli.terminal import counted, now_ms, print_json, say
 from tidegate.schemas.declarations.catalog import Catalog
+from tidegate.schemas.keys import NO_TENANT
 from tidegate.topology.offline import open_offline
 from tidegate.topology.settings import Settings
 from tidegate.worker.lifespan import Lifespan
@@ -40,6 +41,37 @@ _PROBLEMS = {
     "fails": "would fail",
     "hangs": "would hang",
 }
+
+
+@dataclass
+class _Filter:
+    """Chooses runs by `--workflow` and `--tenant`, and notes the names that there are."""
+
+    workflows: tuple[str, ...]
+    tenant: str | None
+    known_workflows: set[str]
+    known_tenants: set[str] = field(default_factory=set)
+
+    def __call__(self, workflow: str, tenant: str | None) -> bool:
+        self.known_workflows.add(workflow)
+        self.known_tenants.add(tenant := tenant or NO_TENANT)
+        return (not self.workflows or workflow in self.workflows) and self.tenant in (None, tenant)
+
+    def verified(self, journals: Iterable[RunJournal]) -> Iterator[RunJournal]:
+        """Raises after the last if a name was mistyped, and so before a saved file is replaced."""
+        yield from journals
+        for name in sorted(set(self.workflows) - self.known_workflows):
+            hint = _hint(name, self.known_workflows)
+            raise click.ClickException(
+                f"--workflow: {name!r} is not declared, and has no run{hint}"
+            )
+        if self.tenant is not None and self.tenant not in self.known_tenants:
+            hint = _hint(self.tenant, self.known_tenants)
+            raise click.ClickException(f"--tenant: {self.tenant!r} has no live run{hint}")
+
+
+def _hint(name: str, known: set[str]) -> str:
+    return "".join(f"; try {each!r}" for each in get_close_matches(name, known, 1))
 
 
 @click.command()
@@ -69,16 +101,13 @@ def check(
     It executes no step and writes no record. Give it a node's credentials; no node needs to run.
     Exits with 1 if it finds such a run.
     """
-    catalog, stop, met = app.catalog, threading.Event(), set(app.catalog.workflows)
+    catalog, stop = app.catalog, threading.Event()
+    wanted = _Filter(workflows, tenant, set(catalog.workflows))
     catalog.check()
 
     def interrupt() -> None:
         stop.set()  # for a body, which may swallow the error
         raise KeyboardInterrupt
-
-    def wanted(workflow: str, its_tenant: str | None) -> bool:
-        met.add(workflow)
-        return (not workflows or workflow in workflows) and tenant in (None, its_tenant)
 
     on_stop(interrupt)
     with _progress_bars() as bars, ExitStack() as cleanup:
@@ -89,15 +118,13 @@ def check(
         else:
             whole, total = read_journals(file), None
             journals = (each for each in whole if wanted(each.task.workflow, each.task.tenant))
+        journals = wanted.verified(journals)
         if save is not None:
             save_journals(bars.track(journals, total, description="Saving"), save)
             journals = read_journals(save)
         journals = bars.track(journals, total, description="Replaying")
         journals = (each for each in journals if not (skip_parked and each.state == "parked"))
         checked, findings = asyncio.run(_replay(catalog, journals, not no_lifespan, stop))
-    for name in sorted(set(workflows) - met):
-        hint = "".join(f"; try {each!r}" for each in get_close_matches(name, met, 1))
-        raise click.ClickException(f"--workflow: {name!r} is not declared, and has no run{hint}")
     if not reveal:
         findings = [replace(it, message=_WITHHELD) if it.sealed else it for it in findings]
     (_print_json if as_json else _print_groups)(findings)
