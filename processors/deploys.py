@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from tidegate.processors import deferrals, limit_identity, schedules
 from tidegate.processors.controls import batch, debounce, pause, singleton
 from tidegate.processors.rows import Job, SingletonKey, Waiting
-from tidegate.processors.runs import dispatch
+from tidegate.processors.runs import dispatch, undeclared
 from tidegate.processors.starts import jobs, stopping
 from tidegate.processors.starts.stages import AT_PERMITS
 from tidegate.processors.store import ONLY
@@ -154,6 +154,8 @@ def _apply(turn: Turn, name: str, plan: Plan, old: Rules, new: Rules) -> None:
         sweep("jobs")
     if old.singleton and not new.singleton:
         sweep("slots")
+    if set(old.messages or ()) - set(new.messages or ()):
+        turn.later(Sweep(EVERYWHERE, "waits", []))
 
 
 def _of_starts(rules: Rules) -> tuple[object, ...]:
@@ -232,6 +234,7 @@ _SWEEPS: dict[
     "restarts": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_restart),
     "paused": (lambda turn: turn.jobs, lambda job: job.workflow, _visit_paused),
     "deferrals": (lambda turn: turn.deferrals, str, deferrals.send_back),
+    "waits": (lambda turn: turn.waits.table, str, undeclared.visit_wait),
     "buckets": (lambda turn: turn.crowded, str, _visit_bucket),
     "costs": (lambda turn: turn.crowded, str, _visit_costs),
     "slots": (lambda turn: turn.singletons, lambda row: row.holder.workflow, _visit_singleton),

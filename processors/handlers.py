@@ -190,6 +190,7 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     # Schedules and failure reports.
     c.SlotDue: schedules.on_due,
     c.ChangeSchedule: schedule_requests.on_change,
+    c.SlotRestarted: schedules.on_slot_restarted,
     c.SlotRouted: schedules.on_slot_routed,
     c.SlotEnded: schedules.on_slot_ended,
     c.Resend: failures.on_resend,

@@ -387,6 +387,7 @@ class Run(Stored):
     has_posts: bool = False  # this generation was given some
     has_read: bool = False  # it has used up a message, which no other run can get
     rivals: tuple[str, ...] = ()  # see `runs.waits.deliver`
+    earlier_children: int = 0  # how many its earlier laps started
 
 
 class Needs(Stored):
@@ -506,3 +507,9 @@ class Calendar(Stored):
     status: str | None = None  # of that slot's start or run
     reason: str | None = None  # why it was rejected
     payload_tenant: str | None = None  # see `SlotRouted`
+    restarted: dict[int, int] = field(default_factory=dict)  # slots that guard too, and until when
+
+    @property
+    def guards(self) -> dict[int, int]:
+        """The slots that count as overlap, each with the time until which it does."""
+        return self.restarted | ({} if self.active_ms is None else {self.active_ms: self.guard_ms})

@@ -5,7 +5,8 @@ in the plan. One that was made at run time (`requests.schedules`) has an address
 rule in the row. Every change goes through `tick`. It finds the slots that have come, lets the
 backfill and overlap policies choose among them, and buffers the chosen. If no slot is active, it
 starts the oldest in the buffer. That slot is then active until its start or run ends, any
-`max_runtime` has passed, or `cancel_other` cancels it.
+`max_runtime` has passed, or `cancel_other` cancels it. A slot whose run is restarted counts as
+overlap again in the same way, beside any that is active.
 
 Invariants:
 - At most one slot is active, and a calendar has at most one timer.
@@ -19,7 +20,7 @@ from collections import deque
 from tidegate.processors.rows import Calendar
 from tidegate.processors.turn import Turn
 from tidegate.schemas.asks import Submit
-from tidegate.schemas.commands import Request, SlotDue, SlotEnded, SlotRouted
+from tidegate.schemas.commands import Request, SlotDue, SlotEnded, SlotRestarted, SlotRouted
 from tidegate.schemas.cron import next_slot, slot_id, slots_after
 from tidegate.schemas.keys import NO_TENANT, PLACE, identity, workflow_address
 from tidegate.schemas.limits import LATEST_MS
@@ -89,11 +90,25 @@ def on_slot_routed(turn: Turn, command: SlotRouted) -> None:
         turn.calendars.put(command.to, calendar)
 
 
-def on_slot_ended(turn: Turn, command: SlotEnded) -> None:
-    calendar = turn.calendars.get(command.to)
-    if calendar is None or calendar.started_ms != command.slot_ms:
+def on_slot_restarted(turn: Turn, command: SlotRestarted) -> None:
+    if (calendar := turn.calendars.get(command.to)) is None:
         return
-    calendar.status, calendar.reason, calendar.active_ms = command.status, command.reason, None
+    if calendar.started_ms == command.slot_ms:
+        calendar.status = "started"
+    scheduled = definition(turn, command.to, calendar)
+    if scheduled.workflow == command.workflow and len(calendar.restarted) < MOST_BUFFERED:
+        calendar.restarted[command.slot_ms] = _guard_ms(turn, scheduled.rule)
+    turn.calendars.put(command.to, calendar)
+
+
+def on_slot_ended(turn: Turn, command: SlotEnded) -> None:
+    if (calendar := turn.calendars.get(command.to)) is None:
+        return
+    was_restarted = calendar.restarted.pop(command.slot_ms, None) is not None
+    if calendar.started_ms == command.slot_ms:
+        calendar.status, calendar.reason, calendar.active_ms = command.status, command.reason, None
+    elif not was_restarted:
+        return
     if calendar.buffer:
         tick(turn, command.to, calendar)
     else:
@@ -103,20 +118,21 @@ def on_slot_ended(turn: Turn, command: SlotEnded) -> None:
 def tick(turn: Turn, address: str, calendar: Calendar) -> None:
     """Bring a calendar up to now, and store it."""
     scheduled = definition(turn, address, calendar)
-    most_ms = scheduled.rule.max_runtime_ms
-    if most_ms == LATEST_MS:  # none is declared
-        calendar.guard_ms = LATEST_MS
-    else:  # a deploy may have shortened it
-        calendar.guard_ms = min(calendar.guard_ms, turn.now_ms + most_ms)
+    calendar.guard_ms = _guard_ms(turn, scheduled.rule, calendar.guard_ms)
     if calendar.guard_ms <= turn.now_ms:
         calendar.active_ms = None
+    calendar.restarted = {
+        slot_ms: until_ms
+        for slot_ms, was_ms in calendar.restarted.items()
+        if (until_ms := _guard_ms(turn, scheduled.rule, was_ms)) > turn.now_ms
+    }
     due, count, next_ms = _due_slots(calendar, turn.now_ms)
     if due:
         calendar.last_ms = due[-1]
         _take(turn, scheduled, calendar, due, count, next_ms)
-    if calendar.buffer and calendar.active_ms is None:
+    if calendar.buffer and not calendar.guards:
         _start(turn, address, scheduled, calendar)
-    guard_ms = calendar.guard_ms if calendar.buffer else None
+    guard_ms = min(calendar.guards.values()) if calendar.buffer else None
     wakes = [at_ms for at_ms in (next_ms, guard_ms) if at_ms and at_ms < LATEST_MS]
     turn.cancel_timer(calendar.timer)
     group = None if scheduled.id is None else scheduled.workflow
@@ -124,11 +140,18 @@ def tick(turn: Turn, address: str, calendar: Calendar) -> None:
     turn.calendars.put(address, calendar)
 
 
+def _guard_ms(turn: Turn, rule: ScheduleRule, was_ms: int = LATEST_MS) -> int:
+    """Until when a slot counts as overlap. A deploy may have shortened that, or lifted it."""
+    if rule.max_runtime_ms == LATEST_MS:  # none is declared
+        return LATEST_MS
+    return min(was_ms, turn.now_ms + rule.max_runtime_ms)
+
+
 def _start(turn: Turn, address: str, scheduled: Scheduled, calendar: Calendar) -> None:
     """Start the oldest slot in the buffer."""
     calendar.active_ms = calendar.started_ms = slot_ms = calendar.buffer.pop(0)
     calendar.status, calendar.reason, calendar.payload_tenant = "started", None, None
-    calendar.guard_ms = min(LATEST_MS, turn.now_ms + scheduled.rule.max_runtime_ms)
+    calendar.guard_ms = _guard_ms(turn, scheduled.rule)
     ask = Submit(address, scheduled.workflow, slot_id(slot_ms, scheduled.id), None, SlotOf(slot_ms))
     if scheduled.id is not None:
         ask.payload, ask.tenant = turn.schedule_payloads[address], scheduled.tenant
@@ -170,11 +193,13 @@ def _take(
     catching_up = rule.backfill == "all" and (count > 1 or not on_time)
     taken = due if catching_up else [latest_ms] if on_time or rule.backfill == "latest" else []
     why = "missed"
-    if taken and calendar.active_ms is not None and not catching_up:
+    if taken and calendar.guards and not catching_up:
         if rule.overlap == "skip":
             taken, why = [], "overlap"
         elif rule.overlap == "cancel_other":
-            _cancel(turn, scheduled, calendar, calendar.active_ms)
+            for slot_ms in calendar.guards:
+                _cancel(turn, scheduled, calendar, slot_ms)
+            calendar.active_ms, calendar.restarted = None, {}
     calendar.buffer += taken
     overflow = max(0, len(calendar.buffer) - MOST_BUFFERED)
     del calendar.buffer[:overflow]
@@ -188,7 +213,6 @@ def _cancel(turn: Turn, scheduled: Scheduled, calendar: Calendar, slot_ms: int) 
     if scheduled.id is not None:  # other tenants may have a schedule with this id
         request.tenant = scheduled.tenant or calendar.payload_tenant or NO_TENANT
     turn.send(request)
-    calendar.active_ms = None
 
 
 def _note_skipped(turn: Turn, scheduled: Scheduled, slot_ms: int, count: int, why: str) -> None:

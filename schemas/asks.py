@@ -63,6 +63,8 @@ class Stalled(Ask):
     state: str
     reason: str = "no_progress"
     name: str | None = None
+    tenant: str | None = None
+    start_id: str = ""
 
 
 class Deferred(Ask):

@@ -92,6 +92,7 @@ class Rules(Stored):
     former: dict[str, LimitRule] = field(default_factory=dict)  # removed limits, the latest last
     keep_runs_ms: int | None = AS_THE_APP
     has_charges: bool = False  # some limit has a cost or is fair
+    messages: tuple[str, ...] | None = None  # its signals and updates, named as in `ForMessage`
 
 
 class Plan(Stored):

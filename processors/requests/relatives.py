@@ -49,7 +49,8 @@ def children(turn: Turn, run: Run, entries: list[Entry]) -> tuple[Json, Starts]:
         if _may_be_live(child)
     ]
     items = [_child(name, child) for name, child in shown]
-    return {"children": items, "children_omitted": len(rows) - len(shown)}, starts
+    total = run.earlier_children + sum(not name.startswith(PART) for name, _ in rows)
+    return {"children": items, "children_omitted": total - len(shown)}, starts
 
 
 def _may_be_live(child: Child) -> bool:

@@ -86,7 +86,7 @@ def _set(
         schedules.tick(turn, address, old)  # its timer may be due, and wait behind others
         if schedules.definition(turn, address, old).workflow != scheduled.workflow:
             schedules.drop_buffer(turn, old)
-            old.active_ms = old.payload_tenant = None
+            old.active_ms, old.payload_tenant, old.restarted = None, None, {}
     calendar = schedules.following(turn, old, scheduled.rule)
     calendar.scheduled = scheduled
     turn.schedule_payloads.put(address, request.value or b"null")
@@ -121,7 +121,7 @@ def summary(scheduled: Scheduled, calendar: Calendar) -> Json:
         **_times(calendar),
         "overlap": scheduled.rule.overlap,
         "backfill": scheduled.rule.backfill,
-        "active_slot": calendar.active_ms,
+        "active_slot": max(calendar.guards, default=None),
         "buffered": len(calendar.buffer),
         "last_slot": calendar.started_ms,
         "last_status": calendar.status,

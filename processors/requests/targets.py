@@ -28,11 +28,12 @@ from tidegate.processors.history import bundles
 from tidegate.processors.requests import deferred, erase, gather, ops, replies, schedules
 from tidegate.processors.requests.replies import decline, decline_ambiguous
 from tidegate.processors.rows import Fate, Run
+from tidegate.processors.runs import undeclared
 from tidegate.processors.tables import Table
 from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import CHUNK, Turn
 from tidegate.schemas.commands import GiveUpOnStart, MessageChecked, Open, Request
-from tidegate.schemas.keys import TAG_MARK, UNTAGGED, covers, scoped, tag
+from tidegate.schemas.keys import TAG_MARK, UNTAGGED, covers, key_of, scoped, tag
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.starts import is_before
 from tidegate.schemas.stored import dump
@@ -80,6 +81,8 @@ def on_message_checked(turn: Turn, verdict: MessageChecked) -> None:
         on_request(turn, replace(request, checked=True))
     else:
         decline(turn, request, "rejected", verdict.problem)
+    if request.via == "run" and (run := turn.runs.find(request.to)):
+        undeclared.wake(turn, run)
 
 
 def _not_found(turn: Turn, request: Request, more: str = "") -> None:
@@ -241,4 +244,8 @@ def _find_holder(turn: Turn, request: Request) -> None:
     elif not request.waited:
         turn.set_deadline(replace(request, waited=True), turn.now_ms)
     elif not deferred.looks(turn, request):
-        _not_found(turn, request)
+        key = "idempotency" if request.via == "claim" else "singleton"
+        reason = f"no start or run holds {key} key {request.subject!r}"
+        if request.via == "singleton" and key_of(request.to) is None:
+            reason = f"no start or run holds the singleton of {request.subject!r}"
+        decline(turn, request, "not_found", reason)

@@ -122,6 +122,7 @@ def carry_over(turn: Turn, run: Run) -> None:
     """Free the names of a lap's children, and forget those that need nothing more of the run."""
     for name, child in of_this_lap(turn, run):
         turn.charge()
+        run.earlier_children += 1
         remove(turn, run.id, name, child)
         if child.ending is None and child.policy != "abandon":
             turn.children.add(run.id, PART + child.start_id, child)

@@ -3,7 +3,7 @@
 from tidegate.processors.requests.replies import answer, decline
 from tidegate.processors.rows import Job, Restart, Run
 from tidegate.processors.runs import children, dispatch, journal, lifecycle, slots
-from tidegate.processors.starts import jobs
+from tidegate.processors.starts import fates, jobs
 from tidegate.processors.tickets import job_ticket
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import Ending, Request, RunDeadline
@@ -78,6 +78,8 @@ def restart(turn: Turn, run: Run, request: Request) -> None:
         decline(turn, request, "rejected", f"run {run.id} has no step {request.name!r}")
     else:
         turn.note(run.id, "restarted", run.workflow, by=request.by, from_step=request.name)
+        for start in lifecycle.linked_starts(turn, run):
+            fates.tell_restart(turn, start)
         jobs.advance(turn, _job_for(turn, run, Restart(request.name, request.caller)))
 
 

@@ -29,7 +29,9 @@ def report(
     detail = {"state": state, "since": since_ms, "reason": reason, "name": waiting_for}
     turn.note(run.id, "stalled", run.workflow, **detail)
     if turn.plan.calls_on_stall:
-        turn.ask(Stalled(run.id, run.workflow, since_ms, state, reason, waiting_for))
+        ask = Stalled(run.id, run.workflow, since_ms, state, reason, waiting_for)
+        ask.tenant, ask.start_id = run.tenant, run.start_id
+        turn.ask(ask)
 
 
 def on_find(turn: Turn, command: c.FindStalls) -> None:
@@ -96,12 +98,22 @@ def time_wait(turn: Turn, run: Run, name: str, wait: Wait) -> None:
 def on_wait_stalled(turn: Turn, command: c.WaitStalled) -> None:
     run, wait = turn.runs.find(command.to), turn.waits.get(command.to, command.name)
     assert run is not None and wait is not None  # closing a wait cancels its timer
-    what, at_ms, wait.stall_timer = wait.what, due_ms(turn, wait), None
-    wait.stalled = at_ms is not None and at_ms <= turn.now_ms
+    at_ms, wait.stall_timer = due_ms(turn, wait), None
     turn.waits.update(run.id, command.name, wait)
-    if not wait.stalled:  # a deploy has changed the time
+    if at_ms is not None and at_ms <= turn.now_ms:
+        report_wait(turn, run, command.name, wait)
+    else:  # a deploy has changed the time
         time_wait(turn, run, command.name, wait)
-    elif isinstance(what, ForEvent):
+
+
+def report_wait(turn: Turn, run: Run, name: str, wait: Wait) -> None:
+    """Unless it has been reported."""
+    if wait.stalled:
+        return
+    turn.cancel_timer(wait.stall_timer)
+    what, wait.stalled, wait.stall_timer = wait.what, True, None
+    turn.waits.update(run.id, name, wait)
+    if isinstance(what, ForEvent):
         report(turn, run, "event", wait.started_ms, what.event)
     elif isinstance(what, ForMessage):
         report(turn, run, wait.kind, wait.started_ms, what.name.partition(":")[2])

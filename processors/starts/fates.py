@@ -33,6 +33,7 @@ from tidegate.schemas.commands import (
     Request,
     Resend,
     SlotEnded,
+    SlotRestarted,
 )
 from tidegate.schemas.keys import workflow_address
 from tidegate.schemas.records import Receipt, ReceiptStatus
@@ -206,6 +207,13 @@ def tell_origin(turn: Turn, start: RoutedStart, ending: Ending) -> None:
         calendar = start.origin.calendar or workflow_address(start.workflow)
         reason = ending.reason if ending.status == "rejected" else None
         turn.send(SlotEnded(calendar, start.origin.slot_ms, ending.status, reason))
+
+
+def tell_restart(turn: Turn, start: RoutedStart) -> None:
+    """Tell the schedule that made a start that its run is not over after all."""
+    if isinstance(start.origin, SlotOf):
+        calendar = start.origin.calendar or workflow_address(start.workflow)
+        turn.send(SlotRestarted(calendar, start.origin.slot_ms, start.workflow))
 
 
 def _resend(turn: Turn, start: RoutedStart, report: ReportOf, after_ms: int) -> None:

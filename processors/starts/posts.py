@@ -19,7 +19,7 @@ from tidegate.processors.controls import pause
 from tidegate.processors.events import join
 from tidegate.processors.requests import inbox
 from tidegate.processors.rows import SingletonKey, Waiting
-from tidegate.processors.runs import waits
+from tidegate.processors.runs import undeclared, waits
 from tidegate.processors.starts import jobs, letters, stopping
 from tidegate.processors.tickets import run_id_of
 from tidegate.processors.turn import SHARE, Turn
@@ -71,6 +71,7 @@ def on_hand(turn: Turn, command: HandPost) -> None:
         inbox.add_post(turn, run.id, run.inbox, start)
         turn.runs.save(run.id, run)
         waits.deliver(turn, run)
+        undeclared.wake(turn, run)
     else:  # the holder has just ended. Were its release lost, the post would come here for ever
         turn.send(ReleaseSingleton(start.route.singleton or "", ticket))
         turn.send(Post(start.route.singleton or "", start))

@@ -72,5 +72,12 @@ class SlotEnded(Command):
     reason: str | None = None  # why it was rejected
 
 
+class SlotRestarted(Command):
+    """A slot's failed run waits to restart. Another `SlotEnded` follows."""
+
+    slot_ms: int
+    workflow: str
+
+
 class Resend(Command):
     ask: bytes

@@ -34,6 +34,8 @@ class Stall:
     since: datetime
     reason: str = "no_progress"
     name: str | None = None
+    tenant: str | None = None
+    start_id: str = ""
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from tidegate.schemas.notes import MARK, QUOTED_MARK
 
 T = TypeVar("T")
 Write = Callable[[Any], bytes]
+ANNOTATE = "; annotate its type"  # the advice for a value that is not plain JSON
 _MOST_REMEMBERED = 256
 
 
@@ -193,7 +194,7 @@ def _is_finite(value: object) -> bool:
 
 
 def _needs_type(problem: str) -> InvalidInput:
-    return InvalidInput(cut(f"cannot be kept as plain JSON: {problem}; annotate its type"))
+    return InvalidInput(cut(f"cannot be kept as plain JSON: {problem}{ANNOTATE}"))
 
 
 def _reveal(value: object) -> object:

@@ -234,6 +234,10 @@ class Workflow(Generic[P, R]):
             edition=self.edition,
             release_on_wait=self.release_on_wait,
             keep_runs_ms=self.keep_runs_ms,
+            messages=(
+                *(f"signal:{name}" for name in sorted(self.signals)),
+                *(f"update:{name}" for name in sorted(self.updates)),
+            ),
         )
 
 

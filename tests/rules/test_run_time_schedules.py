@@ -394,3 +394,68 @@ def test_a_repartition_keeps_the_order_of_requests_that_are_under_way(name):
                 sim.deliver(hops)
             sim.repartition(1)
         assert listed(sim) == []
+
+
+def test_a_client_that_has_the_key_reads_why_a_slot_was_rejected():
+    secret = {"encrypt": True, "settings": {"encryption_keys": [new_key()]}}
+    with Rig(declare(Report, **secret)) as sim:
+        sim.schedule("a", "w", every_minute({"n": 1}))
+        sim.deploy(declare(Stricter, **secret))
+        assert "needed" in listed(sim.at(60))[0]["last_reason"]
+
+
+def failed_first_slot(declared, **options):
+    schedule = every_minute(**options)
+    sim = Rig(declare(Report, **{"schedule": schedule} if declared else {}), runs=None)
+    if not declared:
+        sim.schedule("a", "w", schedule, tenant="acme")
+    sim.finish(run_id := sim.at(70).admissions()[0].run_id, status="failed")
+    assert last(sim) == (60_000, "failed")
+    return sim, run_id
+
+
+@pytest.mark.parametrize("declared", [False, True])
+@pytest.mark.parametrize(
+    ("options", "admitted", "status"),
+    [
+        ({"overlap": "skip"}, [60, 70, 180], "succeeded"),
+        ({"overlap": "buffer"}, [60, 70, 130], "started"),
+        ({"max_runtime": "30s"}, [60, 70, 120, 180], "started"),
+    ],
+)
+def test_a_restarted_run_counts_as_overlap(declared, options, admitted, status):
+    sim, run_id = failed_first_slot(declared, **options)
+    with sim:
+        sim.restart(run_id)
+        assert last(sim) == (60_000, "started") and listed(sim)[0]["active_slot"] == 60_000
+        sim.at(130).finish(run_id, generation=2)
+        assert last(sim)[1] == status and times(sim.at(190)) == admitted
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_so_does_one_of_an_earlier_slot_which_leaves_the_last_status_alone(declared):
+    sim, run_id = failed_first_slot(declared)
+    with sim:
+        sim.at(130).restart(run_id)
+        sim.finish(sim.admissions()[1].run_id)
+        sim.at(190).finish(run_id, generation=2, status="failed")
+        assert last(sim) == (120_000, "succeeded") and times(sim.at(250)) == [60, 120, 130, 240]
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_cancel_other_cancels_a_restarted_run(declared):
+    sim, run_id = failed_first_slot(declared, overlap="cancel_other")
+    with sim:
+        sim.restart(run_id)
+        assert sim.at(125).describe(run_id).result["stopping"] == "overlap"
+        assert times(sim) == [60, 70, 120]
+
+
+def test_a_restart_that_is_given_up_counts_no_longer():
+    sim, run_id = failed_first_slot(declared=False)
+    with sim:
+        sim.pause("w")
+        sim.restart(run_id)
+        sim.at(130).cancel(run_id)
+        sim.unpause("w")
+        assert last(sim) == (60_000, "failed") and times(sim.at(190)) == [60, 180]

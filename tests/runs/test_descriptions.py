@@ -243,3 +243,25 @@ def test_tracebacks_and_waits_that_are_left_out_are_marked(app, simulate, monkey
     first, last = (each["traceback"] for each in found["waits"])
     assert first.keys() == {"$omitted"} and found["waits_omitted"] == 1
     assert "ValueError" in last and "ValueError" in found["traceback"]
+
+
+def test_children_of_earlier_laps_that_are_not_shown_are_counted(app, simulate):
+    @app.workflow
+    async def child(ctx, seconds: int):
+        await ctx.sleep("nap", seconds)
+
+    @app.workflow
+    async def parent(ctx):
+        if ctx.lap == 3:
+            await ctx.sleep("rest", "1d")
+        await (await ctx.start_child("ended", child, 0)).result()
+        await ctx.start_child("abandoned", child, 600, "abandon")
+        await ctx.start_child("live", child, 60)
+        await ctx.continue_as_new()
+
+    sim = simulate(app)
+    handle = sim.start(parent)
+    for shown, omitted in ((2, 4), (0, 6)):
+        found = sim.describe(handle).result
+        assert (len(found["children"]), found["children_omitted"]) == (shown, omitted)
+        sim.advance("5m")

@@ -246,9 +246,10 @@ def test_a_watch_ends_when_a_restart_is_given_up(app, simulate):
         ("x" * 4095, "SizeLimitExceeded", "is 4,097 bytes, over the limit of 4 KiB"),
         (object(), "SerializationError", "its progress"),
         ({"done": float("nan")}, "SerializationError", "done"),
+        (float("nan"), "SerializationError", "not finite; report None or text in its place"),
         ({"$sealed": "x"}, "SerializationError", "reserved"),
     ],
-    ids=["large", "object", "nan", "reserved"],
+    ids=["large", "object", "nan", "only nan", "reserved"],
 )
 def test_a_bad_value_is_refused_and_the_last_stays(app, simulate, in_step, value, kind, problem):
     @app.workflow

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from tidegate import App, Concurrency, Schedule
+from tidegate import App, Concurrency, Schedule, Singleton
 from tidegate.cli import publishing, status, tidegate, wording
 from tidegate.infra.broker import Broker
 from tidegate.schemas.errors import BrokerUnavailable
@@ -88,3 +88,33 @@ def test_a_broker_that_a_signal_ended_quotes_no_earlier_complaint(tmp_path, stat
         broker.wait()
     assert ("on signal" in str(raised.value)) == by_signal
     assert ("InvalidReceiveException" in str(raised.value)) != by_signal
+
+
+def test_a_value_that_is_a_bare_word_is_shown_as_json(run):
+    done, _ = run("start", "keyed", "1", "--signal", "add", "tea")
+    assert done.exit_code == 1 and """must be JSON, so write text as '"tea"'""" in done.output
+
+
+@pytest.fixture
+def entity(monkeypatch):
+    """A simulation that commands ask in place of a node."""
+    carts = App("carts")
+
+    @carts.workflow(singleton=Singleton("skip", key=str), labels={"kind": str, "size": len})
+    async def cart(ctx, name: str):
+        await (ctx.continue_as_new(name) if ctx.lap == 1 else ctx.sleep("nap", "1d"))
+
+    with Simulation(carts) as sim:
+        monkeypatch.setattr("tidegate.cli.inspecting.connect", lambda *_: sim)
+        sim.start(cart, "tea")
+        yield sim
+
+
+def test_describe_shows_the_lap_and_the_labels(run, entity):
+    lines = run("describe", "cart", "--singleton-key", "tea")[0].output.splitlines()
+    assert {"lap         2", "labels      kind=tea, size=3"} <= set(lines)
+
+
+def test_a_singleton_key_with_no_holder_is_said_to_have_none(run, entity):
+    done, _ = run("describe", "cart", "--singleton-key", "milk")
+    assert done.exit_code == 1 and "no start or run holds singleton key 'milk'" in done.output

@@ -31,7 +31,7 @@ Words = tuple[str, ...]
 
 _reading: Decorator = together(target_arguments(), tenant_option, timeout_option, common_options)
 _FIELDS = (
-    *("workflow", "start_id", "run_id", "generation", "state"),
+    *("workflow", "start_id", "run_id", "generation", "lap", "state"),
     *("tenant", "key", "version", "executor", "collapsed"),
 )
 
@@ -68,6 +68,8 @@ def describe(app: App, words: Words, settings: Settings, as_json: bool, **how: A
         say(sentence)
     say("")
     fields = {name: found.get(name) for name in _FIELDS}
+    if labels := found.get("labels"):
+        fields["labels"] = ", ".join(f"{name}={value}" for name, value in labels.items())
     if parent := found.get("parent"):
         fields["parent"] = " of ".join(
             filter(None, [f"run {parent['run_id']}", parent["workflow"]])
@@ -81,7 +83,7 @@ def describe(app: App, words: Words, settings: Settings, as_json: bool, **how: A
     if found.get("steps"):
         say("")
         _print_steps(found)
-    if found.get("children"):
+    if found.get("children") or found.get("children_omitted"):
         say("")
         _print_children(found)
     if isinstance(traceback := found.get("traceback"), str):  # else it is absent, or sealed
@@ -97,10 +99,11 @@ def _value_text(value: object, width: int) -> str:
 
 def _print_children(run: Json) -> None:
     if run["children_omitted"]:
-        say(f"({run['children_omitted']:,} more children are not shown)")
+        say(f"({run['children_omitted']:,} children are not shown)")
     columns = ("name", "workflow", "start_id", "state")
     rows = [tuple(child[each] for each in columns) for child in run["children"]]
-    print_table(["child", "workflow", "start", "state"], rows)
+    if rows:
+        print_table(["child", "workflow", "start", "state"], rows)
 
 
 def _print_steps(run: Json) -> None:

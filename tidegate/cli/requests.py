@@ -1,5 +1,6 @@
 """What the commands that ask a node share: targets, flags, pages and the showing of replies."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -105,6 +106,8 @@ def parse_json(what: str, text: str | None) -> Any:
         return None if text is None else msgspec.json.decode(text.lstrip("\ufeff"))
     except json_records.UNREADABLE as error:
         hint = """; quote it for the shell, as in '{"name": "text"}'"""
+        if text and re.fullmatch(r"\w[\w .@-]{0,60}", text):
+            hint = f"""; it must be JSON, so write text as '"{text}"'"""
         raise InvalidInput(json_records.explain(what, error) + hint) from None
 
 

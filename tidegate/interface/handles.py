@@ -20,7 +20,7 @@ from tidegate.schemas.seals import hidden
 
 R = TypeVar("R")
 _SEALED = "$sealed"
-_MESSAGES = ("message", "reason")  # the fields whose text may be sealed
+_MESSAGES = ("message", "reason", "last_reason")  # the fields whose text may be sealed
 _USERS_VALUES = ("payload", "output", "context", "progress")  # whose fields are the user's own
 
 

@@ -17,6 +17,7 @@ from contextlib import suppress
 from contextvars import Context
 
 from tidegate.schemas import commands as c
+from tidegate.schemas.declarations.value_forms import ANNOTATE
 from tidegate.schemas.declarations.values import ANY
 from tidegate.schemas.errors import InvalidInput, SerializationError, SizeLimitExceeded
 from tidegate.schemas.limits import PROGRESS_BYTES, PROGRESS_MS, check_json
@@ -60,7 +61,8 @@ class ProgressReports:
         try:
             text = split_notes(ANY.dump(value))[0]
         except InvalidInput as error:
-            raise SerializationError(f"{what} {error}") from None
+            problem = str(error).replace(ANNOTATE, "; report None or text in its place")
+            raise SerializationError(f"{what} {problem}") from None
         try:
             check_json(what, text, PROGRESS_BYTES)
         except InvalidInput as error:

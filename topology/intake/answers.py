@@ -186,7 +186,16 @@ class Answerer:
         if self._catalog.on_stalled is None:
             return
         since = to_datetime(ask.since_ms)
-        stall = Stall(ask.workflow, ask.about, ask.state, since, ask.reason, ask.name)
+        stall = Stall(
+            ask.workflow,
+            ask.about,
+            ask.state,
+            since,
+            ask.reason,
+            ask.name,
+            ask.tenant,
+            ask.start_id,
+        )
         try:
             if inspect.iscoroutine(result := self._catalog.on_stalled(stall)):
                 asyncio.run(asyncio.wait_for(result, 2))
