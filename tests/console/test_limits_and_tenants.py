@@ -49,6 +49,18 @@ def test_the_busiest_keys_of_a_tenant_include_one_where_it_is_far_back(shop):
     shop.shows(re.compile("^both.*43$"), "tbody")
 
 
+def test_a_start_names_the_run_of_another_tenant_that_holds_its_slot(shop):
+    start(shop, "render", ["hog"], "hogs", doc="shared")
+    [holder] = shop.deployment.wait_for("admissions", start_id="hog")
+    for tenant in ("meek", None):
+        start(shop, "render", [f"of {tenant}"], tenant, doc="shared")
+        shop.open(address("run", workflow="render", start_id=f"of {tenant}", tenant=tenant or ""))
+        shop.shows(f"of {tenant}", "h1")
+        shop.shows(holder["run_id"], "[aria-label='Why it waits']")
+    shop.open(address("run", workflow="render", start_id="hog", tenant="meek"))
+    shop.shows("Not found")
+
+
 def test_unpausing_a_workflow_leaves_its_tenants_paused(shop, client):
     for tenant in ("north", "south"):
         shop.open(f"tenant?name={tenant}")
@@ -133,6 +145,7 @@ def test_long_keys_are_readable_on_every_page_at_every_width(shop, client, resiz
     start(shop, "charge", [long], long, doc=long, org=long, error=long)
     client.schedule(long, "digest", Schedule("0 9 * * *", payload={}), tenant=long)
     client.set_limit(RENDER, 1, key=long, reason=long)
+    start(shop, "render", [f"{long}!"], long, weight="heavy")
     shop.deployment.wait_for("outcomes", start_id=long)
     pages = ["", "workflow?name=render", "runs", "failures", "keys", "limits", "tenants"]
     pages += [address(it, tenant=long) for it in ("waiting", "schedules")]
@@ -141,7 +154,7 @@ def test_long_keys_are_readable_on_every_page_at_every_width(shop, client, resiz
     pages += [address("run", workflow="render", start_id=f"{long}1", tenant=long)]
     for page in [*pages, "dead-letters", "cluster"]:
         shop.open(page)
-        shop.shows(long if page in pages else re.compile("Dead letters|Workers"))
+        shop.shows("Workers" if page == "cluster" else long)
         for width in (360, 890, 1110, 1210, 1340):
             resized(width)
             assert shop.page.evaluate(CUT_OFF) == [], (page[:20], width)

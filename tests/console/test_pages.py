@@ -72,6 +72,8 @@ def test_search_asks_for_the_tenant_where_several_have_the_id(shop):
     shop.shows("Several tenants have this id")
     enter(shop, "Tenant", "right")
     shop.shows(f"Run {run['run_id']}", "h1")
+    shop.open("run?workflow=digest&start_id=twin&tenant=left")
+    shop.shows("Tenantleft", "[aria-label=Details]")
 
 
 def test_the_theme_is_switched_and_remembered(shop):
@@ -125,7 +127,7 @@ def test_a_dead_letter_that_is_still_unusable_is_not_sent_again(shop):
     shop.press("Retry", within=letter)
     shop.shows("It is still unusable", "dialog")
     shop.page.get_by_role("button", name="Back").click()
-    assert [each["id"] for each in shop.deployment.all_of("starts")].count("unusable") == 1
+    assert [each.get("id") for each in shop.deployment.all_of("starts")].count("unusable") == 1
 
 
 def test_a_dead_letter_runs_when_it_is_retried_after_a_deploy(shop):

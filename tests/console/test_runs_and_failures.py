@@ -62,7 +62,7 @@ def test_runs_are_found_by_tenant_key_label_and_time_with_their_total(shop):
         enter(shop, label, text)
         shop.shows(f"{found} found")
         has_rows(shop.page, found)
-    shop.shows(re.compile(r"\d\d:\d\d:\d\d (UTC|GMT)\S*ended"), "tbody")
+    shop.shows(re.compile(r"\d\d:\d\d:\d\d (UTC|GMT\S+)ended"), "tbody")
     shop.page.get_by_label("Time").select_option("Between…")
     shop.page.get_by_label("From").fill("2020-01-01T00:00")
     shop.page.get_by_label("Until").fill("2020-01-02T00:00")

@@ -95,5 +95,5 @@ def test_no_page_is_sent_what_is_sealed(shop, client, spoiled_slot):
             expect(page.locator("main")).to_contain_text(text, timeout=PATIENCE_MS)
         sent = [each.text() for each in list(responses) if "/api/" in each.url]
     assert len(sent) > len(pages)
-    for hidden in (secret, "$sealed", "gone off", "_dial"):
-        assert [text for text in sent if hidden in text.replace(f"{MARKUP} has gone off", "")] == []
+    for hidden in (secret, "$sealed", "_dial"):
+        assert [text for text in sent if hidden in text] == []

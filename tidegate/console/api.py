@@ -78,9 +78,8 @@ class Api:
         return json_reply({"notes": self._activity.notes(6, workflow=workflow)})
 
     async def describe(self, request: web.Request) -> web.Response:
-        found = await self._nodes.describe(
-            checked(self._catalog, "describe", query_of(request, TargetQuery))
-        )
+        record = checked(self._catalog, "describe", query_of(request, TargetQuery))
+        found = await self._nodes.describe_with_all_holders(record)
         if found is None:
             return refusal(404, "not_found", "the nodes know nothing of this id")
         notes = self._activity.notes(50, subject=found.get("run_id") or found["start_id"])

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from secrets import token_hex
 from typing import Any
@@ -17,7 +17,7 @@ from tidegate.interface import bulk
 from tidegate.interface.publishing import json_of
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.errors import InvalidInput, TidegateError
-from tidegate.schemas.keys import is_run_id
+from tidegate.schemas.keys import covers, is_run_id
 from tidegate.schemas.records import AMBIGUOUS, ControlRecord, Reply
 from tidegate.topology.kafka.members import Members, live_members
 
@@ -71,6 +71,17 @@ class Nodes:
         async with self._answering():
             reply = await self._answers.get(encode(request), lambda: self._ask(request))
         return None if reply.status == "not_found" else _result(reply)
+
+    async def describe_with_all_holders(self, request: ControlRecord) -> Json | None:
+        """Nodes hide other tenants' holders from a request that names a tenant.
+
+        So the tenant is named only where it takes that to tell whose start is meant.
+        """
+        with suppress(InvalidInput):  # several tenants have the id
+            found = await self.describe(msgspec.structs.replace(request, tenant=None))
+            if found is None or covers(request.tenant, found["tenant"]):
+                return found
+        return await self.describe(request)
 
     async def search(self, text: str, tenant: str | None) -> tuple[list[Json], bool]:
         """What has this id or key, and whether some workflow has it for several tenants.

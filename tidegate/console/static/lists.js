@@ -22,7 +22,7 @@ export const tile = (label, figure, tone, address) => h(`a.tile.${tone}`, { href
 
 /** A run's key and labels, each of which leads to the runs that share it. */
 const marks = (run) => [run.key !== null && h("div", link("runs", { key: keyText(run.key) }, code(run.key))),
-  Object.entries(run.labels).map(([name, text]) => h("a.label", { href: href("runs", labelQuery(name, text)) }, `${name}=${text}`)),
+  Object.entries(run.labels).map(([name, text]) => h("a.label", { href: href("runs", labelQuery(name, text)) }, code(`${name}=${text}`))),
   run.partly && below("Only some of its items match")];
 
 const timeOf = (run) => [instant(run.ended_at ?? run.admitted_at),

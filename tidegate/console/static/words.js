@@ -13,7 +13,7 @@ export const sum = (values) => values.reduce((total, value) => total + (value ??
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 // A time that stands alone names its zone, which is the browser's unless a schedule has its own.
 export const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB", { timeZoneName: "short" });
-export const instant = (ms) => new Date(ms).toLocaleString("sv-SE", { timeZoneName: "shortOffset" }).replace("−", "-");
+export const instant = (ms) => new Date(ms).toLocaleString("sv-SE", { timeZoneName: "shortOffset" }).replace("−", "-").replace(/GMT(\+0)?$/, "UTC");
 export const zone = (ms) => instant(ms).split(" ").at(-1);
 export const minute = (ms) => new Date(ms).toLocaleString("en-GB", { weekday: "short", hour: "2-digit", minute: "2-digit", timeZoneName: "short" });
 export const localTime = (ms) => (ms ? new Date(ms).toLocaleString("sv-SE").replace(" ", "T") : "");

@@ -6,7 +6,7 @@ import { h } from "../dom.js";
 import { failure } from "../failures.js";
 import { codeNotice, notesTable, workerNotice } from "../lists.js";
 import { otherMessages } from "../messages.js";
-import { badge, card, code, facts, heading, itemLink, link, notice, quiet, value, workflowLink } from "../parts.js";
+import { badge, card, code, facts, heading, itemLink, link, notice, quiet, tenantLink, value, workflowLink } from "../parts.js";
 import { hasDiverged } from "../repairs.js";
 import { timeline } from "../timeline.js";
 import { childrenCard, retryingCard, waitsCard } from "../waits.js";
@@ -45,7 +45,7 @@ const details = (item) => facts({
   "Workflow": workflowLink(item.workflow),
   "Start id": code(item.start_id),
   "Key": item.key !== null && item.key !== undefined && code(item.key),
-  "Tenant": item.tenant && code(item.tenant),
+  "Tenant": item.tenant && tenantLink(item.tenant),
   "Labels": labels(item),
   "Parent": item.parent && [itemLink(item.parent), " of ", workflowLink(item.parent.workflow)],
   "Generation": item.generation > 1 && item.generation,

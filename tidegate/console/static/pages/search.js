@@ -21,6 +21,6 @@ export async function search(view) {
       ["Matched by", (item) => item.matched],
       ["Sent", (item) => when(item.sent_at)],
     ], items, (item) => `${item.workflow} ${item.matched}`,
-    empty(ambiguous ? "Name a tenant" : "Nothing has this id", "Give a whole run id, start id or idempotency key. Put commas between the parts of a key."))),
+    ambiguous ? empty("Name a tenant") : empty("Nothing has this id", "Give a whole run id, start id or idempotency key. Put commas between the parts of a key."))),
   ];
 }
