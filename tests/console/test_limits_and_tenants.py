@@ -56,7 +56,7 @@ def test_a_start_names_the_run_of_another_tenant_that_holds_its_slot(shop):
         start(shop, "render", [f"of {tenant}"], tenant, doc="shared")
         shop.open(address("run", workflow="render", start_id=f"of {tenant}", tenant=tenant or ""))
         shop.shows(f"of {tenant}", "h1")
-        shop.shows(holder["run_id"], "[aria-label='Why it waits']")
+        shop.shows(f"{holder['run_id']}renderhogs", "[aria-label='Why it waits']")
     shop.open(address("run", workflow="render", start_id="hog", tenant="meek"))
     shop.shows("Not found")
 

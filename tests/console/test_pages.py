@@ -140,6 +140,7 @@ def test_a_dead_letter_runs_when_it_is_retried_after_a_deploy(shop):
     shop.press("Retry", within=letter)
     assert shop.deployment.wait_for("admissions", workflow="refund", start_id="early")
     expect(letter).to_contain_text("from the console", timeout=PATIENCE_MS)
+    expect(shop.page.get_by_text("The code differs")).to_have_count(0, timeout=PATIENCE_MS)
 
 
 def test_a_mistyped_address_is_explained_and_sends_the_nodes_nothing(shop):

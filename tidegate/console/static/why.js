@@ -4,6 +4,7 @@ import { cancel, unpause } from "./actions.js";
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { atLimit } from "./limits.js";
+import { tenantColumn } from "./lists.js";
 import { badge, card, code, itemLink, link, none, table, when, workflowLink } from "./parts.js";
 import { controlName, counted, relative } from "./words.js";
 
@@ -49,6 +50,7 @@ async function why(title, item, wait) {
     ["Held by", itemLink],
     holders.some((holder) => holder.step) && ["In its step", (holder) => code(holder.step)],
     ["Workflow", (holder) => workflowLink(holder.workflow)],
+    tenantColumn(holders),
     ["State", (holder) => (holder.state ? badge(holder.stopping && holder.state !== "parked" ? "stopping" : holder.state) : none())],
     ["Start", (holder) => code(holder.start_id)],
     ["Admitted", (holder) => when(holder.admitted_at)],
