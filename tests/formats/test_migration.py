@@ -146,7 +146,7 @@ def test_new_nodes_wait_until_the_last_older_one_has_gone_and_then_one_migrates(
         assert [each.node.problem for each in nodes] == [None] * 3
         nodes.pop(0).stop()
         worker = Worker(app.catalog, old.settings())
-        with pytest.raises(inquiries.NoAnswer, match="format 1, which a new node migrates"):
+        with pytest.raises(inquiries.NoAnswer, match="from format 1, which a new node makes"):
             worker._open(clients.connect(old.settings()), "w")
         assert worker.problem is None
         with pytest.raises(ConfigError, match="start a node of this release first"):
