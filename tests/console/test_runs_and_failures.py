@@ -139,6 +139,7 @@ def test_a_backlog_longer_than_one_scan_is_paged_searched_and_cancelled(shop):
     expect(shop.page.get_by_text(first, exact=True)).to_have_count(0)
     click(shop.page, "Cancel all…")
     submit(shop, "Cancel 2,200 waiting starts", reason="a mistake")
+    expect(shop.page.get_by_role("dialog")).to_have_count(0, timeout=4 * PATIENCE_MS)
     shop.shows("2,200 waiting starts cancelled.", "#toasts")
     shop.open(address("waiting", key="backlog"))
     has_rows(shop.page, 1)

@@ -41,13 +41,13 @@ class MatchQuery(ListQuery):
     op: Op
 
 
-class Target(TargetQuery):
+class BulkTarget(TargetQuery):
     generation: int | None = None
 
 
 class BulkAction(Struct, forbid_unknown_fields=True):
     op: Op
-    targets: Annotated[list[Target], Meta(max_length=bulk.AT_ONCE)]
+    targets: Annotated[list[BulkTarget], Meta(max_length=bulk.AT_ONCE)]
     reason: str | None = None
 
 
