@@ -74,18 +74,18 @@ def refuse(
     )
     fate = Fate(status, None, start.identity, None, start.id, start.workflow, start.tenant)
     fate.reason, fate.at_ms, fate.instead, fate.ref = reason, turn.now_ms, instead_id, instead_ref
-    is_unread = _leaves_unread(start, status)
     if start.signal is not None and status == "skipped":
         fate.claim = start.route.claim
         turn.send(Post(start.route.singleton or "", start))
-    elif is_unread and inbox.brings_post(turn, start):
-        letters.publish_unread(turn, start, f"the start was {status}")
     elif row.claiming and start.route.claim:
         leaves_trace = status == "superseded" and start.route.debounce is not None
         fate.claim = start.route.claim if leaves_trace else None
         turn.send(ReleaseClaim(start.route.claim, start.ref, leaves_trace))
-    if is_unread and not inbox.brings_post(turn, start):
-        inbox.refuse(turn, start.ref, inbox.signal_of(start), f"the start was {status}")
+    if _leaves_unread(start, status):
+        if inbox.brings_post(turn, start):
+            letters.publish_unread(turn, start, f"the start was {status}")
+        else:
+            inbox.refuse(turn, start.ref, inbox.signal_of(start), f"the start was {status}")
     identity.keep(turn, start.ref, fate, turn.plan.keeps_ms(start.workflow))
     if start.watches:
         join.unwatch(turn, start)

@@ -492,6 +492,18 @@ def test_a_holder_that_is_never_admitted_leaves_its_own_message_as_a_dead_letter
     assert handled == [2, 3, 1]
 
 
+def test_an_erase_frees_the_idempotency_key_of_a_holder_that_waits(app, simulate, handled):
+    declare(app, handled, concurrency=Concurrency(1), idempotency_key="other")
+    sim = simulate(app)
+    sim.set_limit("concurrency/cart()", 0)
+    send(sim, 1, tenant="acme")
+    sim.erase("acme")
+    sim.reset_limit("concurrency/cart()")
+    send(sim, 2, tenant="acme")
+    sim.run_until_idle()
+    assert handled == [2]
+
+
 @pytest.mark.parametrize("singleton", [BY_KEY, None])
 def test_the_signal_of_a_start_that_is_cancelled_early_is_accounted_for(
     app, simulate, handled, singleton
