@@ -1,4 +1,4 @@
-"""Adds defaults to a value's JSON, or takes them out.
+"""Adds defaults to a value's JSON, takes them out, or quotes its decimals.
 
 A default that a factory made is added, so that it is made only once. A fixed default is taken
 out, so that its field is read as unset. The rest of the text stays as it came: writing the whole
@@ -6,6 +6,7 @@ value again would store what its validators made of it, and a reading would appl
 """
 
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ from tidegate.schemas.declarations.value_layout import (
     attributes,
 )
 from tidegate.schemas.declarations.value_marks import Marking, Speller, put
+from tidegate.schemas.digits import is_rounded
 from tidegate.schemas.notes import MARK
 
 _one_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw]).decode
@@ -66,11 +68,16 @@ def without_unset(text: bytes, value: object, layout: TypeLayout, *, only_none: 
     return _Editor(layout, remove).edited(text, value)
 
 
+def with_quoted_decimals(text: bytes, value: object, layout: TypeLayout) -> bytes:
+    """Each number that was rounded on its way to a `Decimal` of `value` becomes text."""
+    return _Editor(layout, lambda _data, _owner: False, quotes=True).edited(text, value)
+
+
 class _Editor:
     """Walks JSON beside its value. Parts that a validator has reshaped are left alone."""
 
-    def __init__(self, layout: TypeLayout, edit: Edit) -> None:
-        self._layout, self._edit = layout, edit
+    def __init__(self, layout: TypeLayout, edit: Edit, *, quotes: bool = False) -> None:
+        self._layout, self._edit, self._quotes = layout, edit, quotes
         self._changed = False
 
     def edited(self, text: bytes, value: object) -> bytes:
@@ -80,6 +87,10 @@ class _Editor:
     def _walk(self, data: Any, value: Any) -> Any:
         if type(value) in JSON_SCALARS:
             return data
+        is_decimal = self._quotes and isinstance(value, Decimal) and isinstance(data, Raw)
+        if is_decimal and is_rounded(number := bytes(data).strip()):
+            self._changed = True
+            return Raw(b'"%b"' % number)
         if isinstance(value, RootModel):
             return self._walk(data, value.root)
         named = value if isinstance(value, Mapping) else attributes(value)

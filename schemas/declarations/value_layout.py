@@ -57,7 +57,7 @@ class TypeLayout:
         # The exception is a float that is not finite, which is written as null.
         self.simple = True
         self.has_floats = self.has_unions = self.has_iterables = self.reads_clock = False
-        self.has_constraints = False
+        self.has_constraints = self.has_decimals = False
         self._definitions = {each["ref"]: each for each in schema.get("definitions", ())}
         self._seen: set[tuple[int, bool]] = set()
         self._validators: dict[tuple[type, bool], SchemaValidator] = {}
@@ -133,6 +133,7 @@ class TypeLayout:
         kind, config = node.get("type"), node.get("config", config)
         self.simple &= self._is_simple(node)
         self.has_floats |= kind == "float"
+        self.has_decimals |= kind == "decimal"
         self.has_iterables |= kind == "generator"
         self.has_constraints |= not _CONSTRAINTS.isdisjoint(node)
         self.reads_clock |= "now_op" in node

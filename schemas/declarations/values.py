@@ -19,12 +19,14 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
 from tidegate.schemas.declarations.value_comparison import Changed, Comparison
+from tidegate.schemas.declarations.value_decimals import with_digits
 from tidegate.schemas.declarations.value_defaults import with_defaults
 from tidegate.schemas.declarations.value_forms import Forms, Write, is_all_of, valid_json, written
 from tidegate.schemas.declarations.value_layout import TypeLayout, with_lists
 from tidegate.schemas.declarations.value_marks import BadMark, has_marks, unmarked
 from tidegate.schemas.declarations.value_notes import differences, restored
 from tidegate.schemas.declarations.value_validators import validator_for
+from tidegate.schemas.digits import rounded_in
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.limits import cut
 from tidegate.schemas.notes import QUOTED_MARK, Note, split_notes, with_notes
@@ -116,11 +118,22 @@ class ValueType(Generic[T]):
     def accept(self, text: bytes) -> tuple[T, bytes]:
         """Another producer's JSON as a value, and as text that is always read as that value."""
         value = self.load(text, is_new=True)
+        if self.layout.has_decimals and rounded_in(text):
+            text = self._with_digits(value, text)
+            value = self.load(text, is_new=True)
         if not self.layout.varies:
             return value, text
         plain = split_notes(text)[0]
         value, fixed = self._fixed(value, plain)
         return value, text if fixed is plain else self._annotated(value, fixed)
+
+    def _with_digits(self, value: T, text: bytes) -> bytes:
+        plain, notes = split_notes(text)
+        try:
+            exact = with_digits(plain, value, self.layout, self._read)
+        except Changed as error:
+            raise self._refusal(error) from None
+        return text if exact is plain else with_notes(exact, notes)
 
     def completed(self, value: T, text: bytes) -> bytes:
         """The `text` that was read as `value`, with its defaults, if that reads the same."""

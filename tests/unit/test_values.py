@@ -285,7 +285,7 @@ def test_made_defaults_are_added_and_the_rest_of_the_text_stays():
     )
     assert kind.load(text) == kind.load(text) == value
     assert (value.parts["a"][0].n, value.serial) == (2, 42)
-    assert text.startswith(b'{"amount":1.000000000000000000001,"parts":{"a":[{"n":1,"id":"')
+    assert text.startswith(b'{"amount":"1.000000000000000000001","parts":{"a":[{"n":1,"id":"')
 
 
 def test_a_result_that_is_plain_data_has_its_defaults_made_once():

@@ -13,7 +13,7 @@ from tidegate.cli.requests import (
     asking_options,
     connect,
     items,
-    parse_json,
+    parse_value,
     report,
     request_options,
     stopped,
@@ -119,7 +119,7 @@ def _message(app: App, words: Words, how: dict[str, Any]) -> tuple[dict[str, Any
     size = 2 if by_start_id and not any(how[name] for name in KEY_FLAGS) else 1
     if not 1 <= len(rest := words[size:]) <= 2:
         raise click.UsageError("Give a target, the message's name, and its payload as JSON.")
-    payload = parse_json("the payload", rest[1] if rest[1:] else None)
+    payload = parse_value("the payload", rest[1] if rest[1:] else None)
     return targeted(app, words[:size], how), rest[0], payload
 
 
@@ -182,7 +182,7 @@ def finish(
     """Report the end of an external run."""
     status = status or ("succeeded" if error is None else "failed")
     failure = ErrorInfo(error_type, error or "") if status == "failed" else None
-    value = parse_json("--output", output)
+    value = parse_value("--output", output)
     reply = connect(app, settings).finish(run_id, status, output=value, error=failure, **how)
     report(reply, as_json, f"Reported run {run_id} as {status}.", ended_is_fine=True)
 

@@ -8,13 +8,14 @@ import click
 from tidegate.app import App
 from tidegate.cli.inspecting import print_output
 from tidegate.cli.options import DELAY, INSTANT_MS, SECONDS, app_argument, common_options
-from tidegate.cli.requests import connect, parse_json
+from tidegate.cli.requests import connect, parse_json, parse_value
 from tidegate.cli.terminal import counted, print_json, say
 from tidegate.client.session import Session
-from tidegate.files.json_lines import read_json_lines
+from tidegate.files.json_lines import read_json_texts
 from tidegate.files.text import UnreadableFile
 from tidegate.interface.publishing import Composer
 from tidegate.schemas import json_records
+from tidegate.schemas.digits import parsed_or_raw
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.keys import NO_TENANT
 from tidegate.schemas.records import TOPIC_OF, Input
@@ -65,7 +66,7 @@ def start(
     declared, composer = app.catalog.workflow(workflow), Composer(app.catalog)
     how["context"] = parse_json("--context", how["context"])
     if (signal := how["signal"]) is not None:
-        how["signal"] = signal[0], parse_json("the signal's payload", signal[1])
+        how["signal"] = signal[0], parse_value("the signal's payload", signal[1])
     starts = _compose(
         payload, file, id, lambda value, own: composer.start(declared, value, id=own, **how)
     )
@@ -127,11 +128,11 @@ def _compose(
         raise click.UsageError("Give a payload or --file, not both.")
     with watchdog.installed(), watchdog:
         if file is None:
-            return [compose(parse_json("the payload", payload), id)]
+            return [compose(parse_value("the payload", payload), id)]
         records = []
-        for count, (line, value) in enumerate(read_json_lines(file), 1):
+        for count, (line, value, text) in enumerate(read_json_texts(file), 1):
             try:
-                records.append(compose(value, id and f"{id}:{count}"))
+                records.append(compose(parsed_or_raw(value, text), id and f"{id}:{count}"))
             except InvalidInput as error:
                 raise UnreadableFile(file, line, f"{error}; nothing was published") from None
         return records

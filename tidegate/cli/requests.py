@@ -14,6 +14,7 @@ from tidegate.client import Client
 from tidegate.interface.operations import DEFAULT_TIMEOUT
 from tidegate.schemas import json_records
 from tidegate.schemas.codecs import to_plain
+from tidegate.schemas.digits import parsed_or_raw
 from tidegate.schemas.errors import InvalidInput, TidegateError
 from tidegate.schemas.keys import NO_TENANT
 from tidegate.schemas.records import Reply
@@ -109,6 +110,12 @@ def parse_json(what: str, text: str | None) -> Any:
         if text and re.fullmatch(r"\w[\w .@-]{0,60}", text):
             hint = f"""; it must be JSON, so write text as '"{text}"'"""
         raise InvalidInput(json_records.explain(what, error) + hint) from None
+
+
+def parse_value(what: str, text: str | None) -> Any:
+    """A payload or an output, with all the digits of its numbers."""
+    value = parse_json(what, text)
+    return value if text is None else parsed_or_raw(value, text.lstrip("\ufeff").strip())
 
 
 def confirmed(reply: Reply) -> Any:

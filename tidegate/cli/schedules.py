@@ -6,7 +6,14 @@ import click
 
 from tidegate.app import App
 from tidegate.cli.options import DELAY, app_argument
-from tidegate.cli.requests import Json, asking_options, connect, parse_json, report, request_options
+from tidegate.cli.requests import (
+    Json,
+    asking_options,
+    connect,
+    parse_value,
+    report,
+    request_options,
+)
 from tidegate.interface.operations import DEFAULT_TIMEOUT
 from tidegate.schemas.declarations.controls import Schedule
 from tidegate.schemas.durations import to_datetime
@@ -53,7 +60,7 @@ def schedule(
     It replaces the schedule that has this id, if there is one.
     """
     rule = {it: how.pop(it) for it in ("cron", "timezone", "overlap", "backfill", "max_runtime")}
-    wanted = Schedule(payload=parse_json("the payload", payload), **rule)
+    wanted = Schedule(payload=parse_value("the payload", payload), **rule)
     reply = connect(app, settings).schedule(schedule_id, workflow, wanted, **how)
     result = reply.result or {}
     verb = "Replaced" if result.get("replaced") else "Made"

@@ -27,6 +27,11 @@ def read_json_lines(path: FilePath) -> Iterator[tuple[int, Any]]:
     A value may span lines. A file that is one JSON array gives its elements, and is the only kind
     that is held in memory whole.
     """
+    return ((line, value) for line, value, _ in read_json_texts(path))
+
+
+def read_json_texts(path: FilePath) -> Iterator[tuple[int, Any, str]]:
+    """As `read_json_lines`, with each value's text too."""
     values = _parse(path, read_lines(path))
     head = list(islice(values, 1))
     if head and isinstance(head[0].value, list):
@@ -35,8 +40,7 @@ def read_json_lines(path: FilePath) -> Iterator[tuple[int, Any]]:
             array = head.pop()
             inside = enumerate(io.StringIO(array.text[1:-1]), array.line)
             values = _parse(path, inside, in_array=True)
-    for each in chain(head, values):
-        yield each.line, each.value
+    yield from chain(head, values)
 
 
 def _finite(text: str) -> float:

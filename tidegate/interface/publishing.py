@@ -28,7 +28,7 @@ _KEYS_REMEMBERED = 10_000
 
 def json_of(what: str, value: object, most: int = limits.PAYLOAD_BYTES) -> Raw:
     try:
-        text = ANY.dump(value)
+        text = bytes(value) if isinstance(value, Raw) else ANY.dump(value)
     except InvalidInput as error:
         raise InvalidInput(f"{what} {error}") from None
     limits.check_json(what, text, most)
@@ -36,8 +36,12 @@ def json_of(what: str, value: object, most: int = limits.PAYLOAD_BYTES) -> Raw:
 
 
 def checked(kind: ValueType[Any], payload: object) -> tuple[Any, bytes]:
+    """A `Raw` payload is JSON that a command was given, and is read as another producer's."""
     try:
-        value, text = kind.check(or_empty(payload, kind) if payload is None else payload)
+        if isinstance(payload, Raw):
+            value, text = kind.accept(bytes(payload))
+        else:
+            value, text = kind.check(or_empty(payload, kind) if payload is None else payload)
     except InvalidInput as error:
         raise InvalidInput(f"payload {error}") from None
     limits.check_json("payload", text)
@@ -139,7 +143,8 @@ class Composer:
         """A signal's or an update's payload. One that is invalid is left for a node to reject."""
         what = f"{op} {name!r}"
         kinds = self._message_types(op, workflow, name)
-        if len(kinds) > 1 and is_plain(payload):  # each type would add defaults of its own
+        # Each of several types would add defaults of its own.
+        if isinstance(payload, Raw) or (len(kinds) > 1 and is_plain(payload)):
             return json_of(what, payload)
         texts, refusals = set(), []
         for kind in kinds:
@@ -190,7 +195,7 @@ def _signal_record(workflow: Workflow[Any, Any], signal: object) -> SignalRecord
 def is_plain(value: object) -> bool:
     """Whether it is only what JSON holds, so that every type reads it as from another producer."""
     try:
-        return is_all_of(ANY.dump(value), value)
+        return isinstance(value, Raw) or is_all_of(ANY.dump(value), value)
     except InvalidInput:
         return False
 

@@ -5,14 +5,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tidegate.files.json_lines import read_json_lines
+from tidegate.files.json_lines import read_json_texts
 from tidegate.files.text import FilePath, UnreadableFile
+from tidegate.schemas.digits import rounded_in
 from tidegate.schemas.durations import clock_ms, duration_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.records import INPUTS, OUTPUTS
 
 _SHAPE = 'each line is {"t": seconds, "topic": "starts", "value": {...}}'
 _FIELDS = ("t", "topic", "value", "key", "runs")
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class TrafficLine(NamedTuple):
@@ -26,9 +28,9 @@ class TrafficLine(NamedTuple):
 def read_traffic(path: FilePath) -> list[TrafficLine]:
     """By time, since a recording interleaves partitions. Recorded outputs are passed over."""
     lines = []
-    for number, fields in read_json_lines(path):
+    for number, fields, text in read_json_texts(path):
         try:
-            if (line := _line(fields)) is not None:
+            if (line := _line(fields, text.encode())) is not None:
                 lines.append(line)
         except InvalidInput as error:
             raise UnreadableFile(path, number, str(error)) from None
@@ -36,7 +38,7 @@ def read_traffic(path: FilePath) -> list[TrafficLine]:
     return lines
 
 
-def _line(fields: Any) -> TrafficLine | None:
+def _line(fields: Any, text: bytes) -> TrafficLine | None:
     if not isinstance(fields, dict):
         raise InvalidInput(f"this is not a JSON object; {_SHAPE}")
     for name in _FIELDS[:3]:
@@ -48,11 +50,12 @@ def _line(fields: Any) -> TrafficLine | None:
     if topic not in INPUTS:
         raise InvalidInput(f"topic {topic[:80]!r} is not one of {', '.join(INPUTS)}")
     value, key = fields["value"], fields.get("key")
+    is_rounded = isinstance(value, dict) and rounded_in(text)
     return TrafficLine(
         _named("t", clock_ms, fields["t"]),
         topic,
         None if key is None else str(key).encode(errors="replace"),
-        _bytes(value),
+        bytes(_members(text)["value"]) if is_rounded else _bytes(value),
         _runs(fields, value) if topic == "starts" and isinstance(value, dict) else None,
     )
 
