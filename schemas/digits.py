@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal, InvalidOperation
 
-from msgspec import Raw
+from msgspec import Raw, json
 
 # A float keeps any 15 digits, unless the exponent is extreme.
 _MAY_ROUND = re.compile(rb"\d(?:[\d.]{15}|[eE][-+]?\d{3})")
@@ -30,6 +30,16 @@ def rounded_in(text: bytes) -> list[bytes]:
 
 def replace_rounded(text: bytes, change: Callable[[bytes], bytes]) -> bytes:
     return _TEXT_OR_NUMBER.sub(lambda it: change(it[0]) if is_rounded(it[0]) else it[0], text)
+
+
+class Written(float):
+    """A float that remembers its JSON, in case it stands for a `Decimal`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+decode_key = json.Decoder(float_hook=Written).decode
 
 
 def parsed_or_raw(value: object, text: str) -> object:

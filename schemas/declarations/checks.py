@@ -17,6 +17,7 @@ from pydantic import AnyUrl, AwareDatetime, HttpUrl, TypeAdapter, ValidationErro
 from tidegate.schemas.declarations.annotations import field_types
 from tidegate.schemas.declarations.controls import Key
 from tidegate.schemas.declarations.values import ValueType
+from tidegate.schemas.digits import Written
 from tidegate.schemas.durations import Duration, duration_ms
 from tidegate.schemas.errors import DeclarationError, InvalidInput
 from tidegate.schemas.key_values import key_text, why_no_key
@@ -55,6 +56,8 @@ class KeyReader:
 
 
 def _typed(part: object, adapter: TypeAdapter[Any] | None) -> object:
+    if isinstance(part, Written) and isinstance(exact := _typed(part.text, adapter), Decimal):
+        return exact
     if adapter is not None and isinstance(part, str):
         with suppress(ValidationError):
             return adapter.validate_python(part)

@@ -13,6 +13,7 @@ from tidegate.cli.publishing import _compose
 from tidegate.cli.requests import parse_value
 from tidegate.interface.publishing import Composer, json_of
 from tidegate.schemas.declarations.values import ValueType
+from tidegate.schemas.digits import decode_key
 from tidegate.simulation.traffic import read_traffic
 
 LONG = "12345678901234567.89"
@@ -107,6 +108,14 @@ def test_a_body_gets_the_digits_that_commands_were_given() -> None:
         sim.emit(priced, given)
         assert run.result() == [PAID] * 3
     assert bytes(json_of("output", given)) == PAYMENT.encode()
+
+
+def test_a_key_that_is_named_by_a_number_is_read_by_its_type() -> None:
+    rated = App("rates").event("rated", Payment, key="rate")
+    assert priced.key is not None
+    assert rated.key is not None
+    assert priced.key.text_of(decode_key(LONG)) == LONG
+    assert rated.key.text_of(decode_key(LONG)) == "12345678901234568"
 
 
 def test_files_keep_their_digits(tmp_path: Path) -> None:

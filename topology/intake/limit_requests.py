@@ -7,6 +7,7 @@ from tidegate.schemas import keys, limits
 from tidegate.schemas.commands import Request
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.checks import KeyReader
+from tidegate.schemas.digits import decode_key
 from tidegate.schemas.durations import delay_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.key_values import is_key_text, key_parts, key_text
@@ -42,7 +43,7 @@ def _key(catalog: Catalog, name: str, text: bytes) -> tuple[str, str | None]:
     limits.check_json("key", text, 8 * limits.KEY_BYTES)
     reader, tenant = _readers(catalog, name)
     try:
-        parts = _parts(msgspec.json.decode(text), reader)
+        parts = _parts(decode_key(text), reader)
         parts = key_parts(reader.typed(parts) if reader else parts)
         key = key_text(parts)
     except (InvalidInput, msgspec.DecodeError) as error:

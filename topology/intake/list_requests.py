@@ -10,6 +10,7 @@ from tidegate.schemas import keys, limits
 from tidegate.schemas.commands import Filters, Request
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.labels import LABEL_NAME, MOST_LABELS, NAME_RULE
+from tidegate.schemas.digits import decode_key
 from tidegate.schemas.durations import past_instant_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.key_values import is_key_text, key_text
@@ -111,7 +112,7 @@ def _labels(catalog: Catalog, record: ControlRecord) -> dict[str, str]:
 def _decoded(what: str, text: msgspec.Raw, values: int) -> Any:
     limits.check_json(what, bytes(text), values * 8 * limits.KEY_BYTES)
     try:
-        return msgspec.json.decode(text)
+        return decode_key(text)
     except msgspec.DecodeError as error:
         raise InvalidInput(f"{what} {error}") from None
 

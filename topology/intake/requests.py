@@ -12,6 +12,7 @@ from tidegate.schemas.commands import Caller, Command, Open, Request
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.declarations.checks import KeyReader
 from tidegate.schemas.declarations.workflows import Workflow
+from tidegate.schemas.digits import decode_key
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.json_records import UNREADABLE, explain
 from tidegate.schemas.key_values import key_text
@@ -129,7 +130,7 @@ def _target(catalog: Catalog, record: ControlRecord, request: Request) -> None:
 def _key(field: str, given: msgspec.Raw, reader: KeyReader | None) -> str:
     limits.check_json(field, text := bytes(given), 8 * limits.KEY_BYTES)
     try:
-        return (reader.text_of if reader else key_text)(msgspec.json.decode(text))
+        return (reader.text_of if reader else key_text)(decode_key(text))
     except (InvalidInput, msgspec.DecodeError) as error:
         raise InvalidInput(f"{field} {error}") from None
 
