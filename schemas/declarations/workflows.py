@@ -82,6 +82,17 @@ class Workflow(Generic[P, R]):
             hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(sorted(known))}"
             raise self._check.error(f"{option!r} is not one of its options; {hint}")
 
+    def keyed_controls(self) -> list[tuple[str, KeyReader]]:
+        """Each kind and its key. Starts and runs are listed by the first."""
+        keys = [
+            ("batch", self.batch_key),
+            ("debounce", self.debounce_key),
+            *((each.kind, each.key) for each in self.rates),
+            ("singleton", self.singleton_key),
+            *((each.kind, each.key) for each in self.permits),
+        ]
+        return [(kind, key) for kind, key in keys if key]
+
     def _key(self, field: str, key: Any) -> KeyReader | None:
         return self._check.key(field, key, self.payload)
 

@@ -34,6 +34,7 @@ def declare(app):
     fair = Concurrency(1, key="doc", fair=Fair("org", weight="weight"))
     app.external("render", Job, labels={"org": "org"}, concurrency=fair)
     app.external("digest", Job)
+    app.external("bill", Job, concurrency=Concurrency(1, key=("org", "weight")))
     app.external("paired", Job, labels={"org": "org"}, batch=Batch(2, "1h"), cancel_grace=0)
     app.external("perishable", Perishable)
     app.external("perishable_sealed", Perishable, encrypt=True)

@@ -4,6 +4,7 @@ import asyncio
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, Field, field_validator
 
@@ -40,6 +41,7 @@ class Approval(BaseModel):
     deputy: Approver | None = None
     refund: Decimal | None = None
     urgent: bool = False
+    tier: Literal["1", 1] = "1"
     tags: list[str] = []
 
 

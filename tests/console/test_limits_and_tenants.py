@@ -10,7 +10,7 @@ from tests.console.shop import MARKUP, PATIENCE_MS
 from tidegate import Schedule
 
 
-def test_a_key_shows_its_queue_and_shares_and_its_limit_is_changed_for_a_while(shop):
+def test_a_key_shows_its_queue_and_shares_and_its_limit_is_changed_for_a_while(shop, client):
     start(shop, "render", ["f0", "f1", "f2", "f3"], doc="fair", org="big")
     start(shop, "render", ["f4"], doc="fair", org="small", weight=4)
     shop.open("limits")
@@ -30,6 +30,12 @@ def test_a_key_shows_its_queue_and_shares_and_its_limit_is_changed_for_a_while(s
     assert shop.deployment.wait_for("admissions", start_id="f4")
     shop.open("limits?workflow=render")
     shop.shows(re.compile(f"Set from 1 by console, ends in .*: {re.escape(MARKUP)}"))
+    [before] = client.list("limits", workflow="render").result["items"]
+    click(shop.card("Overrides for one key"), "Change")
+    submit(shop, "Change", limit="3")
+    shop.shows("The limit is 3 for key fair, which ends in", "#toasts")
+    [after] = client.list("limits", workflow="render").result["items"]
+    assert after["until"] == pytest.approx(before["until"], abs=PATIENCE_MS)
     shop.press("Reset", within=shop.card("Overrides for one key"))
     expect(shop.card("Overrides for one key")).to_have_count(0, timeout=PATIENCE_MS)
 
@@ -38,6 +44,36 @@ def test_a_key_shows_its_queue_and_shares_and_its_limit_is_changed_for_a_while(s
     shop.shows("0 at once", "tbody")
     shop.press("Reset")
     shop.shows("1 at once", "tbody")
+
+
+@pytest.mark.parametrize(("key", "shown"), [("", '""'), ("a, b ", '"a, b "'), ("[1]", '["[1]"]')])
+def test_a_start_leads_to_its_own_keys_queue_and_limit(shop, client, key, shown):
+    start(shop, "render", [f"odd{key}{n}" for n in range(3)], "odd", doc=key)
+    shop.deployment.wait_for("admissions", start_id=f"odd{key}0")
+    shop.open(address("run", workflow="render", start_id=f"odd{key}1"))
+    shop.page.get_by_role("link", name="Others that wait here").click()
+    shop.shows(f"Key {shown}", "h1")
+    has_rows(shop.card("Queue"), 2)
+    click(shop.page, "Change")
+    submit(shop, "Change", limit="2")
+    has_rows(shop.card("Queue"), 1)
+    shop.press("Reset")
+    shop.shows("1 at once", "[aria-label=Use]")
+    assert client.list("limits", workflow="render").result["items"] == []
+    client.erase("odd")
+
+
+def test_a_key_of_several_fields_is_written_as_in_the_search_box(shop, client):
+    large, name = 2**53 + 1, "concurrency/bill(org,weight)"
+    start(shop, "bill", ["bill0", "bill1"], "billed", org="acme", weight=large)
+    for text in (f"acme, {large}", f'["acme", {large}]', f'["acme","{large}"]'):
+        shop.open(address("waiting", key=text))
+        shop.shows("bill1", "tbody")
+    shop.open(address("limit", name=name))
+    click(shop.card("For all keys"), "Change")
+    submit(shop, "Change", limit="2", key=f"acme, {large}")
+    assert shop.deployment.wait_for("admissions", start_id="bill1")
+    assert client.reset_limit(name, key=("acme", large)).result["was"]
 
 
 def test_the_busiest_keys_of_a_tenant_include_one_where_it_is_far_back(shop):

@@ -74,6 +74,8 @@ def test_search_asks_for_the_tenant_where_several_have_the_id(shop):
     shop.shows(f"Run {run['run_id']}", "h1")
     shop.open("run?workflow=digest&start_id=twin&tenant=left")
     shop.shows("Tenantleft", "[aria-label=Details]")
+    shop.open("run?workflow=digest&start_id=twin")
+    shop.shows(re.compile("That cannot be shown.*tenant"))
 
 
 def test_the_theme_is_switched_and_remembered(shop):

@@ -79,6 +79,7 @@ def test_an_order_is_approved_from_forms(shop, client, begin):
     dialog.get_by_label("verdict").select_option(label="<b>no</b>")
     dialog.get_by_label("The <i>order's</i> number").fill("0")
     dialog.get_by_role("textbox", name="name").fill(MARKUP)
+    expect(dialog.get_by_label("tier").locator("option")).to_have_text(['Default: "1"', '"1"', "1"])
     dialog.get_by_label("refund").fill("0.10")
     dialog.get_by_label("tags").fill('["a/b"]')
     send.click()
@@ -90,6 +91,8 @@ def test_an_order_is_approved_from_forms(shop, client, begin):
     dialog.get_by_label("Write it as JSON").check()
     whole = dialog.get_by_role("textbox")
     whole.fill(whole.input_value().replace('"bo"', '"bo", "level": 3'))
+    dialog.get_by_label("Write it as JSON").click()
+    shop.shows("The fields cannot take over your edits", "dialog")
     send.click()
 
     ended = described(client, run["run_id"], state("succeeded"))
@@ -100,6 +103,7 @@ def test_an_order_is_approved_from_forms(shop, client, begin):
         "deputy": {"name": "bo", "level": 3},
         "refund": "0.10",
         "urgent": False,
+        "tier": "1",
         "tags": ["a/b"],
     }
 

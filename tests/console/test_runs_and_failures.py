@@ -117,6 +117,25 @@ def test_acting_on_all_refuses_a_batch_that_matches_in_part(shop, client, verb, 
     assert (left["state"], left["generation"], left["stopping"]) == (before, 1, None)
 
 
+@pytest.mark.parametrize("press_ms", [0, 300])
+def test_acting_on_all_takes_a_filter_that_was_just_typed_exactly(shop, client, press_ms):
+    tenant, key = f"edge{press_ms}", f" pad{press_ms}"
+    start(shop, "render", [f"{tenant}a{n}" for n in range(3)], tenant, doc=key, org=" pad")
+    start(shop, "render", [f"{tenant}b"], f"{tenant} ", doc=key, org=" pad")
+    shop.open("waiting?workflow=render")
+    enter(shop, "Key", key)
+    enter(shop, "Label", "org= pad")
+    shop.shows('org=" pad"', ".chip")
+    has_rows(shop.page, 3)
+    shop.page.get_by_label("Tenant").fill(f"{tenant} ")
+    shop.page.get_by_role("button", name="Cancel all…").click(delay=press_ms)
+    shop.shows(f'WorkflowrenderTenant"{tenant} "Key"{key}"Labelsorg=" pad"', "dialog")
+    submit(shop, "Cancel 1 waiting start")
+    shop.shows("Nothing waits here")
+    assert len(client.list("waiting", tenant=tenant).result["items"]) == 2
+    client.erase(tenant)
+
+
 def test_encrypted_errors_are_one_group_and_never_reach_the_browser(shop):
     end(shop, ["marker one", "marker two"], workflow="charge_sealed")
     shop.open("failures?workflow=charge_sealed")

@@ -86,9 +86,13 @@ class Api:
         return json_reply({**described(found), "notes": notes})
 
     async def search(self, request: web.Request) -> web.Response:
-        text = check_name("the id", request.query.get("q", "").strip())
-        tenant = request.query.get("tenant") or None
-        found, ambiguous = await self._nodes.search(text, tenant and check_name("tenant", tenant))
+        """Spaces around the text count, unless nothing has them: ids are often pasted."""
+        text, tenant = request.query.get("q", ""), request.query.get("tenant") or None
+        tenant = tenant and check_name("tenant", tenant)
+        for spelling in dict.fromkeys((text.strip("\t\r\n"), text.strip() or text)):
+            found, ambiguous = await self._nodes.search(check_name("the id", spelling), tenant)
+            if found or ambiguous:
+                break
         return json_reply({"items": [described(each) for each in found], "ambiguous": ambiguous})
 
     async def dead_letters(self, _request: web.Request) -> web.Response:

@@ -25,10 +25,21 @@ def _workflow(workflow: Workflow[Any, Any]) -> Json:
         "external": workflow.body is None,
         "has_tenants": workflow.tenant is not None,
         "route": _route(workflow),
+        "listed_by": _listed_by(workflow),
         "messages": [("signal", name) for name in workflow.signals]
         + [("update", name) for name in workflow.updates],
         "facts": {name: text for name, text in _facts(workflow).items() if text},
     }
+
+
+def _listed_by(workflow: Workflow[Any, Any]) -> list[str]:
+    """The controls whose key is the one that the filter of a list compares."""
+    keyed = workflow.keyed_controls()
+    return [
+        control
+        for control, key in keyed
+        if key is keyed[0][1] or (key.paths and key.paths == keyed[0][1].paths)
+    ]
 
 
 def _route(workflow: Workflow[Any, Any]) -> list[Json]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from tidegate.console.following import now_ms
+from tidegate.console.spellings import key_readers, label_readers, value_of
 from tidegate.interface.publishing import json_of
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import InvalidInput
@@ -31,10 +32,16 @@ def checked(catalog: Catalog, op: str, given: Struct, **more: object) -> Control
     fields: dict[str, Any] = {**asdict(given), **more, "op": op}
     if fields.get("start_id"):  # a page's link names the start's tenant, if it has one
         fields["tenant"] = fields["tenant"] or NO_TENANT
+    workflow = fields.get("workflow")
     if (key := fields.pop("key", None)) is not None:
-        fields["key"] = json_of("key", key)
+        readers = key_readers(catalog, workflow, fields.get("name"))
+        fields["key"] = json_of("key", value_of(key, readers))
     if (labels := fields.pop("labels", None)) is not None:
-        fields["labels"] = json_of("labels", _decoded(labels.encode(), dict[str, str]))
+        values = {
+            name: value_of(text, label_readers(catalog, workflow, name))
+            for name, text in _decoded(labels.encode(), dict[str, str]).items()
+        }
+        fields["labels"] = json_of("labels", values)
     record = ControlRecord(**fields)
     command_for(catalog, Starter(catalog), replace(record, id=record.id or "check"), now_ms(), 0)
     return record

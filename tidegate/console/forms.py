@@ -41,7 +41,8 @@ def _field(name: str, schema: Json, required: bool, defs: Json, within: tuple[st
         "format": schema.get("format"),
     }
     if values := _values(schema):
-        options = [[_text(each), each if isinstance(each, str) else _text(each)] for each in values]
+        bare = all(isinstance(each, str) and each and each == each.strip() for each in values)
+        options = [[_text(each), each if bare else _text(each)] for each in values]
         return field | {"kind": "choice", "options": options}
     if "properties" in schema and not (ref and ref in within) and len(within) < _DEEPEST:
         fields = [

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from secrets import token_hex
 from typing import Any
@@ -13,10 +13,12 @@ from msgspec.json import encode
 
 from tidegate.client.session import Session
 from tidegate.console.sharing import Shared, in_thread
+from tidegate.console.spellings import comma_parts, value_of
 from tidegate.interface import bulk
 from tidegate.interface.publishing import json_of
 from tidegate.schemas.declarations.workflows import Workflow
 from tidegate.schemas.errors import InvalidInput, TidegateError
+from tidegate.schemas.key_values import is_key_text
 from tidegate.schemas.keys import covers, is_run_id
 from tidegate.schemas.records import AMBIGUOUS, ControlRecord, Reply
 from tidegate.topology.kafka.members import Members, live_members
@@ -75,12 +77,17 @@ class Nodes:
     async def describe_with_all_holders(self, request: ControlRecord) -> Json | None:
         """Nodes hide other tenants' holders from a request that names a tenant.
 
-        So the tenant is named only where it takes that to tell whose start is meant.
+        So the tenant is named only where it takes that to tell whose start is meant. Without
+        a tenant, it is the start that has none, or else the only one that has the id.
         """
-        with suppress(InvalidInput):  # several tenants have the id
+        try:
             found = await self.describe(msgspec.structs.replace(request, tenant=None))
-            if found is None or covers(request.tenant, found["tenant"]):
-                return found
+        except InvalidInput:  # several tenants have the id
+            if (found := await self.describe(request)) is None and not request.tenant:
+                raise
+            return found
+        if found is None or covers(request.tenant or None, found["tenant"]):
+            return found
         return await self.describe(request)
 
     async def search(self, text: str, tenant: str | None) -> tuple[list[Json], bool]:
@@ -172,19 +179,11 @@ def _result(reply: Reply) -> Json:
 
 
 def _readings(workflow: Workflow[Any, Any] | None, text: str) -> list[object]:
-    """The idempotency keys that the text may stand for. Of an unknown workflow there may be two.
-
-    A key of several fields is written as a JSON array, or with commas between its parts.
-    """
+    """The idempotency keys that the text may stand for. The first is the text itself."""
     if workflow and not workflow.idempotency_key:
         return []
-    paths = workflow.idempotency_key.paths if workflow and workflow.idempotency_key else ()
-    if len(paths) == 1:
-        return [text]
-    try:
-        return [msgspec.json.decode(text, type=list[str | int | float | bool])]
-    except msgspec.DecodeError:
-        parts = [part.strip() for part in text.split(",")]
-    if workflow is None and len(parts) > 1:
-        return [text, parts]
-    return [parts if paths else text]
+    readers = [workflow.idempotency_key] if workflow and workflow.idempotency_key else []
+    value = msgspec.json.decode(text) if is_key_text(text) else value_of(text, readers)
+    if workflow is None and value == text and "," in text:
+        return [text, comma_parts(text)]
+    return [text] if value == text else [text, value]

@@ -124,16 +124,10 @@ class Router:
         )
         skips = workflow.singleton == "skip"
         self._takes_posts = skips and bool(workflow.signals) and not self._collapses
-        keys = [
-            ("batch", workflow.batch_key),
-            ("debounce", workflow.debounce_key),
-            *((each.kind, each.key) for each in workflow.rates),
-            ("singleton", workflow.singleton_key),
-            *((each.kind, each.key) for each in workflow.permits),
-        ]
+        keys = workflow.keyed_controls()
         if self._collapses:  # a burst or batch has one home, also when it has no key
-            keys = keys[:1] if workflow.batch else keys[1:2]
-        self._home_key = next(((kind, key) for kind, key in keys if key), None)
+            keys = [it for it in keys if it[0] == ("batch" if workflow.batch else "debounce")]
+        self._home_key = keys[0] if keys else None
         # Whether two starts with one idempotency key can have different homes, and so race.
         self.may_race = False
         if workflow.idempotency_key and self._home_key and not workflow.debounce:

@@ -3,7 +3,7 @@
 import { get, post, targetOf } from "./api.js";
 import { h } from "./dom.js";
 import { restartFields, resumeEffect, resumeFields } from "./repairs.js";
-import { counted, sentence } from "./words.js";
+import { counted, exact, sentence } from "./words.js";
 
 function toast(tone, text) {
   const element = h(`div.toast.${tone}`, text);
@@ -66,7 +66,7 @@ const request = (label, dialog, body, done) =>
   confirmed(label, dialog, (given) => post("act", { ...body, ...given }).then(() => done));
 
 export const reason = () => h("label", "Reason (optional)", h("input", { name: "reason", autocomplete: "off" }));
-const naming = (item) => [h("code", item.run_id ?? item.start_id), " of ", h("b", item.workflow), ". "];
+const naming = (item) => [h("code", exact(item.run_id ?? item.start_id)), " of ", h("b", item.workflow), ". "];
 
 /** By what the nodes found, which need not be what the page showed. */
 function stopped(item, { run_id, state }) {
@@ -123,7 +123,7 @@ export function pause(workflow) {
 }
 
 export function unpause(workflow, tenant) {
-  const whose = tenant ? ` for ${tenant}` : "";
+  const whose = tenant ? ` for ${exact(tenant)}` : "";
   const about = `Only this pause ends. Starts go on through their controls, unless ${tenant ? "the whole workflow" : "their tenant"} is paused too.`;
   return request("Unpause", { title: `Unpause ${workflow}${whose}?`, about }, { op: "unpause", workflow, tenant }, `${workflow} is unpaused${whose}.`);
 }

@@ -31,8 +31,23 @@ export const post = (path, body) =>
 
 export const href = (page, query = {}) => `#/${page}${queryOf(query)}`;
 
-/** An address drops empty values, so the empty key goes as a key of one part. */
-export const keyText = (key) => (key === "" ? '[""]' : key);
+export function address() {
+  const [, page, query] = /^#?\/?([^?]*)\??(.*)$/s.exec(location.hash);
+  return { page, query: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+/** An address drops empty values, an input drops line ends, and commas part fields. So such a key goes as an array of one part. */
+export const keyText = (key) => (key === "" || /^(?!\[).*[,\r\n]/s.test(key ?? "") ? JSON.stringify([key]) : key);
+
+/** The key that `keyText` made this text of. */
+export function keyOf(text) {
+  try {
+    const [part] = JSON.parse(text);
+    return typeof part === "string" && keyText(part) === text ? part : text;
+  } catch {
+    return text;
+  }
+}
 
 /** How a request names a run, or a start that has none yet. */
 export const targetOf = (item) =>

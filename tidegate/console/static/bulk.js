@@ -3,7 +3,8 @@
 import { confirm, inform, opening, reason } from "./actions.js";
 import { get, post } from "./api.js";
 import { h } from "./dom.js";
-import { filtersOf } from "./filters.js";
+import { filterFacts, filtersOf, shownAddress } from "./filters.js";
+import { facts } from "./parts.js";
 import { counted, number, sentence } from "./words.js";
 
 const AT_ONCE = 500;
@@ -41,13 +42,18 @@ function sender(op, targets, progress, [noun, done]) {
   };
 }
 
-export const onAll = (op, kind, view) => opening(`${sentence(op)} all…`, async () => {
+export const onAll = (op, kind) => opening(`${sentence(op)} all…`, async () => {
   const words = WORDS[`${op} ${kind}`];
   const [noun, , effect] = words;
+  const view = shownAddress();
+  if (!view) return;
+  const asked = location.hash;
   const { targets, more } = await get("matching", { op, kind, ...filtersOf(view) });
-  if (!targets.length) return inform(`Nothing to ${op}`, h("p", more ? "None was found in time. Narrow the filters." : `No ${noun} matches.`));
+  if (location.hash !== asked) throw new Error("the filters changed while it was counting, so nothing was done");
+  const filters = facts(filterFacts(view));
+  if (!targets.length) return inform(`Nothing to ${op}`, h("p", more ? "None was found in time. Narrow the filters." : `No ${noun} matches.`), filters);
   const verb = `${sentence(op)} ${counted(targets.length, noun)}`;
   const about = [more ? "Still more match, so do this again afterwards. " : "These match now. Any that come later are left alone. ", effect];
   const progress = h("p.quiet", { role: "status" });
-  return confirm({ title: `${verb}?`, about, verb, danger: op === "cancel", fields: [reason(), progress] }, sender(op, targets, progress, words));
+  return confirm({ title: `${verb}?`, about, verb, danger: op === "cancel", fields: [filters, reason(), progress] }, sender(op, targets, progress, words));
 });

@@ -72,14 +72,19 @@ export function payloadForm(field) {
   if (field.kind === "json") return fields;
   const whole = single({ name: "payload", kind: "json", required: true, default: null });
   const [plain, raw] = [h("fieldset", fields.element), h("fieldset", { disabled: true }, whole.element)];
-  function onchange({ target: { checked } }) {
+  const problem = h("p.problem", { role: "status" });
+  function onchange({ target: box }) {
     const area = raw.querySelector("textarea");
-    if (checked) area.value = fields.read() ?? "";
+    const written = fields.read() ?? "";
+    const edited = !box.checked && !["", written].includes(area.value.trim());
+    problem.textContent = edited ? "The fields cannot take over your edits. Send it as JSON, or empty the text to go back to the fields as they were." : "";
+    if (edited) box.checked = true;
+    else area.value = written;
     area.oninput();
-    [plain.disabled, raw.disabled] = [checked, !checked];
+    [plain.disabled, raw.disabled] = [box.checked, !box.checked];
   }
   return {
-    element: h("div.payload", plain, raw, h("label.tick", h("input", { type: "checkbox", onchange }), "Write it as JSON")),
+    element: h("div.payload", plain, raw, h("label.tick", h("input", { type: "checkbox", onchange }), "Write it as JSON"), problem),
     read: () => (plain.disabled ? whole : fields).read(),
   };
 }

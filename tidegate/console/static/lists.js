@@ -6,7 +6,7 @@ import { h } from "./dom.js";
 import { labelQuery } from "./filters.js";
 import { remarks } from "./limits.js";
 import {
-  badge, below, code, empty, itemLink, limitLink, link, meter, none, notice, queueLink, quiet, table, tenantLink, when, workflowLink,
+  badge, below, code, empty, itemLink, labelCode, limitLink, link, meter, none, notice, queueLink, quiet, table, tenantLink, when, workflowLink,
 } from "./parts.js";
 import { controlName, counted, duration, instant, now, number } from "./words.js";
 
@@ -22,7 +22,7 @@ export const tile = (label, figure, tone, address) => h(`a.tile.${tone}`, { href
 
 /** A run's key and labels, each of which leads to the runs that share it. */
 const marks = (run) => [run.key !== null && h("div", link("runs", { key: keyText(run.key) }, code(run.key))),
-  Object.entries(run.labels).map(([name, text]) => h("a.label", { href: href("runs", labelQuery(name, text)) }, code(`${name}=${text}`))),
+  Object.entries(run.labels).map(([name, text]) => h("a.label", { href: href("runs", labelQuery(name, text)) }, labelCode(name, text))),
   run.partly && below("Only some of its items match")];
 
 const timeOf = (run) => [instant(run.ended_at ?? run.admitted_at),

@@ -1,6 +1,6 @@
 // Chooses the page, and refreshes it for as long as somebody can see it.
 
-import { Refusal, get, href } from "./api.js";
+import { Refusal, address, get, href } from "./api.js";
 import { h, patch } from "./dom.js";
 import { cluster, health } from "./pages/cluster.js";
 import { deadLetters } from "./pages/dead_letters.js";
@@ -38,7 +38,7 @@ let aimedAt = 0;
 let shownAt = null; // when this page last had fresh data
 
 function menu({ app, page, query }) {
-  const entry = (address, label, current) => h("a", { href: address, title: label, "aria-current": current && "page" }, label);
+  const entry = (target, label, current) => h("a", { href: target, title: label, "aria-current": current && "page" }, label);
   return [
     h("a.brand", { href: href("") }, h("img", { src: "static/icon.svg", alt: "" }), h("span", "Tidegate", h("small", app.name))),
     Object.entries(MENU).map(([name, label]) => entry(href(name), label, name === page)),
@@ -48,7 +48,10 @@ function menu({ app, page, query }) {
 }
 
 // The first child is for a problem that arises while older data is shown.
-const show = (content) => patch(element("page"), h("div", { role: "alert" }), h("div.stack", content));
+function show(content) {
+  patch(element("page"), h("div", { role: "alert" }), h("div.stack", content));
+  element("page").ariaBusy = null;
+}
 
 function fail(error) {
   if (!(error instanceof Refusal)) reportError(error);
@@ -60,11 +63,11 @@ function fail(error) {
 }
 
 async function load(mine) {
-  const [, page, query] = /^#?\/?([^?]*)\??(.*)$/s.exec(location.hash);
+  const { page, query } = address();
   const app = await get("app");
   if (mine !== turn) return;
   setClock(app.now);
-  const view = { app, page, query: Object.fromEntries(new URLSearchParams(query)), members: get("members") };
+  const view = { app, page, query, members: get("members") };
   document.title = `${app.name} · Tidegate`;
   patch(element("nav"), menu(view));
   view.members.catch(() => null).then((members) => patch(element("health"), health(app, members)));
@@ -102,11 +105,18 @@ function navigate() {
   refresh();
 }
 
+/** The page stays, since the click that ended the typing may still be under way. */
+function refiltered() {
+  shownAt = null;
+  element("page").ariaBusy = "true";
+  refresh();
+}
+
 element("search").onsubmit = (event) => {
   event.preventDefault();
-  const address = href("search", { q: event.target.q.value.trim() });
-  if (address === location.hash) navigate();
-  else location.hash = address;
+  const wanted = href("search", { q: event.target.q.value });
+  if (wanted === location.hash) navigate();
+  else location.hash = wanted;
 };
 
 const root = document.documentElement.dataset;
@@ -124,6 +134,7 @@ addEventListener("keydown", (event) => {
 });
 addEventListener("pointermove", (event) => { aimedAt = event.target.closest?.("tbody") ? Date.now() : 0; });
 addEventListener("hashchange", navigate);
+addEventListener("refiltered", refiltered);
 addEventListener("acted", refresh);
 document.addEventListener("visibilitychange", refresh);
 offerSignOut(element("sign-out"));

@@ -4,22 +4,31 @@ import { confirmed, reason } from "./actions.js";
 import { keyText, post } from "./api.js";
 import { h } from "./dom.js";
 import { code, limitLink, queueLink, quiet, table, when } from "./parts.js";
-import { duration, number, relative } from "./words.js";
+import { duration, exact, now, number, relative } from "./words.js";
 
 const field = (label, attributes) => h("label", label, h("input", { autocomplete: "off", ...attributes }));
-const scope = (key) => (key === null ? "all keys" : `key ${key}`);
+const scope = (key) => (key === null ? "all keys" : `key ${exact(key)}`);
 
 export const amount = (limit, period_ms) => [number(limit), quiet(period_ms ? ` in ${duration(period_ms)}` : " at once")];
 
-export function changeLimit({ name, key = null, limit }) {
+export function changeLimit({ name, key = null, limit, until }) {
+  let left; // as the dialog first shows it. Unless that is edited, the override ends when it would have
   const about = [code(name), ". It is in force at once. A lower number stops no run, and at 0 nothing passes."];
-  const fields = [
+  const fields = () => [
     field("New limit", { name: "limit", type: "number", min: 0, required: true, value: limit }),
     field("Key (empty for all keys)", { name: "key", value: keyText(key) }),
-    field("For how long (empty until it is reset)", { name: "duration", placeholder: "30m, 2h or 1d" }),
+    field("For how long (empty until it is reset)", { name: "duration", placeholder: "30m, 2h or 1d", value: left }),
     reason(),
   ];
-  return confirmed("Change", { title: "Change this limit?", about, fields }, async (given) => {
+  function dialog() {
+    left = until && duration(until - now());
+    return { title: "Change this limit?", about, fields: fields() };
+  }
+  return confirmed("Change", dialog, async (given) => {
+    if (left && given.duration === left) {
+      if (until <= now()) throw new Error("the override has ended meanwhile, so give a new duration");
+      given.duration = `${until - now()}ms`;
+    }
     const { result } = await post("act", { op: "set_limit", name, ...given, limit: Number(given.limit) });
     return `The limit is ${number(result.limit)} for ${scope(result.key)}${result.until ? `, which ends ${relative(result.until)}` : ""}.`;
   });

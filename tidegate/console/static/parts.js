@@ -2,7 +2,7 @@
 
 import { href, keyText, targetOf } from "./api.js";
 import { h } from "./dom.js";
-import { instant, number, relative } from "./words.js";
+import { exact, instant, number, relative } from "./words.js";
 
 const TONES = {
   good: ["succeeded", "admitted", "resumed", "unpaused"],
@@ -18,7 +18,8 @@ export const badge = (state, tone = toneOf(state)) => h(`span.badge.${tone}`, st
 export const quiet = (...children) => h("span.quiet", children);
 export const below = (...children) => h("span.below", children);
 export const none = () => quiet("–");
-export const code = (text) => (text === null || text === undefined ? none() : h("code", { class: text.length > 25 && "long" }, text === "" ? '""' : text));
+export const code = (text) => (text === null || text === undefined ? none() : h("code", { class: text.length > 25 && "long" }, exact(text)));
+export const labelCode = (name, text) => code(`${name}=${exact(text)}`);
 export const when = (ms) => (ms ? h("time", { title: instant(ms) }, relative(ms)) : none());
 export const link = (page, query, ...children) => h("a", { href: href(page, query) }, children);
 export const workflowLink = (name) => link("workflow", { name }, name);

@@ -1,7 +1,7 @@
 // Why a start waits, and who holds what it waits for.
 
 import { cancel, unpause } from "./actions.js";
-import { get } from "./api.js";
+import { get, keyText } from "./api.js";
 import { h } from "./dom.js";
 import { atLimit } from "./limits.js";
 import { tenantColumn } from "./lists.js";
@@ -33,19 +33,28 @@ async function described(holder, index) {
 }
 
 /** A card for what the start or run waits for, and one for each step whose wait is explained. */
-export function whys(item) {
+export function whys({ app }, item) {
   const own = item.state === "sleeping" ? "Why it waits to take its slots again" : item.run_id ? "Why its restart waits" : "Why it waits";
   const steps = (item.waits ?? []).filter((step) => step.waiting_for?.cause);
-  return Promise.all([item.waiting_for && why(own, item, item.waiting_for),
-    ...steps.map((step) => why(`Why its step ${step.name} waits`, item, step.waiting_for))]);
+  return Promise.all([item.waiting_for && why(app, own, item, item.waiting_for),
+    ...steps.map((step) => why(app, `Why its step ${step.name} waits`, item, step.waiting_for))]);
 }
 
-async function why(title, item, wait) {
+/** The list of waiting starts knows a start only by the key of its first keyed control. */
+function others(app, item, { control, limit_name: name, key = null }) {
+  if (name) return link("queue", { name, key: keyText(key) }, "Others that wait here");
+  const query = { workflow: item.workflow, status: control };
+  return key === null || app.workflows.find((each) => each.name === item.workflow)?.listed_by.includes(control)
+    ? link("waiting", { ...query, key: keyText(key) }, "Others that wait here")
+    : link("waiting", query, `All that wait at a ${controlName(control)}, of any key`);
+}
+
+async function why(app, title, item, wait) {
   const holders = await Promise.all((wait.holders ?? []).map(described));
   const reason = REASONS[wait.control]?.(wait) ?? `It is passing the ${controlName(wait.control)}, which takes a moment.`;
   const aside = wait.control === "pause" && wait.declared !== false
     ? unpause(item.workflow, wait.key)
-    : link("waiting", { workflow: item.workflow, status: wait.control }, "Others that wait here");
+    : others(app, item, wait);
   return card(title, aside, h("p.reason", reason), table([
     ["Held by", itemLink],
     holders.some((holder) => holder.step) && ["In its step", (holder) => code(holder.step)],

@@ -11,6 +11,8 @@ export const compact = (value) => value.toLocaleString("en-US", { notation: "com
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** Quotes show that a name is empty, or has a space at an edge. */
+export const exact = (text) => (/^$|^\s|\s$/.test(text) ? `"${text}"` : text);
 // A time that stands alone names its zone, which is the browser's unless a schedule has its own.
 export const clock = (ms) => new Date(ms).toLocaleTimeString("en-GB", { timeZoneName: "short" });
 export const instant = (ms) => new Date(ms).toLocaleString("sv-SE", { timeZoneName: "shortOffset" }).replace("−", "-").replace(/GMT(\+0)?$/, "UTC");

@@ -1,7 +1,7 @@
 // All limits, one limit, and the queue at one of its keys.
 
 import { cancel } from "../actions.js";
-import { get } from "../api.js";
+import { get, keyOf } from "../api.js";
 import { h } from "../dom.js";
 import { emptyPage, filterBar, list, pager, textFilter, workflowFilter } from "../filters.js";
 import { keysTable, tenantColumn } from "../lists.js";
@@ -90,8 +90,8 @@ export async function queue(view) {
   const state = keys.items.find((each) => key !== null || each.key === null);
   const hasOwn = state?.override && state.override.key === state.key;
   return [
-    heading(key === null ? "Queue" : ["Key ", code(key)], ["At ", limitLink(name)],
-      hasOwn && resetLimit({ name, key }), changeLimit({ name, key, limit: state?.limit })),
+    heading(key === null ? "Queue" : ["Key ", code(state?.key ?? keyOf(key))], ["At ", limitLink(name)],
+      hasOwn && resetLimit({ name, key: state.key }), changeLimit({ name, key, limit: state?.limit, until: state?.override?.until })),
     state && h("div.columns", card("Use", null, useOf(state)),
       shares.items.length > 0 && card("Fair shares", shares.cursor ? "The next 20 to be served" : "In the order of their turns", sharesTable(shares.items))),
     filterBar(textFilter(view, "tenant"), workflowFilter(view)),

@@ -16,7 +16,7 @@ function tiles(counts, { total, window, since }) {
     runs("Running", "running", "busy"),
     runs("Sleeping", "sleeping", "calm"),
     runs("Parked", "parked", "warn"),
-    counting(`Failed ${window}`, total("failed"), "bad", "runs", { status: "failed", since }));
+    counting(`Failures ${window}`, total("failed"), "bad", "runs", { status: "failed", since }));
 }
 
 function workflows(app, state, trends) {
@@ -24,13 +24,13 @@ function workflows(app, state, trends) {
   const names = new Set([...app.workflows.map(({ name }) => name), ...state.counts.flatMap((each) => each.workflow ?? [])]);
   const all = [...names].map((name) => app.workflows.find((each) => each.name === name) ?? { name, route: [] });
   const ended = (status) => ({ name }) => count(trends.total(status, name), "runs", { workflow: name, status, since: trends.since });
-  return card("Workflows", `Succeeded and failed ${trends.window}`, table([
+  return card("Workflows", `Successes and failures ${trends.window}`, table([
     ["Workflow", ({ name }) => h("b", workflowLink(name))],
     ["Route, and who waits where", (workflow) => chips(workflow, state)],
     ["Admissions", ({ name }) => sparkline(trends.values("admitted", name))],
     ["Live", ({ name }) => count(tally(state.counts, { kind: "runs", workflow: name }), "runs", { workflow: name, status: "live" }), "figure"],
-    ["Succeeded", ended("succeeded"), "figure"],
-    ["Failed", ended("failed"), "figure"],
+    ["Successes", ended("succeeded"), "figure"],
+    ["Failures", ended("failed"), "figure"],
   ], all, ({ name }) => name, empty("This app has no workflow", "Declare one with ", h("code", "@app.workflow"), ".")));
 }
 

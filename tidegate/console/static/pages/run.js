@@ -11,7 +11,7 @@ import { hasDiverged } from "../repairs.js";
 import { timeline } from "../timeline.js";
 import { childrenCard, retryingCard, waitsCard } from "../waits.js";
 import { whys } from "../why.js";
-import { counted, duration, instant, now } from "../words.js";
+import { counted, duration, exact, instant, now } from "../words.js";
 
 function parked(run) {
   if (run.stopping) {
@@ -65,9 +65,9 @@ export async function run(view) {
   const members = await view.members;
   const kept = item.run_id || (item.state === "waiting" && item.waiting_for.control !== "deploy");
   return [
-    heading([item.run_id ? "Run " : "Start ", h("code", item.run_id ?? item.start_id), " ", badge(item.state)], null, actionsFor(item)),
+    heading([item.run_id ? "Run " : "Start ", h("code", exact(item.run_id ?? item.start_id)), " ", badge(item.state)], null, actionsFor(item)),
     h("div.stack", codeNotice(view.app, members), workerNotice(members, [item]), verdict(item)),
-    h("div.stack", await whys(item), errorCard(item), retryingCard(item), waitsCard(item), item.steps && timeline(item), childrenCard(item)),
+    h("div.stack", await whys(view, item), errorCard(item), retryingCard(item), waitsCard(item), item.steps && timeline(item), childrenCard(item)),
     h("div.columns",
       h("div.stack",
         card("Details", null, details(item)),

@@ -11,7 +11,7 @@ export async function search(view) {
   const distinct = new Set(items.map((item) => href("run", targetOf(item))));
   if (distinct.size === 1 && !ambiguous && location.hash === asked) location.replace([...distinct][0]);
   return [
-    heading(["Search ", q && h("code", q)], ambiguous && "Several tenants have this id. Name one to see its work.", textFilter(view, "tenant")),
+    heading(["Search ", q && code(q)], ambiguous && "Several tenants have this id. Name one to see its work.", textFilter(view, "tenant")),
     h("div.stack", codeNotice(view.app, await view.members)),
     card(null, null, table([
       ["State", (item) => badge(item.state)],

@@ -7,7 +7,7 @@ import { list, pager } from "../filters.js";
 import { atLeast, keysTable, pauseNotices, pausesTable, runsTable, tile, waitingTable } from "../lists.js";
 import { overridesTable } from "../overrides.js";
 import { card, code, empty, heading, link, tenantLink } from "../parts.js";
-import { counted } from "../words.js";
+import { counted, exact } from "../words.js";
 import { schedulesTable } from "./schedules.js";
 
 const SHOWN = 10;
@@ -34,7 +34,7 @@ function pauseFor(tenant, workflows) {
   const choice = h("label", "Workflow", h("select", { name: "workflow" }, workflows.map(({ name }) => h("option", { value: name }, name))));
   const about = ["The starts of ", code(tenant), " collect and none is admitted. Its live runs, and other tenants, go on."];
   return confirmed("Pause", { title: "Pause a workflow for this tenant?", about, fields: [choice, reason()] }, (given) =>
-    post("act", { op: "pause", tenant, ...given }).then(() => `${given.workflow} is paused for ${tenant}.`));
+    post("act", { op: "pause", tenant, ...given }).then(() => `${given.workflow} is paused for ${exact(tenant)}.`));
 }
 
 function erase(tenant) {
