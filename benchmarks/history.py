@@ -82,21 +82,25 @@ def _at_size(on, total):
     figures["history_bytes"] = on.kafka_bytes("history") / total
     figures["changelog_bytes"] = on.kafka_bytes("changelog") / total
     figures["kafka_bytes"] = on.kafka_bytes() / total
-    figures["plain_per_s"] = _plain_per_s(on)
 
     on.start_node("node-1")
     figures["join_s"] = seconds(on.wait_for_nodes, 2)
     peak_mb = max(peak_mb, on.peak_megabytes("node"))
     figures["node_kill_s"] = takeover.outage_seconds(on, on.nodes.pop("node-1").kill)
     on.wipe("node-1")
+    on.wait_for_nodes(1)
+    until(lambda: not on.count(workflow="plain"), "the takeover's runs")
+    on.skip_outcomes()
+    figures["plain_per_s"] = _plain_per_s(on)
     return figures | {"node_peak_mb": max(peak_mb, on.peak_megabytes("node"))}
 
 
 def measure():
-    with rig() as on:
-        figures, had = {"plain_per_s_none": _plain_per_s(on)}, 0
+    """`plain` with no history comes straight after that with the most, since the machine drifts."""
+    figures, had = {}, 0
     with rig() as on:
         for size, total in SIZES.items():
             _fill(on, had, had := total)
             figures |= {f"{name}_{size}": value for name, value in _at_size(on, total).items()}
-    return figures
+    with rig() as on:
+        return figures | {"plain_per_s_none": _plain_per_s(on)}
