@@ -7,9 +7,8 @@ import uuid
 
 from benchmarks import app, takeover, workloads
 from benchmarks.peers import common
-from benchmarks.rig import CHUNK, rig, until
+from benchmarks.rig import rig, until
 from benchmarks.scale import seconds
-from tidegate import Start
 
 SIZES = {"100k": 100_000, "1m": 1_000_000}
 TENANTS, CUSTOMERS = 10, 100
@@ -17,8 +16,8 @@ TENANTS, CUSTOMERS = 10, 100
 
 def _start(n):
     """Every tenant and customer has failed runs, and the payload hardly compresses."""
-    order = app.Order(n=n, customer=f"c{n // 100 % CUSTOMERS}", text=secrets.token_urlsafe(720))
-    return Start(app.order, order, id=_id(n), tenant=_tenant(n))
+    order = {"n": n, "customer": f"c{n // 100 % CUSTOMERS}", "text": secrets.token_urlsafe(720)}
+    return {"workflow": "order", "id": _id(n), "tenant": _tenant(n), "payload": order}
 
 
 def _id(n):
@@ -33,8 +32,7 @@ def _fill(on, had, total):
     def ended():
         return on.count(since="1d", kind="ended", workflow="order")
 
-    for first in range(had, total, CHUNK):
-        on.client.start_many([_start(n) for n in range(first, first + CHUNK)])
+    on.produce_starts(map(_start, range(had, total)))
     until(lambda: ended() == total, f"{total} ended runs", timeout=7200, interval=2)
 
 

@@ -111,10 +111,14 @@ class Rig:
 
     def produce(self, workflow, payloads, keyed=False):
         """As a program that knows nothing of Tidegate: JSON, with ids of its own."""
+        starts = ({"workflow": workflow, "id": str(uuid.uuid4()), "payload": it} for it in payloads)
+        self.produce_starts(starts, keyed)
+
+    def produce_starts(self, starts, keyed=False):
         topic = f"{app.name}.starts"
-        for number, payload in enumerate(payloads):
-            start = {"workflow": workflow, "id": str(uuid.uuid4()), "payload": payload}
-            self._producer.produce(topic, json.dumps(start), payload["key"] if keyed else None)
+        for number, start in enumerate(starts):
+            key = start["payload"]["key"] if keyed else None
+            self._producer.produce(topic, json.dumps(start), key)
             if number % CHUNK == CHUNK - 1:
                 self._producer.poll(0)
                 while len(self._producer) > 20 * CHUNK:
