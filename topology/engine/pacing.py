@@ -11,6 +11,7 @@ Invariants:
 """
 
 from tidegate.schemas.limits import KIB
+from tidegate.schemas.tasks import Appended
 from tidegate.topology.engine.assigned import AssignedPartitions
 from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.ports import Clock
@@ -22,6 +23,7 @@ _INPUTS, _INPUTS_PER_PARTITION = 1100, 40  # input records in one transaction
 _BEHIND_BYTES = 32 * KIB  # of unread commands, above which a partition lags
 _REPORTS_MS, _MOST_REPORTS_MS = 10, 60  # how long to wait for workers' reports
 _REPORT_BYTES = 64  # about the size of the smallest report
+_AHEAD_STEPS = 3  # of each run in one transaction
 _ENOUGH_BYTES = 128 * KIB  # of unread records, which are worth a transaction without waiting
 
 
@@ -75,6 +77,8 @@ class Pacing:
         # Twice as many, because reports on the previous transaction's tasks may be unread too.
         running = sum([sum(owned.partition.loads.values()) for owned in self._assigned.partitions])
         self._reports_bytes = min(running, 2 * notices) * _REPORT_BYTES
+        if notices > _AHEAD_STEPS * running > 0 and _only_confirms(transaction):
+            self._reports_bytes = HEAVY_BYTES  # the runs go ahead, so none of them awaits a commit
 
     def reports_wait_ms(self) -> int:
         """How much longer to wait for workers' reports, so that they share one transaction."""
@@ -85,3 +89,7 @@ class Pacing:
         reported = sum([owned.buffer.size for owned in self._assigned.partitions])
         enough = buffered > _ENOUGH_BYTES or reported >= min(self._reports_bytes, HEAVY_BYTES)
         return self.until_timer_ms(left_ms) if buffered and not enough else 0
+
+
+def _only_confirms(transaction: Transaction) -> bool:
+    return all(type(it) is Appended for each in transaction.effects.notices.values() for it in each)
