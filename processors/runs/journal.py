@@ -15,6 +15,7 @@ from tidegate.schemas.tasks import JOURNAL_FULL, UNDO, AnyNotice, Appended, Entr
 
 _ON_LEDGER = ("step", "raised", "undo")
 _NEVER_REFUSED = ("now", "undo")  # a few bytes, of what has been acted on already
+_SHORT = 16  # entries
 
 
 def _name(seq: int) -> str:
@@ -79,7 +80,10 @@ def tell(turn: Turn, run: Run, notice: AnyNotice) -> None:
 
 
 def entries(turn: Turn, run: Run) -> list[Entry]:
-    return [entry for _, entry in turn.journal.all(run.id)] if run.entries else []
+    """A short journal is read by its keys, which finds most of it in the cache."""
+    if run.entries > _SHORT:
+        return [entry for _, entry in turn.journal.all(run.id)]
+    return [it for seq in range(run.entries) if (it := turn.journal.get(run.id, _name(seq)))]
 
 
 def drop(turn: Turn, run: Run, seq: int) -> Entry | None:

@@ -18,6 +18,7 @@ The run may be dropped in any phase. It may leave, to be replayed later, wheneve
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
+from functools import cached_property
 from typing import Any, Literal
 
 from tidegate.interface.tracing import traced_run
@@ -72,13 +73,28 @@ class Execution:
         self._stopping = task.stopping
         self._due = False  # `_advance` is about to be called
         self._worker_loop = asyncio.get_running_loop()
-        self._loop = BodyLoop(task.run_id, self._on_refusal)
-        values = Values(host.catalog.sealer, self._workflow.encrypt)
-        self._calls = BodyCalls(self.home, self._loop, values)
-        self._runners = StepRunners(self.home, self._changed)
-        self._steps = Steps(self._calls, self._runners)
         self._main: asyncio.Task[Any] | None = None
         self._ending: asyncio.Task[None] | None = None
+
+    # These are made when first needed. Thousands of runs may be queued, and the garbage collector
+    # would go through all their parts again and again.
+
+    @cached_property
+    def _loop(self) -> BodyLoop:
+        return BodyLoop(self.task.run_id, self._on_refusal)
+
+    @cached_property
+    def _calls(self) -> BodyCalls:
+        values = Values(self.home.host.catalog.sealer, self._workflow.encrypt)
+        return BodyCalls(self.home, self._loop, values)
+
+    @cached_property
+    def _runners(self) -> StepRunners:
+        return StepRunners(self.home, self._changed)
+
+    @cached_property
+    def _steps(self) -> Steps:
+        return Steps(self._calls, self._runners)
 
     @property
     def in_step(self) -> bool:
@@ -143,9 +159,11 @@ class Execution:
         """Stop everything, and report nothing more."""
         if self.home.closed:
             return
-        self.home.closed = self._calls.leaving = True
-        self._unwind()
-        self._runners.close()
+        self.home.closed = True
+        if self._phase != "queued":
+            self._calls.leaving = True
+            self._unwind()
+            self._runners.close()
         if self._ending is not None and self._ending is not asyncio.current_task():
             self._ending.cancel()
         self._on_gone(self)

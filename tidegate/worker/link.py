@@ -90,7 +90,7 @@ class Worker:
         )
         # A thousand bodies at once outlive the default's nursery, and those that wait leave cycles.
         gc.freeze()
-        gc.set_threshold(20_000, 3, 3)
+        gc.set_threshold(100_000, 3, 3)
         predecessor = None
         while session := await self._begin_session(stop, setup):
             self._session = session

@@ -11,6 +11,7 @@ from tidegate.topology.ports import Clock
 
 ENOUGH_BYTES = 16 * MIB
 WEIGH_EVERY_MS = 5  # too short to gather much, and longer than most transactions take to fill
+_AT_ONCE = 16  # few, since each may be large
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -37,7 +38,8 @@ class Scales:
         lists: list[Sequence[object]] = [effects.records, effects.asks]
         lists += [*effects.commands.values(), *effects.notices.values()]
         for items in lists:
-            self._bytes += sum(map(len, map(_encode, items[self._passed(items) :])))
+            for at in range(self._passed(items), len(items), _AT_ONCE):
+                self._bytes += len(_encode(items[at : at + _AT_ONCE]))
         for rows in self._transaction.rows.values():
             self._bytes += sum([len(value or b"") for _, value in rows[self._passed(rows) :]])
 

@@ -119,16 +119,17 @@ class KafkaLog(KafkaReader):
         self._label = [(TAG_HEADER, tag)]
 
     def write(self, records: Iterable[Outgoing]) -> None:
+        """Headers are given by position, since a keyword makes `produce` half again as slow."""
         produce, names, label = self._transactional().producer.produce, self.names, self._label
         self._commit().note_writing()
         with asking(WHAT):
             for topic, partition, key, value, own in records:
                 headers = [*own, *label] if own else label
                 try:
-                    produce(names[topic], value, key, partition, headers=headers)
+                    produce(names[topic], value, key, partition, None, None, 0, headers)
                 except BufferError:
                     self._drain()
-                    produce(names[topic], value, key, partition, headers=headers)
+                    produce(names[topic], value, key, partition, None, None, 0, headers)
 
     def write_envelopes(self, envelopes: Mapping[Shard, Sequence[bytes]]) -> None:
         if envelopes:
@@ -173,10 +174,10 @@ class KafkaLog(KafkaReader):
             for left, (key, value) in enumerate(pairs, 1 - len(pairs)):
                 noting = None if left else note
                 try:
-                    produce(name, value, key, partition, noting, headers=label)
+                    produce(name, value, key, partition, noting, None, 0, label)
                 except BufferError:
                     self._drain()
-                    produce(name, value, key, partition, noting, headers=label)
+                    produce(name, value, key, partition, noting, None, 0, label)
 
     def _drain(self) -> None:
         """Empty the producer's queue, which a large transaction has filled."""
