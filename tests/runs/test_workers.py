@@ -1,4 +1,5 @@
 import asyncio
+import gc
 from collections import Counter
 
 import pytest
@@ -8,6 +9,7 @@ from tests.runs.support import Link, in_memory, ledger, replace_worker, state
 from tidegate import App, Concurrency, InvalidInput, Singleton
 from tidegate.schemas.commands import WorkerGone
 from tidegate.schemas.keys import EVERYWHERE
+from tidegate.worker.journal import Journal
 
 
 def two_steps(app, trace, name="flow", **options):
@@ -198,3 +200,17 @@ def test_crashes_count_only_in_a_row_and_a_drain_is_none(app, simulate, trace):
 def test_an_unknown_worker_is_named(app, simulate):
     with pytest.raises(InvalidInput, match="no worker 'w'; there are worker-1"):
         simulate(app).kill_worker("w")
+
+
+def test_a_run_that_has_ended_frees_its_journal_without_the_collector(app, simulate, trace):
+    def journals():
+        return sum(type(each) is Journal for each in gc.get_objects())
+
+    flow, sim = two_steps(app, trace), simulate(app)
+    gc.disable()
+    try:
+        before = journals()
+        assert sim.start(flow, 1).result() == 1
+        assert journals() <= before
+    finally:
+        gc.enable()

@@ -54,7 +54,9 @@ class StepRunners:
         """Unless the call has an entry or a runner."""
 
         def on_done(_: object) -> None:
-            self.by_name.pop(name).end_reservation()
+            runner = self.by_name.pop(name)
+            runner.end_reservation()
+            del runner.task  # its context leads back here, and would keep the run in a cycle
             if not self._home.has(name):
                 self._home.forgo_attempt(name)
                 self._changed()

@@ -73,12 +73,13 @@ class Pacing:
         """Note how many reports to expect for what was sent to workers, and until when."""
         notices = sum(map(len, transaction.effects.notices.values()))
         wait_ms = min(_REPORTS_MS + notices // 4, _MOST_REPORTS_MS) if notices else 0
-        self._reports_ticks_ms = self._clock.ticks_ms() + wait_ms
         # Twice as many, because reports on the previous transaction's tasks may be unread too.
         running = sum([sum(owned.partition.loads.values()) for owned in self._assigned.partitions])
         self._reports_bytes = min(running, 2 * notices) * _REPORT_BYTES
         if notices > _AHEAD_STEPS * running > 0 and _only_confirms(transaction):
-            self._reports_bytes = HEAVY_BYTES  # the runs go ahead, so none of them awaits a commit
+            # The runs go ahead, so none awaits a commit, and each commit only slows them down.
+            wait_ms, self._reports_bytes = _REPORTS_MS, HEAVY_BYTES
+        self._reports_ticks_ms = self._clock.ticks_ms() + wait_ms
 
     def reports_wait_ms(self) -> int:
         """How much longer to wait for workers' reports, so that they share one transaction."""
