@@ -12,6 +12,7 @@ from benchmarks.scale import seconds
 
 SIZES = {"100k": 100_000, "1m": 1_000_000}
 TENANTS, CUSTOMERS = 10, 100
+_WAVE = 2500  # starts
 
 
 def _start(n):
@@ -29,11 +30,18 @@ def _tenant(n):
 
 
 def _fill(on, had, total):
-    def ended():
-        return on.count(since="1d", kind="ended", workflow="order")
+    """As fast as they end, so that what grows is history, and no backlog."""
 
-    on.produce_starts(map(_start, range(had, total)))
-    until(lambda: ended() == total, f"{total} ended runs", timeout=7200, interval=2)
+    def wait_for(count):
+        def have_ended():
+            return on.count(since="1d", kind="ended", workflow="order") >= count
+
+        until(have_ended, f"{count} ended runs", interval=0.5)
+
+    for first in range(had, total, _WAVE):
+        on.produce_starts(map(_start, range(first, first + _WAVE)))
+        wait_for(first)
+    wait_for(total)
 
 
 def _slowest_ms(ask, among):

@@ -80,7 +80,7 @@ def tell(turn: Turn, run: Run, notice: AnyNotice) -> None:
 
 
 def entries(turn: Turn, run: Run) -> list[Entry]:
-    """A short journal is read by its keys, which finds most of it in the cache."""
+    """A short journal is read by its keys, which costs less than a scan."""
     if run.entries > _SHORT:
         return [entry for _, entry in turn.journal.all(run.id)]
     return [it for seq in range(run.entries) if (it := turn.journal.get(run.id, _name(seq)))]

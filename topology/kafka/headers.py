@@ -1,7 +1,6 @@
 """A record's headers, whatever its producer put in their names."""
 
 import gc
-from contextlib import suppress
 from operator import methodcaller
 from typing import Any
 
@@ -17,7 +16,8 @@ def headers_of(message: Message) -> list[tuple[str, bytes | None]]:
     For any other name, confluent-kafka raises once, and from then on gives a pair that lacks its
     first item. Reading that item crashes the interpreter. The collector's view skips it.
     """
-    with suppress(SystemError):
-        _parse(message)
-    pairs: Any = message.headers() or ()
-    return [pair for pair in pairs if len(gc.get_referents(pair)) == 2]
+    try:
+        pairs: Any = _parse(message)
+    except SystemError:
+        pairs = message.headers()
+    return [pair for pair in pairs if len(gc.get_referents(pair)) == 2] if pairs else []
