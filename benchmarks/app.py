@@ -70,6 +70,8 @@ async def body(ctx, item: Item) -> int:
 
 
 plain = app.workflow("plain")(body)
+fresh = App("fresh")  # has no history, while `app` has
+fresh.workflow("plain")(body)
 gated = app.workflow("gated", concurrency=Concurrency(common.LIMITS["gated"], key="key"))(body)
 handover = app.workflow("handover", concurrency=Concurrency(1, key="key"))(body)
 debounce = app.workflow("debounce", debounce=Debounce(DEBOUNCE_SECONDS, key="key"))(body)

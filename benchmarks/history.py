@@ -71,8 +71,14 @@ def _questions(on, total):
     }
 
 
-def _plain_per_s(on):
-    return statistics.median(workloads.throughput(on, "plain", 30_000)["per_s"] for _ in range(3))
+def _plain_beside_fresh(on):
+    """In turns with an app that has had no run before, since the machine's speed drifts."""
+    rigs = {"plain_per_s": on, "fresh_per_s": on.beside("fresh")}
+    rounds = [
+        {name: workloads.throughput(each, "plain", 20_000)["per_s"] for name, each in rigs.items()}
+        for _ in range(5)
+    ]
+    return {name: statistics.median(each[name] for each in rounds) for name in rigs}
 
 
 def _at_size(on, total):
@@ -97,16 +103,13 @@ def _at_size(on, total):
     on.wait_for_nodes(1)
     until(lambda: not on.count(workflow="plain"), "the takeover's runs")
     on.skip_outcomes()
-    figures["plain_per_s"] = _plain_per_s(on)
     return figures | {"node_peak_mb": max(peak_mb, on.peak_megabytes("node"))}
 
 
 def measure():
-    """`plain` with no history comes straight after that with the most, since the machine drifts."""
     figures, had = {}, 0
     with rig() as on:
         for size, total in SIZES.items():
             _fill(on, had, had := total)
             figures |= {f"{name}_{size}": value for name, value in _at_size(on, total).items()}
-    with rig() as on:
-        return figures | {"plain_per_s_none": _plain_per_s(on)}
+        return figures | _plain_beside_fresh(on)

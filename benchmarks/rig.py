@@ -14,8 +14,7 @@ from pathlib import Path
 import psutil
 from confluent_kafka import OFFSET_BEGINNING, Producer, TopicPartition
 
-from benchmarks import kafka
-from benchmarks.app import Item, app, plain
+from benchmarks import app, kafka
 from benchmarks.peers import common
 from tidegate import Client
 from tidegate.infra.tether import Tethered
@@ -50,29 +49,37 @@ def rig(partitions=12, nodes=1):
 
 
 class Rig:
-    def __init__(self, broker, folder, partitions, cleanup):
+    def __init__(self, broker, folder, partitions, cleanup, which="app"):
         self.broker, self.folder, self._cleanup = broker, folder, cleanup
+        self._path, self._name = f"{app.__name__}:{which}", getattr(app, which).name
         self.settings = Settings(broker.address, partitions=partitions)
-        self.client = cleanup.enter_context(Client(app, broker.address))
+        self.client = cleanup.enter_context(Client(getattr(app, which), broker.address))
         self.nodes = {}
+
+    def beside(self, which):
+        """Another app of `benchmarks.app`, with a node and a worker, for as long as this one."""
+        (folder := self.folder / which).mkdir()
+        other = Rig(self.broker, folder, self.settings.partitions, self._cleanup, which)
+        other.start(1)
+        return other
 
     def start(self, nodes):
         for number in range(nodes):
             self.start_node(f"node-{number}")
         self.start_worker()
         self.wait_for_nodes(nodes)
-        self._codec = clients.codec(app.name, self.settings)
+        self._codec = clients.codec(self._name, self.settings)
 
     @cached_property
     def _outcomes(self):
         consumer = self._cleanup.enter_context(closing(clients.consumer(self.settings, "bench")))
-        topic, partitions = f"{app.name}.outcomes", range(self.settings.partitions)
+        topic, partitions = f"{self._name}.outcomes", range(self.settings.partitions)
         consumer.list_topics(topic, 10)
         consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in partitions])
         return consumer
 
     def _spawn(self, name, role, *flags):
-        command = [sys.executable, "-m", "tidegate", role, "benchmarks.app:app"]
+        command = [sys.executable, "-m", "tidegate", role, self._path]
         command += ["--brokers", self.broker.address, *map(str, flags)]
         child = Tethered(command, self.folder / f"{name}.log")
         self._cleanup.callback(child.stop, 10)
@@ -90,7 +97,7 @@ class Rig:
 
     def wait_for_nodes(self, count):
         def shared():
-            members = live_members(app.name, self.settings)
+            members = live_members(self._name, self.settings)
             shares = [len(node.partitions) for node in members.nodes if node.partitions]
             warm = sum(len(node.standbys.keys() & node.warm) for node in members.nodes)
             whole = (len(shares), sum(shares)) == (count, partitions)
@@ -115,7 +122,7 @@ class Rig:
         self.produce_starts(starts, keyed)
 
     def produce_starts(self, starts, keyed=False):
-        topic = f"{app.name}.starts"
+        topic = f"{self._name}.starts"
         for number, start in enumerate(starts):
             key = start["payload"]["key"] if keyed else None
             self._producer.produce(topic, json.dumps(start), key)
@@ -145,7 +152,7 @@ class Rig:
     def touch_every_partition(self):
         """Returns once each partition has started and ended a run."""
         count = 10 * self.settings.partitions
-        self.send(plain, [Item(n=-1)] * count)
+        self.send(app.plain, [app.Item(n=-1)] * count)
         self.collect(count)
 
     def skip_outcomes(self):
@@ -180,6 +187,6 @@ class Rig:
         return max(int(re.search(r"VmHWM:\s*(\d+) kB", it)[1]) for it in statuses) * 1024 / 1e6
 
     def kafka_bytes(self, topic=""):
-        folders = self.broker.data_dir.glob(f"kafka/{app.name}.{topic}*")
+        folders = self.broker.data_dir.glob(f"kafka/{self._name}.{topic}*")
         live = [each for each in folders if not each.name.endswith("-delete")]
         return sum(log.stat().st_size for each in live for log in each.glob("*.log"))

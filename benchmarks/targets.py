@@ -84,7 +84,7 @@ TARGETS = [
     ),
     (
         "plain with 1m ended runs / none",
-        _within("history", "plain_per_s_1m", "plain_per_s_none"),
+        _within("history", "plain_per_s", "fresh_per_s"),
         ge,
         0.85,
     ),
