@@ -11,7 +11,7 @@ from benchmarks.rig import CHUNK, rig
 from tidegate import AsyncClient, Schedule
 
 COUNT = 100_000
-_LEAD_S = 240  # at least, from the first request until the slot
+_LEAD_S = 100  # at least, from the first request until the slot
 
 
 def measure():

@@ -29,6 +29,8 @@ from tidegate.schemas.starts import SlotOf
 
 MOST_BUFFERED = 10_000
 _ON_TIME_MS = 60_000  # so that a takeover between nodes misses no slot
+# A slot sets off a whole start and run in later turns, and these wait for no budget of timers.
+_START_WORK = 6
 
 
 def declare(turn: Turn, workflow: str) -> None:
@@ -157,6 +159,7 @@ def _start(turn: Turn, address: str, scheduled: Scheduled, calendar: Calendar) -
         ask.payload, ask.tenant = turn.schedule_payloads[address], scheduled.tenant
         ask.origin = SlotOf(slot_ms, address)
     turn.charge(len(ask.payload or b""))
+    turn.work += _START_WORK
     turn.ask(ask)
 
 

@@ -247,13 +247,13 @@ def test_a_slot_that_waits_behind_others_is_not_missed(first_turn_s, started):
             sim.schedule(str(number), "w", Schedule("0 * * * *"))
         [backing], effects, now_ms = sim.stored(), Effects(1), first_turn_s * 1000
         for count in range(1, 100):
-            partition = Partition(0, 1, backing, budget=40)
+            partition = Partition(0, 1, backing, budget=160)
             partition.begin(now_ms, effects)
             backing.write(partition.end(0))
             now_ms += 90_000 if count == 5 else 4000  # and an outage in the midst
             if partition.due_ms() > now_ms:
                 break
-        assert count > 10
+        assert count > (25 if started else 5)  # each turn starts few, so that others go on
         assert len({it.start_id for it in effects.asks}) == len(effects.asks) == started
 
 
