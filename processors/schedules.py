@@ -30,7 +30,7 @@ from tidegate.schemas.starts import SlotOf
 MOST_BUFFERED = 10_000
 _ON_TIME_MS = 60_000  # so that a takeover between nodes misses no slot
 # A slot sets off a whole start and run in later turns, and these wait for no budget of timers.
-_START_WORK = 6
+_START_WORK = 14
 
 
 def declare(turn: Turn, workflow: str) -> None:
