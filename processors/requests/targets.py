@@ -66,6 +66,8 @@ def on_request(turn: Turn, request: Request) -> None:
             erase.begin(turn, request)
         case "schedule":
             schedules.at_id(turn, request)
+        case "refused":
+            decline(turn, request, "rejected", request.reason or "")
         case "limit" | "override" | "dormant":
             gather.change_limit(turn, request)
         case _:

@@ -257,6 +257,19 @@ def test_a_slot_that_waits_behind_others_is_not_missed(first_turn_s, started):
         assert len({it.start_id for it in effects.asks}) == len(effects.asks) == started
 
 
+@pytest.mark.parametrize("known_at_first", [True, False])
+def test_a_repeat_gets_the_same_reply_though_a_deploy_adds_or_removes_its_workflow(known_at_first):
+    apps = [declare(), App(declare().name)][:: 1 if known_at_first else -1]
+    request = dict(op="schedule", id="q", schedule_id="a", workflow="w", cron="0 3 * * *")
+    with Rig(apps[0]) as sim:
+        sim.send("controls", request)
+        sim.deploy(apps[1])
+        sim.send("controls", request)
+        replies = [it.status for it in sim.records("replies") if it.request_id == "q"]
+        assert replies == ["confirmed" if known_at_first else "rejected"] * 2
+        assert len(listed(sim)) == known_at_first
+
+
 def test_unschedule_finds_the_one_tenant_that_has_the_id_and_no_other_tenants():
     with Rig(declare()) as sim:
         for tenant in (None, "acme", "bolt"):

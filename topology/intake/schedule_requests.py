@@ -25,7 +25,16 @@ def fill(catalog: Catalog, starter: Starter, record: ControlRecord, request: Req
         raise InvalidInput("it needs a cron, such as '0 3 * * *'")
     given = {name: it for name in _OPTIONS if (it := getattr(record, name)) is not None}
     rule = rule_of_request(Schedule(record.cron, **given))
-    start = starter.build(workflow, sent, 0, start_id=schedule_id, tenant=record.tenant, order=0)
+    try:
+        start = starter.build(
+            workflow, sent, 0, start_id=schedule_id, tenant=record.tenant, order=0
+        )
+    except InvalidInput as error:
+        if record.id is None:
+            raise
+        # Other code may judge a repeat otherwise, so this reply is kept like any other.
+        request.via, request.reason = "refused", f"schedule: {error}"
+        return
     request.scheduled = Scheduled(schedule_id, workflow, start.tenant, rule)
     # It is kept as it was sent, so that each slot gets the defaults of its own day.
     text = one_line(starter.open(sent))
