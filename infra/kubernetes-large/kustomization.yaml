@@ -7,7 +7,7 @@ resources:
 
 replicas:
   - {name: tidegate-node, count: 12}
-  - {name: tidegate-worker, count: 6}
+  - {name: tidegate-worker, count: 7}
 
 configMapGenerator:
   - name: tidegate
