@@ -38,7 +38,8 @@ async def no_database(app):
     yield
 
 def block(card):
-    print("blocked", file=sys.stderr, flush=True)
+    # Past the progress bar, which repeats a line whose printing is interrupted.
+    print("blocked", file=sys.__stderr__, flush=True)
     time.sleep(100)
 
 app, renamed, orders = declare(), declare("bill\\u202e"), declare(flows=["order"])
