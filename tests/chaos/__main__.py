@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from tests.chaos import verdict
@@ -72,25 +73,32 @@ def run(folder, seed, count):
             return [*load.errors, *verdict.judge(fleet, marks_path, say), *copies]
 
 
-def main():
-    parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
-    parser.add_argument("--faults", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    options = parser.parse_args()
+def conclude(attempt, folder, name, passed):
+    """Make an attempt, which returns all that went wrong. One that fails keeps its folder."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    logging.disable()  # the load's own clients would complain of every broker fault
-    folder = Path(tempfile.mkdtemp(prefix="tidegate-chaos-"))
-    say(f"seed {options.seed}, {options.faults} faults, logs in {folder}")
     try:
-        problems = run(folder, options.seed, options.faults)
+        problems = attempt()
     except AssertionError as error:
         problems = [str(error)]
     for problem in problems[:50]:
         say(f"BROKEN: {problem}")
     if problems:
-        sys.exit(f"Seed {options.seed} failed. Its logs and topics are in {folder}")
-    say(f"seed {options.seed}: no promise was broken by {options.faults} faults")
+        sys.exit(f"{name} failed. Its logs and topics are in {folder}")
+    say(passed)
     shutil.rmtree(folder)
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
+    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    options = parser.parse_args()
+    logging.disable()  # the load's own clients would complain of every broker fault
+    folder = Path(tempfile.mkdtemp(prefix="tidegate-chaos-"))
+    say(f"seed {options.seed}, {options.faults} faults, logs in {folder}")
+    passed = f"seed {options.seed}: no promise was broken by {options.faults} faults"
+    attempt = partial(run, folder, options.seed, options.faults)
+    conclude(attempt, folder, f"Seed {options.seed}", passed)
 
 
 if __name__ == "__main__":

@@ -7,10 +7,7 @@ other time the node is replaced as well, so that the hang must be named and then
 
 import argparse
 import logging
-import shutil
-import signal
 import socket
-import sys
 import tempfile
 import threading
 import time
@@ -26,7 +23,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from tests.chaos import verdict
-from tests.chaos.__main__ import say
+from tests.chaos.__main__ import conclude, say
 from tests.chaos.app import MARKS, app
 from tests.chaos.fleet import Fleet
 from tests.chaos.load import Load
@@ -207,22 +204,13 @@ def main():
     parser.add_argument("fault", choices=["tear", "hang"])
     parser.add_argument("--times", type=int, default=5)
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     folder = Path(tempfile.mkdtemp(prefix="tidegate-transactions-"))
     logging.basicConfig(
         filename=folder / "node-victim.log", level=logging.INFO, format="%(asctime)s %(message)s"
     )
     say(f"logs in {folder}")
-    try:
-        problems = run(folder, {"tear": tear, "hang": hang}[options.fault], options.times)
-    except AssertionError as error:
-        problems = [str(error)]
-    for problem in problems[:50]:
-        say(f"BROKEN: {problem}")
-    if problems:
-        sys.exit(f"It failed. Its logs and topics are in {folder}")
-    say(f"no promise was broken by {options.times} of them")
-    shutil.rmtree(folder)
+    attempt = partial(run, folder, {"tear": tear, "hang": hang}[options.fault], options.times)
+    conclude(attempt, folder, "It", f"no promise was broken by {options.times} of them")
 
 
 if __name__ == "__main__":

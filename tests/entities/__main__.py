@@ -7,17 +7,15 @@ import argparse
 import logging
 import random
 import secrets
-import shutil
-import signal
-import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from tests.chaos.__main__ import say
+from tests.chaos.__main__ import conclude, say
 from tests.chaos.fleet import Fleet
 from tests.entities.app import IDLE_SECONDS, PER_LAP, Counter, app, entity
 from tests.entities.tally import Tally
@@ -145,20 +143,11 @@ def main():
     parser.add_argument("--messages", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.disable()
     folder, each = Path(tempfile.mkdtemp(prefix="tidegate-entities-")), options.messages // ENTITIES
     say(f"seed {options.seed}, {each:,} messages for each of {ENTITIES} entities, logs in {folder}")
-    try:
-        problems = run(folder, each, options.seed)
-    except AssertionError as error:
-        problems = [str(error)]
-    for problem in problems[:50]:
-        say(f"BROKEN: {problem}")
-    if problems:
-        sys.exit(f"Seed {options.seed} failed. Its logs and topics are in {folder}")
-    say("each message was handled once and in order, and rows and memory stayed flat")
-    shutil.rmtree(folder)
+    passed = "each message was handled once and in order, and rows and memory stayed flat"
+    conclude(partial(run, folder, each, options.seed), folder, f"Seed {options.seed}", passed)
 
 
 if __name__ == "__main__":
