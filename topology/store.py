@@ -219,6 +219,7 @@ def _options() -> Options:
     options.set_block_based_table_factory(table)
     options.set_write_buffer_size(24 * MIB)
     options.set_max_write_buffer_number(3)
+    options.set_allow_concurrent_memtable_write(False)  # one thread writes
     options.set_memtable_prefix_bloom_ratio(0.05)
     options.set_memtable_whole_key_filtering(True)
     options.set_compression_type(DBCompressionType.zstd())  # lz4 gains little on ids and hashes

@@ -326,8 +326,7 @@ class Engine:
                 self._log.fence(node_id)
         if (series := self._committer.series) is not None:
             self.assigned.advance()
-            if series.look_is_due:
-                self._committer.wait_for_commit()
+            if series.look_is_due and self._committer.idle:
                 series.look()
 
     def _wait_for_work(self) -> None:
