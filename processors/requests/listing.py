@@ -112,26 +112,25 @@ def _waiting(turn: Turn, request: Request) -> Page:
     filters = request.filters or Filters()
 
     def wanted(item: Json, key: str | None) -> Json | None:
-        fits = (
-            request.status in (None, item["waiting_for"]["control"])
-            and filters.admits(item["sent_at"], key)
-            and filters.has_labels(item["labels"])
-        )
-        return item if fits else None
+        is_there = request.status in (None, item["waiting_for"]["control"])
+        return item if is_there and filters.admits(item["sent_at"], key) else None
 
     def restart(_: str, run: Run) -> Json | None:  # it stays in `ended` while it waits
         job = turn.jobs.find(run.id) if _wanted(request, run.workflow, run.tenant) else None
-        return wanted(describe.restart_summary(turn, run, job), run.route.key) if job else None
+        if job is None or (marks := run_listing.label_marks(turn, run, filters)) is None:
+            return None
+        return wanted(describe.restart_summary(turn, run, job) | marks, run.route.key)
 
     def deferred_start(_: str, row: Deferral) -> Json | None:
         if row.ask.start_id is None or not _wanted(request, row.ask.workflow, row.ask.tenant):
             return None
-        return wanted(describe.deferred_summary(row.ask), None)
+        return None if filters.labels else wanted(describe.deferred_summary(row.ask), None)
 
     def start(_: str, row: Waiting) -> Json | None:
-        if not _wanted(request, row.start.workflow, row.start.tenant):
+        it = row.start
+        if not (_wanted(request, it.workflow, it.tenant) and filters.has_labels(it.labels)):
             return None
-        return wanted(describe.start_summary(turn, row), row.start.route.key)
+        return wanted(describe.start_summary(turn, row), it.route.key)
 
     first = merge(
         walk_ahead(turn, "!", turn.ended, request, restart),

@@ -61,11 +61,17 @@ def _show_live(
         return None
     if not filters.admits(run.admitted_ms, run.route.key):
         return None
+    marks = label_marks(turn, run, filters)
+    return None if marks is None else lambda: run_summary(run) | marks
+
+
+def label_marks(turn: Turn, run: Run, filters: Filters) -> Json | None:
+    """What a list adds to a run that has the labels. None if none of its items has them."""
     others = input_of(turn, run).other_labels if run.batched and filters.labels else None
     matches = [filters.has_labels(each) for each in (run.labels, *(others or ()))]
     if all(matches):
-        return partial(run_summary, run)
-    return (lambda: run_summary(run) | {"partly": True}) if any(matches) else None
+        return {}
+    return {"partly": True} if any(matches) else None
 
 
 def _show_ended(key: str, summary: RunSummary, filters: Filters) -> Json:

@@ -167,6 +167,21 @@ def test_a_batch_matches_if_one_item_has_all_the_labels_and_says_if_others_do_no
         assert found(size=1) == [False]
 
 
+def test_a_batchs_waiting_restart_is_found_by_any_items_label_and_says_if_others_lack_it():
+    def found(**labels):
+        items = sim.list("waiting", labels=labels).result["items"]
+        return [it.get("partly", False) for it in items]
+
+    with Rig(declare(batch=Batch(2, 10), labels={"order": "id", "k": "k"}), runs=None) as sim:
+        sim.go("a", "b")
+        end(sim, "a", "failed")
+        sim.pause("w")
+        sim.restart(run_id=sim.run_id("a"))
+        assert [found(order=it) for it in "abc"] == [[True], [True], []]
+        assert found(k="a") == [False]
+        assert sim.cancel("w", "a").status == "rejected"
+
+
 def test_a_missing_field_is_no_label_and_a_function_that_raises_rejects_the_start():
     labels = {"absent": "absent.id", "inverse": lambda it: 1 // it["n"]}
     with Rig(declare(labels=labels)) as sim:

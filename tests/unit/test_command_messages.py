@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from tidegate import App, Concurrency, Schedule, Singleton
-from tidegate.cli import publishing, status, tidegate, wording
+from tidegate.cli import listing, publishing, status, tidegate, wording
 from tidegate.infra.broker import Broker
 from tidegate.schemas.errors import BrokerUnavailable
 from tidegate.testing import Simulation
@@ -118,3 +118,21 @@ def test_describe_shows_the_lap_and_the_labels(run, entity):
 def test_a_singleton_key_with_no_holder_is_said_to_have_none(run, entity):
     done, _ = run("describe", "cart", "--singleton-key", "milk")
     assert done.exit_code == 1 and "no start or run holds singleton key 'milk'" in done.output
+
+
+def test_a_run_that_ends_between_two_pages_is_printed_once():
+    def list_and_end_one(*kind, **filters):
+        page = sim.list(*kind, **filters)
+        if filters["cursor"] is None:
+            sim.finish(page.result["items"][0]["run_id"])
+        return page
+
+    paged = App("paged")
+    paged.external("w", int)
+    with Simulation(paged, run_for=None) as sim:
+        for n in range(3):
+            sim.start("w", n, id=str(n))
+        everything = listing.Selection(*[None] * 8, timeout=1)
+        found = everything.runs(SimpleNamespace(list=list_and_end_one), page=1)
+        assert sorted(run["start_id"] for run in found) == ["0", "1", "2"]
+        assert len(sim.outcomes()) == 1

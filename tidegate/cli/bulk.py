@@ -92,10 +92,10 @@ def _act(
     if dry_run or not (waiting or runs):
         print_work(waiting + runs, as_json)
         if waiting or runs:
-            whole = [run for run in runs if not run.get("partly")]
-            left = len(runs) - len(whole)
+            whole = [each for each in waiting + runs if not each.get("partly")]
+            left = len(waiting + runs) - len(whole)
             but = f", but not {counted(left, 'run')} whose batch matches in part" if left else ""
-            say(f"Would {op} {_amounts(waiting + whole)}{but}. Nothing was changed.", err=as_json)
+            say(f"Would {op} {_amounts(whole)}{but}. Nothing was changed.", err=as_json)
         return
     replies = asyncio.run(_send_all(op, app, settings, [waiting, runs], how))
     _report_all(op, waiting + runs, replies, as_json)

@@ -101,10 +101,15 @@ class Selection:
         self, client: Client, page: int | None = None, default: str | None = None
     ) -> Iterator[Json]:
         """The newest first. `default` is the state to look for where no --status is given."""
-        if self.status not in WAITING:
-            for run in self._list(client, "runs", self.status or default, page):
-                if self.error_type in (None, (run["error"] or {}).get("type")):
-                    yield run
+        if self.status in WAITING:
+            return
+        live: set[str] = set()  # one that ends meanwhile is among the ended ones too
+        for run in self._list(client, "runs", self.status or default, page):
+            fits = self.error_type in (None, (run["error"] or {}).get("type"))
+            if fits and run["run_id"] not in live:
+                if run["ended_at"] is None:
+                    live.add(run["run_id"])
+                yield run
 
     def _list(
         self, client: Client, kind: str, status: str | None, page: int | None
