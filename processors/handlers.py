@@ -12,7 +12,7 @@ from tidegate.processors import (
     schedules,
     step_limit_identity,
 )
-from tidegate.processors.controls import identity, rate_limit, singleton
+from tidegate.processors.controls import identity, lobby, rate_limit, singleton
 from tidegate.processors.events import cancel_on, join
 from tidegate.processors.history import bundles
 from tidegate.processors.permits import buckets, stale_costs
@@ -100,7 +100,9 @@ HANDLERS: dict[type[c.Command], Callable[[Turn, Any], None]] = {
     c.RateChecked: jobs.on_rate_checked,
     c.RefundRate: rate_limit.on_refund,
     c.PruneRate: rate_limit.on_prune,
+    c.ReserveSingleton: lobby.on_reserve,
     c.TakeSingleton: singleton.on_take,
+    c.ServeLobby: singleton.on_serve_lobby,
     c.SingletonTaken: jobs.on_singleton_taken,
     c.SingletonRefused: jobs.on_singleton_refused,
     c.Evict: stopping.on_evict,

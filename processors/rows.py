@@ -191,7 +191,7 @@ class Job(Stored):
     permit_ticket: str | None = None
     permits: int = 0  # how many of the route's limits have served it
     rates: int = 0  # how many of the route's it has passed
-    singleton: Literal["no", "asked", "held"] = "no"
+    singleton: Literal["no", "reserved", "asked", "held"] = "no"
     held: str | None = None  # the group of the pause that holds it
     collapsed: int = 0  # starts that it replaced, beyond its items' own
     size: int = 0
@@ -231,6 +231,7 @@ class SingletonKey(Stored):
 
     holder: Holder
     heir: Holder | None = None
+    posts_away: bool = False  # the holder lives at another place, and was handed posts
 
 
 class Ticket(Stored):

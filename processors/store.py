@@ -19,8 +19,10 @@ from tidegate.schemas.commands import (
     Regather,
     Relay,
     Request,
+    ReserveSingleton,
     Subscribe,
     Subscriber,
+    TakeSingleton,
 )
 from tidegate.schemas.effects import ANY_COMMAND
 from tidegate.schemas.plan import Plan
@@ -100,6 +102,11 @@ class Tables:
         self.rates = table("l", list[rows.RatePage], keyed("controls.rate_limit"))
         self.rate_pages = table("p", list[int], keyed("controls.rate_limit"))
         self.singletons = table("o", rows.SingletonKey, keyed("controls.singleton"))
+        self.closed_keys = table("!", bool, keyed("controls.lobby"), cached=False)
+        asks: Any = ReserveSingleton | TakeSingleton
+        self.lobbies: Queues[ReserveSingleton | TakeSingleton] = queues(
+            "v", asks, keyed("controls.lobby"), cached=False
+        )
         self.buckets = table("k", rows.Bucket, keyed("permits.buckets", placement.count_permits))
         self.crowded = table("K", str, keyed("permits.queue"), cached=False)
         self.queue = queues("q", rows.Ticket, keyed("permits.queue"))

@@ -7,15 +7,17 @@ key when the holder releases it.
 Invariants:
 - A key has one holder and at most one heir. A free key has no row.
 - While the control is declared, an heir goes on only after the holder has released the key.
-- A release by any other ticket does nothing.
+- A release by any other ticket only takes it out of the `lobby`.
 """
 
+from tidegate.processors.controls import lobby
 from tidegate.processors.rows import SingletonKey
 from tidegate.processors.turn import Turn
 from tidegate.schemas.commands import (
     Evict,
     ReleaseSingleton,
     RenameHolder,
+    ServeLobby,
     SingletonRefused,
     SingletonTaken,
     TakeSingleton,
@@ -23,6 +25,16 @@ from tidegate.schemas.commands import (
 
 
 def on_take(turn: Turn, take: TakeSingleton) -> None:
+    if not lobby.holds_back(turn, take):
+        _answer(turn, take)
+
+
+def on_serve_lobby(turn: Turn, command: ServeLobby) -> None:
+    if take := lobby.next_out(turn, command):
+        _answer(turn, take)
+
+
+def _answer(turn: Turn, take: TakeSingleton) -> None:
     newcomer = take.holder
     mode = turn.plan.workflows[newcomer.workflow].singleton
     row = turn.singletons.get(take.to)
@@ -43,16 +55,17 @@ def on_take(turn: Turn, take: TakeSingleton) -> None:
 
 def on_release(turn: Turn, release: ReleaseSingleton) -> None:
     row = turn.singletons.get(release.to)
-    if row is None:
-        return
-    if row.heir is not None and row.heir.ticket == release.ticket:
+    if row is not None and row.heir is not None and row.heir.ticket == release.ticket:
         turn.singletons.put(release.to, SingletonKey(row.holder))
-    elif row.holder.ticket == release.ticket:
-        if row.heir is None:
-            turn.singletons.delete(release.to)
-        else:
-            turn.singletons.put(release.to, SingletonKey(row.heir))
-            turn.send(SingletonTaken(row.heir.ticket, release.age, release.collapsed))
+    elif row is None or row.holder.ticket != release.ticket:
+        lobby.leave(turn, release.to, release.ticket)
+    elif row.heir is None:
+        turn.singletons.delete(release.to)
+        if row.posts_away:
+            lobby.close(turn, release.to, release.ticket)
+    else:
+        turn.singletons.put(release.to, SingletonKey(row.heir))
+        turn.send(SingletonTaken(row.heir.ticket, release.age, release.collapsed))
 
 
 def on_rename(turn: Turn, rename: RenameHolder) -> None:

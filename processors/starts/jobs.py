@@ -97,6 +97,9 @@ def enter(turn: Turn, row: Waiting) -> None:
         return
     turn.jobs.insert(job.id, job)
     add_item(turn, job, row)
+    if start.signal is not None and route.rates and route.singleton:
+        job.singleton = "reserved"
+        turn.send(c.ReserveSingleton(route.singleton, job.ticket))
     advance(turn, job)
 
 
@@ -188,10 +191,10 @@ def advance(turn: Turn, job: Job) -> None:
     group = pause.holding(turn, job.workflow, job.tenant, newcomer=not job.rank)
     if not job.rank:
         job.rank = job_rank(route.priority, job.first_ms, turn.serial())
-    if group is None and route.singleton and job.singleton == "no":
+    if group is None and route.singleton and job.singleton in ("no", "reserved"):
+        turn.send(c.TakeSingleton(route.singleton, holder(job), job.singleton == "reserved"))
         job.singleton = "asked"
         move_job(turn, job, "singleton")
-        turn.send(c.TakeSingleton(route.singleton, holder(job)))
         if turn.plan.workflows[job.workflow].singleton == "cancel":
             _confirm_restart(turn, job)
         return

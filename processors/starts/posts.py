@@ -8,7 +8,8 @@ free is sent again as a start, which takes the key at once, and so gets the othe
 Invariants:
 - A post is in one place, until it is read, erased or a dead letter.
 - A start with a signal lives at its singleton's key (see `Router.home_at_singleton`). So posts
-  travel within one partition, where they keep their order and no input passes them.
+  travel within one partition, where they keep their order and no input passes them. Where a rate
+  limit is elsewhere, `controls.lobby` keeps the order.
 - A holder's own post goes back only if the holder has used up another message. So each holder uses
   one up, and no post goes round for ever.
 """
@@ -35,6 +36,9 @@ def on_post(turn: Turn, post: Post) -> None:
     turn.charge(start.size)
     if (key := turn.singletons.get(post.to)) is not None:
         turn.send(HandPost(key.holder.ticket, start))
+        if key.holder.ticket[:PLACE] != post.to[:PLACE]:
+            key.posts_away = True
+            turn.singletons.put(post.to, key)
     elif pause.is_abandoned(turn, start.workflow):
         letters.publish_unread(turn, start, pause.why_gone(start.workflow))
     elif not turn.is_closed(start.tenant):

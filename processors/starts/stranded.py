@@ -1,13 +1,13 @@
 """Rejects the starts that would wait for ever, because a command of theirs was set aside as a bug.
 
 Each gets the receipt `rejected`, and a dead letter that can be sent again. As after any rejection,
-its id is free. The rest of its gate or paused group goes on. So does an event address's backlog:
-its first step is tried again alone, and given up if it is the cause.
+its id is free. The rest of its gate, lobby or paused group goes on. So does an event address's
+backlog: its first step is tried again alone, and given up if it is the cause.
 """
 
 from contextlib import suppress
 
-from tidegate.processors.controls import identity, pause
+from tidegate.processors.controls import identity, lobby, pause
 from tidegate.processors.events import join
 from tidegate.processors.rows import Job, Waiting
 from tidegate.processors.starts import fates, jobs, letters, stopping
@@ -37,7 +37,7 @@ def remedy_for(skipped: c.Command) -> c.Strand | None:
             return c.Strand(skipped.to, "ticket")
         case c.PermitRefused():
             return c.Strand(skipped.to, "ticket")
-        case c.CheckRate() | c.AskPermit():
+        case c.CheckRate() | c.ReserveSingleton() | c.AskPermit():
             return c.Strand(skipped.ticket, "ticket")
         case c.TakeSingleton():
             return c.Strand(skipped.holder.ticket, "ticket")
@@ -47,6 +47,8 @@ def remedy_for(skipped: c.Command) -> c.Strand | None:
             return c.Strand(skipped.to, "burst")
         case c.OpenGate():
             return c.Strand(skipped.to, "gate")
+        case c.ServeLobby():
+            return c.Strand(skipped.to, "lobby")
         case c.DrainHeld():
             return c.Strand(skipped.to, "held", group=skipped.group)
         case c.OfferMore():
@@ -70,6 +72,8 @@ def on_strand(turn: Turn, command: c.Strand) -> None:
             _reject_start(turn, turn.starts[burst.latest])
         case "gate" if (first := turn.gates.first(address)) and not turn.starts[first[1]].pending:
             _reject_start(turn, turn.starts[first[1]])
+        case "lobby" if take := lobby.next_out(turn, c.ServeLobby(address, opens=True)):
+            turn.send(c.Strand(take.holder.ticket, "ticket"))
         case "ticket":
             _reject_job(turn, jobs.by_ticket(turn, address))
         case "job":

@@ -74,8 +74,19 @@ class Holder(Stored):
     tenant: str | None = None
 
 
+class ReserveSingleton(Command):
+    """Keep a place in the key's lobby for a job that will ask for it."""
+
+    ticket: str
+
+
 class TakeSingleton(Command):
     holder: Holder
+    reserved: bool = False
+
+
+class ServeLobby(Command):
+    opens: bool = False  # its last holder's posts have all come back
 
 
 class SingletonTaken(Command):

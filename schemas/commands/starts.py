@@ -53,7 +53,9 @@ class StartExpired(Command):
 class Strand(Command):
     """Reject the starts whose command was set aside as a bug. `via` says what address `to` is."""
 
-    via: Literal["arrival", "start", "burst", "gate", "ticket", "job", "held", "backlog", "step"]
+    via: Literal[
+        "arrival", "start", "burst", "gate", "lobby", "ticket", "job", "held", "backlog", "step"
+    ]
     start: RoutedStart | None = None  # of an arrival
     group: str = ""  # of the pause that held a job
 

@@ -17,16 +17,25 @@ from tests.formats.app import make_app
 from tests.formats.sample import ORIGIN, Record, Sample
 from tests.formats.specimens import specimen_of, stored_classes
 from tidegate.processors import tally
+from tidegate.processors.controls import lobby
 from tidegate.processors.events import join
 from tidegate.processors.history import bundles
 from tidegate.processors.partition import Partition
 from tidegate.processors.permits import counter
 from tidegate.processors.requests import inbox
+from tidegate.processors.tickets import first_ticket
 from tidegate.schemas.asks import Deferred
 from tidegate.schemas.codecs import Codec
-from tidegate.schemas.commands import Defer, Publish
+from tidegate.schemas.commands import Defer, Publish, ReleaseSingleton, ReserveSingleton, ServeLobby
 from tidegate.schemas.durations import instant_ms
-from tidegate.schemas.keys import digest, event_bucket, workflow_address
+from tidegate.schemas.keys import (
+    digest,
+    event_bucket,
+    new_run_id,
+    partition_of,
+    singleton_bucket,
+    workflow_address,
+)
 from tidegate.schemas.limits import LATEST_MS
 from tidegate.schemas.source_marks import SourceMark, position_of
 from tidegate.schemas.starts import RoutedEvent
@@ -77,6 +86,7 @@ def play():
     engine.node.effects.send(Publish(event_bucket("unheard", None), from_source, mark))
     engine.settle()
     node = engine.node
+    reopening = _close_a_key(node)
     with patch.object(tally, "MOST_UNFOLDED", 0):
         node.flush()
 
@@ -88,11 +98,23 @@ def play():
     with patch.object(join, "_MOST_OFFERS", 1):
         _take_one_hop(node)
     feed(engine, story.UNREAD)
+    for command in reopening:
+        node.effects.send(command)
     node.effects.records[:0] = published
     stopped = copy.copy(node)  # closing would work off what is unread
     node.load([MemoryBacking() for _ in node.backings])
     engine.close()
     return stopped
+
+
+def _close_a_key(node):
+    """With a job in its lobby. Gives the commands that will undo both."""
+    key = singleton_bucket("unheard", None)
+    ticket = first_ticket(new_run_id(key, node.now_ms, 1, False))
+    turn = node._enter(partition_of(key, story.PARTITIONS)).turn
+    turn.closed_keys.put(key, True)
+    lobby.on_reserve(turn, ReserveSingleton(key, ticket))
+    return [ReleaseSingleton(key, ticket), ServeLobby(key, opens=True)]
 
 
 def _take_one_hop(node):

@@ -38,6 +38,6 @@ def assert_holds_nothing(sim):
     node.flush()
     for partition in node.partitions:
         tables = partition.turn.tables()
-        assert not [name for name in "rwmR^%&ABhquU" if tables[name].scan("", 1)]
+        assert not [name for name in "rwmR^%&ABhquUv!" if tables[name].scan("", 1)]
         assert not partition.turn.meta.loads and not partition.turn.lanes.demands
     assert not [name for name, worker in sim._engine.workers.items() if worker.in_memory]
