@@ -200,6 +200,18 @@ def test_a_key_is_read_as_the_payloads_is(key):
     assert len(sim.ran()) == 2
 
 
+@pytest.mark.parametrize("keys", [(None, "k"), ("k", None), ("k", ("k", "id"))])
+def test_a_repeat_gets_the_same_reply_from_code_that_reads_its_key_otherwise(keys):
+    before, after = (declare(concurrency=Concurrency(1, key=it, pool="p")) for it in keys)
+    request = {"op": "set_limit", "id": "q", "name": "concurrency/pool:p", "key": "a", "limit": 2}
+    with Rig(before) as sim:
+        sim.send("controls", request)
+        sim.deploy(after)
+        sim.send("controls", request)
+        first, second = ((it.status, it.reason) for it in sim.records("replies"))
+        assert first == second and first[0] == ("confirmed" if keys[0] else "rejected")
+
+
 @pytest.mark.parametrize(
     ("fields", "status", "said"),
     [

@@ -23,9 +23,15 @@ def fill(catalog: Catalog, record: ControlRecord, request: Request) -> None:
         request.duration_ms = None if record.duration is None else _duration_ms(record.duration)
     elif record.limit is not None or record.duration is not None:
         raise InvalidInput("it takes no limit or duration; set_limit does")
-    if record.key != NULL:
-        request.key, request.tenant = _key(catalog, name, bytes(record.key))
-    request.to, request.via = keys.bucket(name, request.key), "limit"
+    # Other code may read a repeat's key otherwise, so the reply is kept whatever the key is.
+    request.to, request.via = keys.bucket(name, None), "limit"
+    try:
+        if record.key != NULL:
+            request.key, request.tenant = _key(catalog, name, bytes(record.key))
+    except InvalidInput as error:
+        if record.id is None:
+            raise
+        request.via, request.reason = "refused", f"{record.op}: {error}"
 
 
 def _duration_ms(duration: float | str) -> int:
