@@ -17,6 +17,7 @@ Any other hang needs an operator, so the node names it and goes on waiting.
 
 import logging
 from collections.abc import Collection, Generator, Iterable, Mapping
+from contextlib import suppress
 from hashlib import blake2b
 from itertools import count
 
@@ -62,7 +63,7 @@ class Recovery:
         self._log, self._store, self._clock, self._accept_loss = log, store, clock, accept_loss
         self.watch = HangWatch(app_name, epoch, log.hang_ms, clock)
         self.checked = Checked()  # by the last recovery that ended
-        self._steps: Generator[None, None, Series] | None = None
+        self._steps: Generator[None, None, Series | None] | None = None
         self._tried: set[tuple[Shard, int | None]] = set()  # the hangs that it has tried to end
         self._serials, self._look_ticks_ms = count(), clock.ticks_ms()
 
@@ -71,11 +72,10 @@ class Recovery:
         return self._steps is not None
 
     def start_over(self, assignment: Assignment | None) -> None:
-        """A node with no shards reads nothing and owns nothing, so it needs no series."""
-        self._steps = self._recover(assignment) if assignment and assignment.shards else None
+        self._steps = None
+        if assignment is not None:
+            self._steps = (self._recover if assignment.shards else self._await_all)(assignment)
         self._tried.clear()
-        if assignment and not assignment.shards:
-            self.watch.stop_for()
 
     def advance(self) -> Series | None:
         """Go on until it must wait. Returns the new series once all is whole."""
@@ -84,9 +84,20 @@ class Recovery:
                 next(self._steps)
         except StopIteration as done:
             self._steps = None
-            series: Series = done.value
+            series: Series | None = done.value
             return series
         return None
+
+    def _await_all(self, assignment: Assignment) -> Generator[None, None, None]:
+        """A node with no shards needs no series.
+
+        But it commits its declarations, which would also commit an abort of its own that hangs.
+        """
+        while True:
+            with suppress(_Aborted):
+                yield from self._await_markers(self._ends(), assignment)
+                self.watch.stop_for()
+                return
 
     def _recover(self, assignment: Assignment) -> Generator[None, None, Series]:
         self._log.refresh()
