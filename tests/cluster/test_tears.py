@@ -10,6 +10,7 @@ from tests.cluster.traffic import Traffic
 from tidegate.topology.engine import recovery
 from tidegate.topology.engine.assigned import AssignedPartitions
 from tidegate.topology.engine.recovery import TornBeyondRepair
+from tidegate.topology.ports import Interrupted
 
 
 @pytest.fixture
@@ -105,3 +106,24 @@ def test_a_store_forgets_a_commit_that_hung_everywhere_and_was_aborted(lone):
     [node] = lone.nodes
     assert node.engine.ready and not kafka.unseen
     lone.checks.stores(node)
+
+
+def test_a_node_without_partitions_does_not_commit_its_own_abort_that_hangs():
+    hung = []
+
+    def hang(node, _point):
+        hung.extend((log, at) for log in node.log.open.places for at in log.unmarked[node.id])
+        node.log.open.places.clear()
+        raise Interrupted("no answer")
+
+    with histories.started(seed=0) as cluster:
+        for _ in range(5):  # more than it has partitions
+            cluster.start_node_after(0, new_disk(cluster))
+        cluster.world.run_for(30_000)
+        spare = next(it for it in cluster.nodes if not it.engine._assignment.shards)
+        spare.traps["offsets"] = hang
+        spare.engine._declared = False
+        cluster.world.run_for(45_000)
+
+        assert hung and not any(log.slots[at] for log, at in hung)
+        assert spare.engine.ready and cluster.kafka.is_settled
