@@ -50,6 +50,8 @@ class Scenes:
         self.edit("zeta", "memo", 1)
         self.wait(self.queued)
         found = self.client.describe(reindex, "acme/f@1").result
+        while found["state"] == "waiting" and found["waiting_for"]["control"] != "concurrency":
+            found = self.client.describe(reindex, "acme/f@1").result  # its batch may be a later one
         click.secho("$ tidegate why examples/reindex.py reindex acme/f@1", fg="magenta")
         click.secho("\n".join(story(found, int(time.time() * 1000))), fg="magenta")
 
