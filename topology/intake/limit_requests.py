@@ -12,6 +12,7 @@ from tidegate.schemas.durations import delay_ms
 from tidegate.schemas.errors import InvalidInput
 from tidegate.schemas.key_values import is_key_text, key_parts, key_text
 from tidegate.schemas.records import NULL, ControlRecord
+from tidegate.topology.intake import refusals
 
 
 def fill(catalog: Catalog, record: ControlRecord, request: Request) -> None:
@@ -23,15 +24,11 @@ def fill(catalog: Catalog, record: ControlRecord, request: Request) -> None:
         request.duration_ms = None if record.duration is None else _duration_ms(record.duration)
     elif record.limit is not None or record.duration is not None:
         raise InvalidInput("it takes no limit or duration; set_limit does")
-    # Other code may read a repeat's key otherwise, so the reply is kept whatever the key is.
+    # Other code may read a repeat's key otherwise, so the address does not depend on the key.
     request.to, request.via = keys.bucket(name, None), "limit"
-    try:
-        if record.key != NULL:
+    if record.key != NULL:
+        with refusals.kept(record, request):
             request.key, request.tenant = _key(catalog, name, bytes(record.key))
-    except InvalidInput as error:
-        if record.id is None:
-            raise
-        request.via, request.reason = "refused", f"{record.op}: {error}"
 
 
 def _duration_ms(duration: float | str) -> int:

@@ -10,6 +10,7 @@ from tidegate.schemas.limits import check_name
 from tidegate.schemas.plan import Scheduled
 from tidegate.schemas.records import ControlRecord
 from tidegate.schemas.seals import is_sealed
+from tidegate.topology.intake import refusals
 from tidegate.topology.intake.starts import Starter, one_line
 
 _OPTIONS = ("timezone", "overlap", "backfill", "max_runtime")
@@ -25,17 +26,11 @@ def fill(catalog: Catalog, starter: Starter, record: ControlRecord, request: Req
         raise InvalidInput("it needs a cron, such as '0 3 * * *'")
     given = {name: it for name in _OPTIONS if (it := getattr(record, name)) is not None}
     rule = rule_of_request(Schedule(record.cron, **given))
-    try:
+    with refusals.kept(record, request):
         start = starter.build(
             workflow, sent, 0, start_id=schedule_id, tenant=record.tenant, order=0
         )
-    except InvalidInput as error:
-        if record.id is None:
-            raise
-        # Other code may judge a repeat otherwise, so this reply is kept like any other.
-        request.via, request.reason = "refused", f"schedule: {error}"
-        return
-    request.scheduled = Scheduled(schedule_id, workflow, start.tenant, rule)
-    # It is kept as it was sent, so that each slot gets the defaults of its own day.
-    text = one_line(starter.open(sent))
-    request.value = catalog.sealer.seal(text) if is_sealed(start.payload) else text
+        request.scheduled = Scheduled(schedule_id, workflow, start.tenant, rule)
+        # It is kept as it was sent, so that each slot gets the defaults of its own day.
+        text = one_line(starter.open(sent))
+        request.value = catalog.sealer.seal(text) if is_sealed(start.payload) else text
