@@ -6,7 +6,6 @@ indexes. Live ones are walked, since an index of them would cost every run at ev
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from tidegate.processors import tally
 from tidegate.processors.history import errors, index
@@ -31,8 +30,7 @@ def candidates(turn: Turn, request: Request) -> Iterator[tuple[str, Callable[[],
             yield _LIVE + key, _show_live(turn, run, request, filters)
     if request.status in (None, *ENDED_STATES):
         below = _TOP if cursor.startswith(_LIVE) else cursor[1:]
-        for position, found in _ended(turn, request, filters, below):
-            yield _ENDED + position, found and partial(_show_ended, *found, filters)
+        yield from _ended(turn, request, filters, below)
 
 
 def _may_be_live(turn: Turn, request: Request) -> bool:
@@ -68,33 +66,34 @@ def _show_live(
 def label_marks(turn: Turn, run: Run, filters: Filters) -> Json | None:
     """What a list adds to a run that has the labels. None if none of its items has them."""
     others = input_of(turn, run).other_labels if run.batched and filters.labels else None
-    matches = [filters.has_labels(each) for each in (run.labels, *(others or ()))]
+    return _marks(filters, run.labels, others)
+
+
+def _marks(
+    filters: Filters, first: dict[str, str] | None, others: list[dict[str, str]] | None
+) -> Json | None:
+    matches = [filters.has_labels(each) for each in (first, *(others or ()))]
     if all(matches):
         return {}
     return {"partly": True} if any(matches) else None
 
 
-def _show_ended(key: str, summary: RunSummary, filters: Filters) -> Json:
-    whole = all(map(filters.has_labels, (summary.labels, *(summary.other_labels or ()))))
-    return ended_summary(key, summary) | ({} if whole else {"partly": True})
-
-
-def _fits_ended(summary: RunSummary, request: Request, filters: Filters) -> bool:
-    return (
-        covers(request.tenant, summary.tenant)
-        and (filters.error_group is None or filters.error_group == errors.group_of(summary.error))
-        and any(map(filters.has_labels, (summary.labels, *(summary.other_labels or ()))))
-    )
+def _show_ended(
+    key: str, summary: RunSummary, request: Request, filters: Filters
+) -> Callable[[], Json] | None:
+    in_group = filters.error_group is None or filters.error_group == errors.group_of(summary.error)
+    if not (in_group and covers(request.tenant, summary.tenant)):
+        return None
+    marks = _marks(filters, summary.labels, summary.other_labels)
+    return None if marks is None else lambda: ended_summary(key, summary) | marks
 
 
 def _ended(
     turn: Turn, request: Request, filters: Filters, below: str
-) -> Iterator[tuple[str, tuple[str, RunSummary] | None]]:
+) -> Iterator[tuple[str, Callable[[], Json] | None]]:
     terms = index.terms_of(request.tenant, filters.key, filters.labels)
     low = index.position_at(filters.since_ms or 0)
     high = below if filters.until_ms is None else min(below, index.position_at(filters.until_ms))
     for position, key in index.search(turn, terms, request.workflow, request.status, low, high):
-        if key is not None and _fits_ended(summary := turn.summaries[key], request, filters):
-            yield position, (key, summary)
-        else:
-            yield position, None
+        show = None if key is None else _show_ended(key, turn.summaries[key], request, filters)
+        yield _ENDED + position, show
