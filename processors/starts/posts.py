@@ -36,7 +36,7 @@ def on_post(turn: Turn, post: Post) -> None:
     turn.charge(start.size)
     if (key := turn.singletons.get(post.to)) is not None:
         turn.send(HandPost(key.holder.ticket, start))
-        if key.holder.ticket[:PLACE] != post.to[:PLACE]:
+        if not key.posts_away and key.holder.ticket[:PLACE] != post.to[:PLACE]:
             key.posts_away = True
             turn.singletons.put(post.to, key)
     elif pause.is_abandoned(turn, start.workflow):
