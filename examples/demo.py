@@ -49,9 +49,7 @@ class Scenes:
             self.edit("acme", doc, 1)
         self.edit("zeta", "memo", 1)
         self.wait(self.queued)
-        found = self.client.describe(reindex, "acme/f@1").result
-        while found["state"] == "waiting" and found["waiting_for"]["control"] != "concurrency":
-            found = self.client.describe(reindex, "acme/f@1").result  # its batch may be a later one
+        found = self.wait(lambda: self.once_batched("acme/f@1"))
         click.secho("$ tidegate why examples/reindex.py reindex acme/f@1", fg="magenta")
         click.secho("\n".join(story(found, int(time.time() * 1000))), fg="magenta")
 
@@ -73,17 +71,23 @@ class Scenes:
     def queued(self) -> int:
         return sum(each["detail"].get("control") == "concurrency" for each in self.values("ledger"))
 
+    def once_batched(self, start_id: str) -> dict | None:
+        found = self.client.describe(reindex, start_id).result
+        early = found["state"] == "waiting" and found["waiting_for"]["control"] != "concurrency"
+        return None if early else found
+
     def settled(self) -> bool:
         receipts = self.values("receipts")
         runs = {each["run_id"] for each in receipts if each["run_id"]}
         return len(receipts) == self.sent and len(self.values("outcomes")) == len(runs)
 
-    def wait(self, condition) -> None:
+    def wait(self, condition):
         deadline = time.monotonic() + PATIENCE_S
-        while not condition():
+        while not (result := condition()):
             if self.over or time.monotonic() > deadline:
                 raise TidegateError("the demo's traffic did not settle")
             time.sleep(0.02)
+        return result
 
     def sum_up(self) -> None:
         fates = Counter(each["status"] for each in self.values("receipts"))
