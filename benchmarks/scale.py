@@ -7,13 +7,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import uuid
 from pathlib import Path
 
 from benchmarks import app, workloads
 from benchmarks.app import Item
 from benchmarks.peers import common
 from benchmarks.rig import rig, until
-from tidegate import Start
 
 TIDEGATE = [sys.executable, "-m", "tidegate"]
 
@@ -82,11 +82,11 @@ def timers(top_per_s):
             time.sleep(max(0, started + tick / 20 - time.time()))
             first_ms = round(time.time() * 1000) + 1000
             due = [first_ms + 50 * n // per_tick for n in range(per_tick)]
-            on.client.start_many(
-                [
-                    Start(app.plain, Item(n=-1)) if n % 10 else Start(app.timer, due_ms, at=due_ms)
-                    for n, due_ms in enumerate(due)
-                ]
+            on.produce_starts(
+                {"workflow": "plain", "id": str(uuid.uuid4()), "payload": {"n": -1}}
+                if n % 10
+                else {"workflow": "timer", "id": str(uuid.uuid4()), "payload": at, "at": at}
+                for n, at in enumerate(due)
             )
         rate = per_tick * ticks / (time.time() - started)
         _, outcomes = on.collect(per_tick * ticks)
