@@ -157,9 +157,12 @@ def due_ms(app):
 
 
 @pytest.mark.parametrize("commits", [True, False])
-@pytest.mark.parametrize("heavy_bytes", [pacing.HEAVY_BYTES, 1], ids=["alone", "overlapped"])
-def test_a_transaction_in_doubt_counts_once(app, monkeypatch, commits, heavy_bytes):
-    monkeypatch.setattr(pacing, "HEAVY_BYTES", heavy_bytes)
+@pytest.mark.parametrize(
+    "bar", [None, "SLOW_RECORDS", "HEAVY_BYTES"], ids=["alone", "beside intake", "beside turns"]
+)
+def test_a_transaction_in_doubt_counts_once(app, monkeypatch, commits, bar):
+    if bar:
+        monkeypatch.setattr(pacing, bar, 1)
     node = app.thread_node().ready()
     real, calls = KafkaLog.commit, iter(range(10**6))
 

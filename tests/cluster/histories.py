@@ -71,6 +71,8 @@ def started(seed, trace=None):
     world = World(seed, trace)
     with ExitStack() as stack:
         _rig(world, stack)
+        slow_records = (pacing.SLOW_RECORDS, 2, 0)[seed % 3]
+        stack.enter_context(patch.object(pacing, "SLOW_RECORDS", slow_records))
         yield stack.enter_context(closing(Cluster(world)))
 
 

@@ -1,8 +1,8 @@
 """Commits transactions: to Kafka first, and then to the local store.
 
 Theory of operation. `commit` sends a transaction to Kafka, and normally waits for the result. Under
-heavy load it returns while the commit is under way, and the engine fills the next transaction from
-other partitions. The next `commit` or `wait_for_commit` then takes the result and writes the store.
+load it returns while the commit is under way, and the engine fills the next transaction from inputs
+and other partitions. The next `commit` or `wait_for_commit` takes the result and writes the store.
 
 Invariants:
 - The store is written only after Kafka has committed, so it can lag the changelog but not lead it.

@@ -10,7 +10,8 @@ Both begin with `Recovery`, which makes sure that Kafka has left every earlier t
 
 Invariants:
 - Outputs, commands, changed rows and consumed offsets commit together or not at all.
-- A transaction is filled only under a current assignment, and with a clock that has been checked.
+- A transaction is filled only under a current assignment, and with a clock that is checked
+  throughout.
 - Nothing computed for a transaction that failed is used again.
 """
 
@@ -187,32 +188,48 @@ class Engine:
                 self._committer.commit(transaction, self._assignment)
 
     def _transact(self, assignment: Assignment) -> None:
-        """Fill one transaction and commit it. If filling meets a bug, switch to careful mode."""
+        """Fill one transaction and commit it."""
         began_ms = self._clock.ticks_ms()
         careful = self._careful_work if began_ms < self._careful_until_ticks_ms else None
-        work = careful or self._work
+        work, transaction = careful or self._work, Transaction(self._layout.partitions)
         heavy = self._declared and self._pacing.is_heavy()
         light = not work.careful and not heavy and self._committer.idle
         if light and (number := self._pacing.likely_next_partition()) is not None:
             self._committer.begin_ahead(number)
-        try:
-            transaction = self._fill(work, light, heavy)
-        except (Interrupted, RegistryUnavailable, StoreDamaged):
-            raise
-        except Exception as error:
-            self._require_ownership(assignment)
-            if careful or self._careful_work is None or not is_bug(error):
-                raise
-            self._careful_until_ticks_ms = self._clock.ticks_ms() + _CAREFUL_MS
-            raise Interrupted(f"looking for what raised {type(error).__name__}") from error
+        self._fill(work, assignment, partial(self._take_inputs, work, transaction, light))
+        if not (heavy or self._committer.idle):
+            self._wait_for_reports(0)
+        self._fill(work, assignment, partial(self._take_turns, work, transaction, heavy))
+        if not self.presence.clock_is_checked:
+            raise Interrupted("the clock jumped while a transaction was being filled")
         series = self._committer.series
         if transaction or (series and series.has_floor_to_publish):
             transaction.began_ticks_ms = began_ms if transaction else None
-            self._committer.commit(transaction, assignment, wait=not heavy or bool(work.blocked))
+            overlap = (heavy or self._reads_during(transaction)) and not work.blocked
+            self._committer.commit(transaction, assignment, wait=not overlap)
         else:
             self._committer.wait_for_commit()
         for buffer in work.blocked:
             self.assigned.postpone(buffer, REGISTRY_RETRY_MS)
+
+    def _fill(self, work: Work, assignment: Assignment, part: Callable[[], None]) -> None:
+        """Do one part of filling a transaction. If it meets a bug, switch to careful mode."""
+        try:
+            part()
+        except (Interrupted, RegistryUnavailable, StoreDamaged):
+            raise
+        except Exception as error:
+            self._require_ownership(assignment)
+            if work.careful or self._careful_work is None or not is_bug(error):
+                raise
+            self._careful_until_ticks_ms = self._clock.ticks_ms() + _CAREFUL_MS
+            raise Interrupted(f"looking for what raised {type(error).__name__}") from error
+
+    def _reads_during(self, transaction: Transaction) -> bool:
+        """Whether intake goes on during this commit. Now and then chores need a gap instead."""
+        series = self._committer.series
+        has_time = self._declared and series is not None and not series.look_is_due
+        return has_time and self._pacing.is_slow_to_commit(transaction)
 
     def _committed(self, transaction: Transaction) -> None:
         if transaction.began_ticks_ms is None:
@@ -234,8 +251,7 @@ class Engine:
         probe.offsets = {shard: buffer.committed for shard, buffer in self.assigned.buffers.items()}
         self._committer.commit(probe, assignment)
 
-    def _fill(self, work: Work, light: bool, heavy: bool) -> Transaction:
-        transaction = Transaction(self._layout.partitions)
+    def _take_inputs(self, work: Work, transaction: Transaction, light: bool) -> None:
         if not self._declared or self._sent_stamp_ms != self._governance.plan_stamp_ms:
             self._sent_stamp_ms = self._governance.plan_stamp_ms
             plan = self._catalog.plan(self._sent_stamp_ms)
@@ -244,6 +260,8 @@ class Engine:
         work.record_gaps(transaction)
         work.take_inputs(transaction, self._pacing.most_inputs())
         shortcut.divert(self.assigned, transaction, allowed=light)
+
+    def _take_turns(self, work: Work, transaction: Transaction, heavy: bool) -> None:
         work.take_back_runs(transaction)
         if self._heard_members:
             self._heard_members = False
@@ -252,7 +270,6 @@ class Engine:
         self._deadlines.advance(transaction)
         if self._every("markers", IDLE_MS):
             work.commit_past_markers(transaction, self._every("commands", _COMMANDS_MARKERS_MS))
-        return transaction
 
     def _start_over(self, reason: str) -> None:
         """Drop all state in memory. The restore will show whether the last commit happened."""
@@ -330,14 +347,18 @@ class Engine:
                 series.look()
 
     def _wait_for_work(self) -> None:
-        """Poll until it is time to fill a transaction. Only a heavy load overlaps a commit."""
+        """Poll until it is time to fill a transaction, which may begin during a commit."""
         if not self._committer.idle:
             self._poll(0)
             self._poll_for(partial(self._pacing.overlap_wait_ms, self._clock.ticks_ms()))
-            if self._pacing.is_heavy():
+            if self._pacing.is_heavy() or self._pacing.has_inputs():
                 return
             self._committer.wait_for_commit()
-        self._poll(self._poll_timeout_ms())
+        self._wait_for_reports(self._poll_timeout_ms())
+
+    def _wait_for_reports(self, timeout_ms: int) -> None:
+        self._committer.wait_for_commit()
+        self._poll(timeout_ms)
         self._poll_for(self._pacing.reports_wait_ms)
 
     def _poll_for(self, wait_ms: Callable[[], int]) -> None:

@@ -2,7 +2,8 @@
 
 Theory of operation. A transaction has a fixed cost, and a further one for each partition that it
 writes. Under light load the node commits at once, except that it waits briefly for workers' reports
-after it has sent out tasks. Under heavy load, half of its partitions take their turns while the
+after it has sent out tasks. Under more load, intake goes on during each commit, so the partitions'
+turns come round sooner. Under heavy load, half of the partitions also take their turns while the
 other half's commit is under way. While most partitions lag, it reads fewer inputs.
 
 Invariants:
@@ -17,9 +18,10 @@ from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.ports import Clock
 
 HEAVY_BYTES = 12 * KIB  # of unread commands, which then take longer to handle than a commit does
-_BACKLOG_FACTOR = 32  # how many times that it takes while a timer is due
+SLOW_RECORDS = 64  # public ones, which then lie in so many partitions that their commit is slow
+_BACKLOG_FACTOR = 32  # how many times `HEAVY_BYTES` it takes while a timer is due
 _OVERLAP_MS = 10  # how long to poll during a commit
-_INPUTS, _INPUTS_PER_PARTITION = 1100, 40  # input records in one transaction
+_INPUTS, _INPUTS_PER_PARTITION = 3000, 40  # input records in one transaction
 _BEHIND_BYTES = 32 * KIB  # of unread commands, above which a partition lags
 _REPORTS_MS, _MOST_REPORTS_MS = 10, 60  # how long to wait for workers' reports
 _REPORT_BYTES = 64  # about the size of the smallest report
@@ -41,6 +43,13 @@ class Pacing:
         waiting = sum([owned.buffer.size for owned in self._assigned.partitions])
         return waiting >= HEAVY_BYTES * (1 if self.until_timer_ms(1) else _BACKLOG_FACTOR)
 
+    def is_slow_to_commit(self, transaction: Transaction) -> bool:
+        """Kafka takes a request for each partition, and checks each with its coordinator."""
+        return len(transaction.effects.records) >= SLOW_RECORDS
+
+    def has_inputs(self) -> bool:
+        return any(buffer.records for buffer in self._assigned.inputs)
+
     def most_inputs(self) -> int:
         """How many input records to read now.
 
@@ -54,7 +63,7 @@ class Pacing:
 
         None if there are inputs to read first: intake runs users' code, which may take long.
         """
-        if any(buffer.records for buffer in self._assigned.inputs):
+        if self.has_inputs():
             return None
         return next(
             (owned.number for owned in self._assigned.partitions if owned.buffer.records), None

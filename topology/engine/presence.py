@@ -4,7 +4,7 @@ Theory of operation. The node reads its own heartbeats back, which tells it two 
 broker's append time shows whether this machine's clock is right. Second, it has by then read every
 earlier heartbeat, which `governance` needs to tell whose declarations govern.
 
-Invariant: no turn runs until the clock has been checked, nor after it has jumped until it is
+Invariant: no turn counts until the clock has been checked, nor after it has jumped until it is
 checked again.
 """
 
