@@ -11,7 +11,8 @@ Invariants:
   travel within one partition, where they keep their order and no input passes them. Where a rate
   limit is elsewhere, `controls.lobby` keeps the order.
 - A holder's own post goes back only if the holder has used up another message. So each holder uses
-  one up, and no post goes round for ever.
+  one up, and no post goes round for ever. It never goes back if it has an idempotency key, which
+  has had its one run.
 """
 
 from msgspec.structs import replace
@@ -88,9 +89,13 @@ def on_return(turn: Turn, command: ReturnPosts) -> None:
         serial, message = inbox.take_oldest(turn, owner, counts)
         if (start := inbox.take_start(turn, owner, serial)) is None:
             inbox.refuse(turn, owner, message, inbox.ENDED)
-        elif serial == inbox.own_serial(owner) and not (command.has_read and start.route.singleton):
+        elif serial == inbox.own_serial(owner) and not (command.has_read and _may_run_twice(start)):
             letters.publish_unread(turn, start, f"its run {owner} ended first")
         else:
             turn.send(Post(start.route.singleton or "", start))
     if counts:
         turn.send(replace(command, counts=counts))
+
+
+def _may_run_twice(start: RoutedStart) -> bool:
+    return start.route.singleton is not None and start.route.claim is None

@@ -529,14 +529,18 @@ def test_a_run_that_has_read_another_message_sends_its_own_again(app, simulate, 
     assert [it.output for it in sim.outcomes()] == [2, 1] and not letters(sim)
 
 
-def test_a_message_that_no_run_reads_is_a_dead_letter_in_the_end(app, simulate, handled):
-    declare(app, handled, most=1, idempotency_key="other")
+@pytest.mark.parametrize(("key", "runs"), [(None, ["deaf"] * 3), ("other", ["deaf", "2"])])
+def test_a_message_that_no_run_reads_is_a_dead_letter_and_runs_no_idempotency_key_twice(
+    app, simulate, handled, key, runs
+):
+    declare(app, handled, most=1, idempotency_key=key)
     sim = simulate(app)
     sim.start("cart", Cart(naps=1, other="deaf"), signal=("other", 0))
     for n in (1, 2):
         send(sim, n, payload=Cart(other=str(n)))
     sim.run_until_idle()
     (letter,) = letters(sim)
-    assert (handled, letter["signal"]["name"], len(sim.admissions())) == ([1, 2], "other", 3)
+    assert (handled, letter["signal"]["name"]) == ([1, 2], "other")
+    assert [it.payload["other"] for it in sim.admissions()] == runs
     sim.send("starts", letter, key="k")
     assert statuses(sim)[-1] == "admitted"
