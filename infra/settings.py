@@ -1,6 +1,5 @@
 """What the local broker and its JVM are told."""
 
-import os
 from collections.abc import Mapping
 
 from tidegate.infra.ports import LOOPBACK
@@ -52,16 +51,12 @@ def controller_only(controller_port: int) -> dict[str, object]:
 
 def single_node(port: int, controller_port: int) -> dict[str, object]:
     """One process as broker and controller, reachable from this machine only."""
-    cores = os.cpu_count() or 1
     return _quorum_of_one(controller_port) | {
         "process.roles": "broker,controller",
         "inter.broker.listener.name": "CLIENT",
         "listeners": f"CLIENT://{LOOPBACK}:{port},CONTROLLER://{LOOPBACK}:{controller_port}",
         "advertised.listeners": f"CLIENT://{LOOPBACK}:{port}",
         "listener.security.protocol.map": "CLIENT:PLAINTEXT,CONTROLLER:PLAINTEXT",
-        # Kafka's 3 and 8 are for large machines. On few cores, more threads make commits slower.
-        "num.network.threads": min(3, max(1, cores // 2)),
-        "num.io.threads": min(8, max(2, cores)),
         # A mistyped topic should fail here as it would in production.
         "auto.create.topics.enable": "false",
         "offsets.topic.replication.factor": 1,
