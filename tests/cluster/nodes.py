@@ -5,7 +5,8 @@ from tests.cluster.ports import SimulatedClock, SimulatedGroup, SimulatedLog, Si
 from tests.cluster.world import Alarm
 from tidegate.schemas.errors import ConfigError
 from tidegate.schemas.stored import dump
-from tidegate.topology.engine.loop import IDLE_MS, Engine, Ports
+from tidegate.topology.engine.cycle import IDLE_MS
+from tidegate.topology.engine.loop import Engine, Ports
 from tidegate.topology.ports import Interrupted, StoreDamaged
 from tidegate.topology.roster import Goodbye
 

@@ -122,7 +122,7 @@ def test_a_node_without_partitions_does_not_commit_its_own_abort_that_hangs():
         cluster.world.run_for(30_000)
         spare = next(it for it in cluster.nodes if not it.engine._assignment.shards)
         spare.traps["offsets"] = hang
-        spare.engine._declared = False
+        spare.engine._cycle.declared = False
         cluster.world.run_for(45_000)
 
         assert hung and not any(log.slots[at] for log, at in hung)

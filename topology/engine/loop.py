@@ -1,8 +1,8 @@
 """A node's main loop, one step at a time. It has no thread of its own, and no I/O but `Ports`.
 
 Theory of operation. Each `step` follows the consumer group's assignment, restores partitions that
-are new to this node, feeds its standbys, sends a heartbeat if one is due, and polls. Then it fills
-and commits one transaction, in which intake makes commands and partitions take their turns.
+are new to this node, feeds its standbys, and sends a heartbeat if one is due. Then `cycle.py`
+polls, and fills and commits one transaction.
 
 There is one way to recover. When a call to Kafka fails or its result is in doubt, the engine starts
 over: it drops all state in memory and restores from the changelog, as it does after a rebalance.
@@ -10,8 +10,7 @@ Both begin with `Recovery`, which makes sure that Kafka has left every earlier t
 
 Invariants:
 - Outputs, commands, changed rows and consumed offsets commit together or not at all.
-- A transaction is filled only under a current assignment, and with a clock that is checked
-  throughout.
+- A transaction is filled only under a current assignment.
 - Nothing computed for a transaction that failed is used again.
 """
 
@@ -22,26 +21,24 @@ from dataclasses import dataclass
 from functools import partial
 
 from tidegate.schemas.codecs import Codec
-from tidegate.schemas.commands import Declare
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.errors import ConfigError, RegistryUnavailable
-from tidegate.schemas.keys import EVERYWHERE
 from tidegate.topology.engine import shortcut
 from tidegate.topology.engine.assigned import RETRY_MS, AssignedPartitions
+from tidegate.topology.engine.chores import Chores
 from tidegate.topology.engine.committer import Committer
+from tidegate.topology.engine.cycle import IDLE_MS, Cycle
 from tidegate.topology.engine.deadlines import Deadlines
 from tidegate.topology.engine.deferred_names import DeferredNames
 from tidegate.topology.engine.governance import Identity
 from tidegate.topology.engine.observer import Observer, Vitals
-from tidegate.topology.engine.pacing import Pacing
 from tidegate.topology.engine.presence import MEMBERS, Presence
-from tidegate.topology.engine.quarantine import is_bug
 from tidegate.topology.engine.recovery import Recovery
 from tidegate.topology.engine.standbys import Standbys
 from tidegate.topology.engine.subscription import Subscription
 from tidegate.topology.engine.succession import Succession
 from tidegate.topology.engine.transaction import Transaction
-from tidegate.topology.engine.work import REGISTRY_RETRY_MS, Work
+from tidegate.topology.engine.work import Work
 from tidegate.topology.ports import (
     Assignment,
     Clock,
@@ -54,14 +51,10 @@ from tidegate.topology.ports import (
 )
 from tidegate.topology.topics import Layout
 
-IDLE_MS = 200  # the longest that a step waits for work
-_COMMANDS_MARKERS_MS = 3000  # how often offsets of `commands` are committed past markers
-_CAREFUL_MS = 60_000  # how long careful mode lasts
 _PROGRESS_MS = 3000  # how often a long restore logs its progress
 _STORES_MS = 5000  # how often idle and unused stores are looked for
 _GIVE_WAY_MS = 2000  # a restore that takes longer is worth two rebalances
 _REBUILD_MS = 600_000  # a store that is damaged twice within this stops the node
-_LAST_POLLS = 3  # enough to read the last turn's log record, and then past its marker
 
 log = logging.getLogger("tidegate.node")
 
@@ -92,7 +85,7 @@ class Engine:
         strict: bool = False,
     ) -> None:
         """With `strict`, a bug in a processor is raised instead of becoming a dead letter."""
-        self._catalog, self._layout, self._observer = catalog, layout, observer
+        self._layout, self._observer = layout, observer
         self._log, self._group, self._store = ports.log, ports.group, ports.store
         self._clock = clock = ports.clock
         self.presence = Presence(identity, ports.remember, host, catalog, ports.log, clock)
@@ -123,27 +116,33 @@ class Engine:
             self._governance.last_declared_ms,
             self._deferred,
         )
-        self._work = work()
-        self._sent_stamp_ms = 0  # of the plan that it has sent since it last started over
-        self._careful_work = None if strict else work(careful=True)
-        self._careful_until_ticks_ms = clock.ticks_ms()
-        self._deadlines = Deadlines(self.assigned, ports.log, clock)
         self._committer = Committer(
             codec, layout, self.assigned, ports.log, ports.store, clock, self._committed
         )
-        self._pacing = Pacing(self.assigned, layout.partitions, clock)
+        self._cycle = Cycle(
+            catalog,
+            layout.partitions,
+            self.presence,
+            self.assigned,
+            self._committer,
+            Deadlines(self.assigned, ports.log, clock),
+            clock,
+            work=work(),
+            careful_work=None if strict else work(careful=True),
+            poll=self._poll,
+        )
         self._assignment: Assignment | None = None
         self._subscription = Subscription(ports.group, self._governance, self.succession, clock)
-        self._connected = self._declared = self._heard_members = self._was_ready = False
+        self._connected = self._was_ready = False
         self._failures = 0
         self._resume_ticks_ms = clock.ticks_ms()
-        self._last_ticks_ms: dict[str, int] = {}
+        self._every = Chores(clock).every
 
     @property
     def ready(self) -> bool:
         """Whether it has committed its declarations, and works on all that it is assigned."""
         joined = self._assignment is not None and not self.succession.warming
-        return self._declared and joined and self.assigned.caught_up
+        return self._cycle.declared and joined and self.assigned.caught_up
 
     @property
     def _may_transact(self) -> bool:
@@ -159,9 +158,9 @@ class Engine:
             self._send_heartbeat()
             if self.ready and self._committer.idle and self._every("shortcut", IDLE_MS):
                 shortcut.find_clear_offsets(self.assigned, self._log)
-            self._wait_for_work()
+            self._cycle.wait_for_work(self._most_wait_ms)
             if self._assignment is not None and self._may_transact:
-                self._transact(self._assignment)
+                self._cycle.transact(self._assignment)
             else:
                 self._committer.wait_for_commit()
         except (Interrupted, RegistryUnavailable) as error:
@@ -177,99 +176,19 @@ class Engine:
             self.standbys.warm.clear()
 
     def finish(self) -> None:
-        """Commit offsets past the last markers before a clean stop, so none looks lost later."""
+        """Before a clean stop."""
         self._committer.wait_for_commit()
         if self._assignment is not None and not self.recovery.under_way:
-            for _ in range(_LAST_POLLS):
-                self._poll(IDLE_MS // 2)
-            transaction = Transaction(self._layout.partitions)
-            self._work.commit_past_markers(transaction, commands_too=True)
-            if transaction:
-                self._committer.commit(transaction, self._assignment)
-
-    def _transact(self, assignment: Assignment) -> None:
-        """Fill one transaction and commit it."""
-        began_ms = self._clock.ticks_ms()
-        careful = self._careful_work if began_ms < self._careful_until_ticks_ms else None
-        work, transaction = careful or self._work, Transaction(self._layout.partitions)
-        heavy = self._declared and self._pacing.is_heavy()
-        light = not work.careful and not heavy and self._committer.idle
-        if light and (number := self._pacing.likely_next_partition()) is not None:
-            self._committer.begin_ahead(number)
-        self._fill(work, assignment, partial(self._take_inputs, work, transaction, light))
-        if not (heavy or self._committer.idle):
-            self._wait_for_reports(0)
-        self._fill(work, assignment, partial(self._take_turns, work, transaction, heavy))
-        if not self.presence.clock_is_checked:
-            raise Interrupted("the clock jumped while a transaction was being filled")
-        series = self._committer.series
-        if transaction or (series and series.has_floor_to_publish):
-            transaction.began_ticks_ms = began_ms if transaction else None
-            overlap = (heavy or self._reads_during(transaction)) and not work.blocked
-            self._committer.commit(transaction, assignment, wait=not overlap)
-        else:
-            self._committer.wait_for_commit()
-        for buffer in work.blocked:
-            self.assigned.postpone(buffer, REGISTRY_RETRY_MS)
-
-    def _fill(self, work: Work, assignment: Assignment, part: Callable[[], None]) -> None:
-        """Do one part of filling a transaction. If it meets a bug, switch to careful mode."""
-        try:
-            part()
-        except (Interrupted, RegistryUnavailable, StoreDamaged):
-            raise
-        except Exception as error:
-            self._require_ownership(assignment)
-            if work.careful or self._careful_work is None or not is_bug(error):
-                raise
-            self._careful_until_ticks_ms = self._clock.ticks_ms() + _CAREFUL_MS
-            raise Interrupted(f"looking for what raised {type(error).__name__}") from error
-
-    def _reads_during(self, transaction: Transaction) -> bool:
-        """Whether intake goes on during this commit. Now and then chores need a gap instead."""
-        series = self._committer.series
-        has_time = self._declared and series is not None and not series.look_is_due
-        return has_time and self._pacing.is_slow_to_commit(transaction)
+            self._cycle.finish(self._assignment)
 
     def _committed(self, transaction: Transaction) -> None:
         if transaction.began_ticks_ms is None:
             return
-        self._declared, self._failures, self.trouble = True, 0, None
-        self._pacing.committed(transaction)
+        self._failures, self.trouble = 0, None
+        self._cycle.committed(transaction)
         if self._observer is not None:
             seconds = (self._clock.ticks_ms() - transaction.began_ticks_ms) / 1000
             self._observer.committed(transaction.effects, seconds, transaction.late_ms)
-
-    def _require_ownership(self, assignment: Assignment) -> None:
-        """Raise `Interrupted` if this node has lost its partitions, by a commit that Kafka fences.
-
-        Such a node may read commands that answer the new owner and do not fit its own stale rows.
-        An error that follows from that is no bug.
-        """
-        self._committer.wait_for_commit()
-        probe = Transaction(self._layout.partitions)
-        probe.offsets = {shard: buffer.committed for shard, buffer in self.assigned.buffers.items()}
-        self._committer.commit(probe, assignment)
-
-    def _take_inputs(self, work: Work, transaction: Transaction, light: bool) -> None:
-        if not self._declared or self._sent_stamp_ms != self._governance.plan_stamp_ms:
-            self._sent_stamp_ms = self._governance.plan_stamp_ms
-            plan = self._catalog.plan(self._sent_stamp_ms)
-            plan.fingerprint = self._governance.fingerprint
-            transaction.effects.broadcast(Declare(EVERYWHERE, plan))
-        work.record_gaps(transaction)
-        work.take_inputs(transaction, self._pacing.most_inputs())
-        shortcut.divert(self.assigned, transaction, allowed=light)
-
-    def _take_turns(self, work: Work, transaction: Transaction, heavy: bool) -> None:
-        work.take_back_runs(transaction)
-        if self._heard_members:
-            self._heard_members = False
-            work.send_worker_changes(self.presence.roster, transaction)
-        work.take_turns(transaction, self._committer.committing, half=heavy)
-        self._deadlines.advance(transaction)
-        if self._every("markers", IDLE_MS):
-            work.commit_past_markers(transaction, self._every("commands", _COMMANDS_MARKERS_MS))
 
     def _start_over(self, reason: str) -> None:
         """Drop all state in memory. The restore will show whether the last commit happened."""
@@ -279,7 +198,8 @@ class Engine:
             self._observer.aborted(reason)
         self.trouble, self._connected, self._assignment = reason, False, None
         self._resume_ticks_ms = self._clock.ticks_ms() + min(RETRY_MS * self._failures, 1000)
-        self._failures, self._sent_stamp_ms = self._failures + 1, 0
+        self._failures += 1
+        self._cycle.start_over()
         self._committer.forget()
         self.recovery.start_over(None)
         self.assigned.start_over(())
@@ -334,7 +254,7 @@ class Engine:
         if self._assignment is not None and (begun := self.recovery.advance()):
             self._committer.series = begun
             self.assigned.begin(self.recovery.checked)
-            self._declared = False  # what succeeded but hung everywhere has been undone
+            self._cycle.declared = False  # what succeeded but hung everywhere has been undone
             # This sets the group's offsets right, before anything is read from them.
             self._committer.commit(Transaction(self._layout.partitions), self._assignment)
         elif self.recovery.under_way:
@@ -346,33 +266,13 @@ class Engine:
             if series.look_is_due and self._committer.idle:
                 series.look()
 
-    def _wait_for_work(self) -> None:
-        """Poll until it is time to fill a transaction, which may begin during a commit."""
-        if not self._committer.idle:
-            self._poll(0)
-            self._poll_for(partial(self._pacing.overlap_wait_ms, self._clock.ticks_ms()))
-            if self._pacing.is_heavy() or self._pacing.has_inputs():
-                return
-            self._committer.wait_for_commit()
-        self._wait_for_reports(self._poll_timeout_ms())
-
-    def _wait_for_reports(self, timeout_ms: int) -> None:
-        self._committer.wait_for_commit()
-        self._poll(timeout_ms)
-        self._poll_for(self._pacing.reports_wait_ms)
-
-    def _poll_for(self, wait_ms: Callable[[], int]) -> None:
-        """Poll again for as long as records come and `wait_ms` is above zero."""
-        while (left_ms := wait_ms()) > 0 and self._poll(left_ms):
-            pass
-
     def _poll(self, timeout_ms: int) -> bool:
         batches = self._log.poll(timeout_ms)
         for shard, batch in batches.items():
             if shard == MEMBERS:
                 self.presence.hear(batch)
                 self._deferred.review()
-                self._heard_members = True
+                self._cycle.heard_members = True
                 if self._governance.stamp_ms:  # else it is still reading the past
                     self.succession.review()
             else:
@@ -380,12 +280,8 @@ class Engine:
         self.assigned.limit_fetching()
         return bool(batches)
 
-    def _poll_timeout_ms(self) -> int:
-        if any(buffer.records for buffer in self.assigned.buffers.values()):
-            return 0
-        most_ms = self._pacing.until_timer_ms(IDLE_MS if self.ready else IDLE_MS // 4)
-        most_ms, deadline_ms = self.standbys.wait_ms(most_ms), self._deadlines.wait_ms()
-        return most_ms if deadline_ms is None else min(most_ms, deadline_ms)
+    def _most_wait_ms(self) -> int:
+        return self.standbys.wait_ms(IDLE_MS if self.ready else IDLE_MS // 4)
 
     def _send_heartbeat(self) -> None:
         """Send a heartbeat if one is due, and log when restores progress or end."""
@@ -445,11 +341,3 @@ class Engine:
             self.standbys.lag,
             tuple(sorted(self.standbys.warm)),
         )
-
-    def _every(self, chore: str, period_ms: int) -> bool:
-        """True at most once in `period_ms` for each `chore`."""
-        ticks_ms = self._clock.ticks_ms()
-        if chore in self._last_ticks_ms and ticks_ms - self._last_ticks_ms[chore] < period_ms:
-            return False
-        self._last_ticks_ms[chore] = ticks_ms
-        return True

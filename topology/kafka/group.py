@@ -65,14 +65,12 @@ class KafkaGroup:
         """A static member that merely closes keeps its share until its session ends."""
         if (consumer := self._consumer) is None:
             return
-        self._consumer = None
         with suppress(KafkaException):
             consumer.unsubscribe()
             deadline = time.monotonic() + _LEAVE_SECONDS
             while consumer.memberid() and time.monotonic() < deadline:
                 consumer.poll(0.01)
-            consumer.close()
-        self._assignment = None
+        self._drop_consumer()
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # Taken now and never later, so that this share cannot commit in another generation's name.
