@@ -2,7 +2,6 @@
 
 import random
 import shutil
-import socket
 import threading
 import time
 from collections import Counter
@@ -14,7 +13,7 @@ from tests.support.processes import Deployment
 from tests.support.waiting import wait_until
 from tidegate.infra.broker import Broker
 from tidegate.topology.engine import pacing
-from tidegate.topology.kafka import clients, commit, group
+from tidegate.topology.kafka import commit
 from tidegate.topology.kafka.group import KafkaGroup
 from tidegate.topology.kafka.log import KafkaLog
 from tidegate.topology.ports import Interrupted
@@ -293,20 +292,3 @@ def test_node_and_worker_outlast_a_brokers_death(tmp_path):
         app.assert_settled_once(ids)
         assert node.error is None
         assert worker.running
-
-
-def test_a_node_whose_consumer_never_reaches_the_group_joins_with_a_new_one(app, monkeypatch):
-    real, stranded = clients.consumer, []
-
-    def consumer(settings, name, fixed=None, **options):
-        if "group.instance.id" in (fixed or {}) and not stranded:
-            stranded.append(name)
-            fixed = fixed | {"bootstrap.servers": f"127.0.0.1:{silent.getsockname()[1]}"}
-        return real(settings, name, fixed, **options)
-
-    monkeypatch.setattr(clients, "consumer", consumer)
-    monkeypatch.setattr(group, "UNASSIGNED_SECONDS", 3)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        app.thread_node().ready()
-        app.start("single", "s", key="k")
-        assert app.wait_for("receipts")[0]["status"] == "admitted" and stranded

@@ -68,7 +68,7 @@ class Feed:
             self._joined_at.append(time.monotonic())
         else:
             name = outcomes_group(cluster.app_name, group)
-            self._consumer = clients.consumer(
+            self._consumer = clients.subscriber(
                 cluster.settings, name, _COMMITTING, tuning=_QUICK_TAKEOVER
             )
             on_assign = partial(_take_up, positions, self._joined_at)

@@ -78,6 +78,9 @@ _CONSUMER = {
     # to the first partition of a request, so with smaller slices `commands` would fall behind.
     "max.partition.fetch.bytes": 128 * 1024,
 }
+# One that connects while all brokers are fenced asks the bootstrap connection for its topics, and
+# then drops it unanswered. It joins only after its next refresh, by default five minutes later.
+_SUBSCRIBER = {"topic.metadata.refresh.interval.ms": 5000}
 _NEEDS_ACL = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "a topic",
     KafkaError.GROUP_AUTHORIZATION_FAILED: "a consumer group",
@@ -135,6 +138,13 @@ def consumer(
         "partition.assignment.strategy": "range",
     }
     return _make(Consumer, settings, {**_CONSUMER, **(tuning or {})}, {**needed, **(fixed or {})})
+
+
+def subscriber(
+    settings: Settings, group: str, fixed: Properties, *, tuning: Properties
+) -> Consumer:
+    """A `consumer` that will join its group."""
+    return consumer(settings, group, fixed, tuning={**_SUBSCRIBER, **tuning})
 
 
 def admin(settings: Settings, fixed: Properties | None = None) -> AdminClient:

@@ -15,8 +15,6 @@ from tidegate.topology.topics import node_group, topic_name
 
 SESSION = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 500}
 _LEAVE_SECONDS = 2
-# A consumer that connects while all brokers are fenced may never reach the group's coordinator.
-UNASSIGNED_SECONDS = 20
 # Faster than sessions can time out, so it takes a rival with the same id.
 _MOST_FENCINGS, _FENCINGS_SECONDS = 3, 15
 
@@ -31,7 +29,6 @@ class KafkaGroup:
         self._shorts: dict[str, str] = {}
         self._assignment: Assignment | None = None
         self._fenced_at: list[float] = []
-        self._unassigned_at = 0.0
 
     def join(self, topics: Sequence[str]) -> None:
         self.leave()
@@ -43,11 +40,10 @@ class KafkaGroup:
         # With a rack, the assignor would leave the order of ids, by which standbys are placed.
         fixed = {**instance, "client.rack": ""}
         group = node_group(self._app_name)
-        self._consumer = clients.consumer(self._settings, group, fixed, tuning=SESSION)
+        self._consumer = clients.subscriber(self._settings, group, fixed, tuning=SESSION)
         self._consumer.subscribe(
             list(self._shorts), on_assign=self._assigned, on_revoke=self._revoked
         )
-        self._unassigned_at = time.monotonic()
 
     def assignment(self) -> Assignment | None:
         try:
@@ -55,22 +51,20 @@ class KafkaGroup:
                 self._check(event.error())
         except KafkaException as failure:
             self._check(failure.args[0])
-        waits = self._consumer is not None and self._assignment is None
-        if waits and time.monotonic() - self._unassigned_at > UNASSIGNED_SECONDS:
-            self._drop_consumer()
-            self._join_again(f"it has had no share for {UNASSIGNED_SECONDS} s")
         return self._assignment
 
     def leave(self) -> None:
         """A static member that merely closes keeps its share until its session ends."""
         if (consumer := self._consumer) is None:
             return
+        self._consumer = None
         with suppress(KafkaException):
             consumer.unsubscribe()
             deadline = time.monotonic() + _LEAVE_SECONDS
             while consumer.memberid() and time.monotonic() < deadline:
                 consumer.poll(0.01)
-        self._drop_consumer()
+            consumer.close()
+        self._assignment = None
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         # Taken now and never later, so that this share cannot commit in another generation's name.
@@ -80,7 +74,7 @@ class KafkaGroup:
         consumer.assign([])
 
     def _revoked(self, consumer: Consumer, _: list[TopicPartition]) -> None:
-        self._assignment, self._unassigned_at = None, time.monotonic()
+        self._assignment = None
         consumer.unassign()
 
     def _check(self, error: KafkaError | None) -> None:
@@ -97,7 +91,10 @@ class KafkaGroup:
         """A member whose session ran out can be fenced by its own next request to join."""
         now = time.monotonic()
         self._fenced_at = [*(at for at in self._fenced_at if at > now - _FENCINGS_SECONDS), now]
-        self._drop_consumer()
+        fenced, self._consumer, self._assignment = self._consumer, None, None
+        if fenced is not None:
+            with suppress(KafkaException):
+                fenced.close()
         if len(self._fenced_at) > _MOST_FENCINGS:
             raise ConfigError(
                 f"this node was put out of its group again and again ({error.str()}); if its state "
@@ -106,14 +103,5 @@ class KafkaGroup:
         cause = error.str()
         if clients.FENCED_MEMBER in cause:
             cause = "Kafka has ended this node's membership, as it can after an outage"
-        self._join_again(cause)
-
-    def _drop_consumer(self) -> None:
-        consumer, self._consumer, self._assignment = self._consumer, None, None
-        if consumer is not None:
-            with suppress(KafkaException):
-                consumer.close()
-
-    def _join_again(self, cause: str) -> None:
         log.warning("joining the group again: %s", cause)
         self.join(list(self._shorts.values()))
