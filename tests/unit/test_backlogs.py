@@ -1,7 +1,8 @@
 from collections import deque
-from itertools import count
 from types import SimpleNamespace
 from unittest.mock import Mock, call
+
+import pytest
 
 from tidegate import App
 from tidegate.schemas.codecs import Codec
@@ -15,27 +16,28 @@ from tidegate.topology.engine.transaction import Transaction
 from tidegate.topology.engine.work import Work
 from tidegate.topology.ports import Fetched, RecordBatch
 
-BACKLOG = 10_000
+BACKLOG = 1000
 
 
-def test_one_transaction_advances_every_input_that_has_a_backlog():
+@pytest.mark.parametrize(("inputs", "most"), [(12, 1000), (12, 200), (96, 400)])
+def test_one_transaction_advances_every_input_that_has_a_backlog(inputs, most):
     app = App("fair")
     app.external("job", int)
     start = b'{"workflow": "job", "payload": 1}'
-    buffers = deque(InputBuffer(("starts", number), 0, 0) for number in range(12))
+    buffers = deque(InputBuffer(("starts", number), 0, 0) for number in range(inputs))
     for buffer in buffers:
         buffer.add(
             RecordBatch([Fetched(offset, None, start, 0) for offset in range(BACKLOG)], BACKLOG)
         )
-    clock = SimpleNamespace(ticks_ms=count().__next__)
+    clock = SimpleNamespace(ticks_ms=lambda: 0)
     work = Work(app.catalog, Codec("fair", "json", None), SimpleNamespace(inputs=buffers), clock)
 
-    work.take_inputs(transaction := Transaction(12), 1000)
+    work.take_inputs(transaction := Transaction(12), most)
 
     assert not transaction.effects.records
     assert transaction.offsets == {buffer.shard: buffer.position for buffer in buffers}
     assert all(0 < buffer.position < BACKLOG for buffer in buffers)
-    assert 1000 <= sum(transaction.offsets.values()) < 1100
+    assert most <= sum(transaction.offsets.values()) < 1.1 * most
 
 
 def test_a_flooded_input_is_not_fetched_until_half_of_its_share_is_worked_off():

@@ -1,9 +1,10 @@
-"""How long a node waits for more reports before it begins a transaction."""
+"""How long a node waits before it begins a transaction, and how much it reads for one."""
 
 from types import SimpleNamespace
 
 import pytest
 
+from tidegate.schemas.commands import OpenGate
 from tidegate.schemas.tasks import Appended, Entry, Proceed
 from tidegate.topology.engine.pacing import Pacing
 from tidegate.topology.engine.transaction import Transaction
@@ -24,3 +25,17 @@ def test_only_a_run_that_goes_ahead_has_its_next_report_wait(notices, wait_ms):
     transaction.effects.notices["w"] += notices
     pacing.committed(transaction)
     assert pacing.reports_wait_ms() == wait_ms
+
+
+def test_a_lagging_node_reads_fewest_inputs_while_its_partitions_ask_each_other():
+    def most_inputs(unread_bytes, commands, notices):
+        buffer, partition = SimpleNamespace(size=unread_bytes), SimpleNamespace(loads={})
+        assigned = SimpleNamespace(partitions=[SimpleNamespace(buffer=buffer, partition=partition)])
+        pacing, sent = Pacing(assigned, 1, SimpleNamespace(ticks_ms=lambda: 0)), Transaction(1)
+        sent.effects.commands[0] += [OpenGate("gate")] * commands
+        sent.effects.notices["w"] += [RESULT] * notices
+        pacing.committed(sent)
+        return pacing.most_inputs()
+
+    assert most_inputs(0, 60, 10) == most_inputs(0, 10, 10)
+    assert most_inputs(0, 10, 10) > most_inputs(10**6, 10, 10) > most_inputs(10**6, 60, 10) > 0

@@ -93,7 +93,7 @@ def read(monkeypatch):
         buffer, effects, calls = InputBuffer((topic, 0), 0, 0, records), Effects(1), 0
         with module.watchdog.installed():
             while buffer.records:
-                reader.take_some(buffer, effects)
+                reader.take_some(buffer, effects, 64)
                 calls += 1
         assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
         return effects, calls

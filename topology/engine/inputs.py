@@ -37,8 +37,6 @@ from tidegate.topology.intake.records import InputPosition, Intake
 from tidegate.topology.intake.watchdog import watchdog
 from tidegate.topology.ports import Clock, Fetched, Shard
 
-_RECORDS_AT_ONCE = 64
-
 
 @dataclass(slots=True)
 class _Answering:
@@ -68,8 +66,8 @@ class InputReader:
         self._codec, self._clock, self._careful = codec, clock, careful
         self._unfinished: dict[Shard, _Answering] = {}
 
-    def take_some(self, buffer: InputBuffer, effects: Effects) -> None:
-        """Process a few records from the front of `buffer`, which must not be empty.
+    def take_some(self, buffer: InputBuffer, effects: Effects, most: int) -> None:
+        """Process up to `most` records from the front of `buffer`, which must not be empty.
 
         If the app's code is slow, it stops early, so that the node goes on with its other work.
         """
@@ -77,7 +75,7 @@ class InputReader:
             if self._careful:
                 self._take_carefully(buffer, effects)
             else:
-                self._take(buffer, effects, _RECORDS_AT_ONCE)
+                self._take(buffer, effects, most)
 
     def _take_carefully(self, buffer: InputBuffer, effects: Effects) -> None:
         tried = Effects(effects.partitions)

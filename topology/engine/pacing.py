@@ -34,6 +34,7 @@ class Pacing:
         self._assigned, self._clock = assigned, clock
         self._most_inputs = _INPUTS + _INPUTS_PER_PARTITION * partitions
         self._reports_ticks_ms, self._reports_bytes = clock.ticks_ms(), 0
+        self._mostly_commands = False  # in the last transaction, as against notices to workers
 
     def is_heavy(self) -> bool:
         """Whether so many commands are unread that turns should overlap the previous commit.
@@ -53,10 +54,13 @@ class Pacing:
     def most_inputs(self) -> int:
         """How many input records to read now.
 
-        Fewer while most partitions lag, so that new starts do not delay workers' reports.
+        Fewer while most partitions lag, so that new starts do not delay workers' reports. Fewer
+        still if they mostly ask each other: a start that waits longer for answers costs more.
         """
         behind = sum([owned.buffer.size > _BEHIND_BYTES for owned in self._assigned.partitions])
-        return self._most_inputs // (4 if 2 * behind > len(self._assigned.partitions) else 1)
+        if 2 * behind <= len(self._assigned.partitions):
+            return self._most_inputs
+        return self._most_inputs // (16 if self._mostly_commands else 4)
 
     def likely_next_partition(self) -> int | None:
         """A partition that is about to take a turn, so that its transaction can begin early.
@@ -79,8 +83,9 @@ class Pacing:
         return 0 if self.is_heavy() else since_ticks_ms + _OVERLAP_MS - self._clock.ticks_ms()
 
     def committed(self, transaction: Transaction) -> None:
-        """Note how many reports to expect for what was sent to workers, and until when."""
+        """Note what it sent, and so how many reports to expect, and until when."""
         notices = sum(map(len, transaction.effects.notices.values()))
+        self._mostly_commands = sum(map(len, transaction.effects.commands.values())) > 2 * notices
         wait_ms = min(_REPORTS_MS + notices // 4, _MOST_REPORTS_MS) if notices else 0
         # Twice as many, because reports on the previous transaction's tasks may be unread too.
         running = sum([sum(owned.partition.loads.values()) for owned in self._assigned.partitions])

@@ -28,6 +28,7 @@ from tidegate.topology.roster import Roster
 INTAKE_MS = 80
 TURNS_MS = 200
 REGISTRY_RETRY_MS = 2000
+_RECORDS_AT_ONCE = 64  # from one input
 
 log = logging.getLogger("tidegate.node")
 
@@ -87,6 +88,8 @@ class Work:
         """
         inputs, until_ms = self._assigned.inputs, self._clock.ticks_ms() + INTAKE_MS
         self.blocked, scales = [], Scales(transaction, self._clock)
+        share = most // max(1, sum([bool(buffer.records) for buffer in inputs]))
+        at_once = max(1, min(share, _RECORDS_AT_ONCE))
         passed = 0  # inputs in a row that had nothing to take
         while passed < len(inputs):
             buffer = inputs[0]
@@ -96,7 +99,7 @@ class Work:
                 continue
             passed, before, waiting = 0, buffer.position, len(buffer.records)
             try:
-                self._reader.take_some(buffer, transaction.effects)
+                self._reader.take_some(buffer, transaction.effects, at_once)
             except RegistryUnavailable as error:
                 log.warning("%s partition %d waits: %s", *buffer.shard, error)
                 self.blocked.append(buffer)
