@@ -1,4 +1,5 @@
 from collections import deque
+from itertools import count
 from types import SimpleNamespace
 from unittest.mock import Mock, call
 
@@ -19,8 +20,10 @@ from tidegate.topology.ports import Fetched, RecordBatch
 BACKLOG = 1000
 
 
-@pytest.mark.parametrize(("inputs", "most"), [(12, 1000), (12, 200), (96, 400)])
-def test_one_transaction_advances_every_input_that_has_a_backlog(inputs, most):
+@pytest.mark.parametrize(
+    ("inputs", "most", "tick_ms"), [(12, 1000, 1), (12, 200, 1), (96, 400, 0.5)]
+)
+def test_one_transaction_advances_every_input_that_has_a_backlog(inputs, most, tick_ms):
     app = App("fair")
     app.external("job", int)
     start = b'{"workflow": "job", "payload": 1}'
@@ -29,7 +32,7 @@ def test_one_transaction_advances_every_input_that_has_a_backlog(inputs, most):
         buffer.add(
             RecordBatch([Fetched(offset, None, start, 0) for offset in range(BACKLOG)], BACKLOG)
         )
-    clock = SimpleNamespace(ticks_ms=lambda: 0)
+    clock = SimpleNamespace(ticks_ms=count(step=tick_ms).__next__)
     work = Work(app.catalog, Codec("fair", "json", None), SimpleNamespace(inputs=buffers), clock)
 
     work.take_inputs(transaction := Transaction(12), most)
