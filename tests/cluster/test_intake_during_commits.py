@@ -27,7 +27,7 @@ def keep_busy(stage, node):
     send()
 
 
-def test_intake_goes_on_during_a_commit_but_turns_and_chores_get_its_end(stage, monkeypatch):
+def test_intake_goes_on_during_a_commit_and_so_do_chores_but_turns_get_its_end(stage, monkeypatch):
     def calls_of(owner, name):
         """For each call under the load, whether a commit was under way."""
         real, calls = getattr(owner, name), []
@@ -52,4 +52,4 @@ def test_intake_goes_on_during_a_commit_but_turns_and_chores_get_its_end(stage, 
     assert sorted(stage.fates()) == sorted((str(n), "admitted") for n in range(STARTS))
     assert sum(intakes) > len(intakes) / 3
     assert turns and not any(turns)
-    assert chores and not any(chores)
+    assert chores

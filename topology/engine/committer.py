@@ -65,8 +65,8 @@ class Committer:
         records = transaction.outgoing(self._codec, self._layout)
         envelopes, offsets = transaction.envelopes(self._layout), transaction.offsets
         previous = self._await_kafka()
-        if previous and self.series is not None and self.series.look_is_due:
-            self.series.look()  # under heavy load, this is the only gap between transactions
+        if self.series is not None and (previous or not wait) and not self._begun:
+            self.series.begin_look()  # under load, this is the only gap between transactions
         history = self._assigned.history.divert(transaction.rows)
         self._begin()
         if self.series is None:

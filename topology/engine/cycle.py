@@ -98,7 +98,8 @@ class Cycle:
         series = self._committer.series
         if transaction or (series and series.has_floor_to_publish):
             transaction.began_ticks_ms = began_ms if transaction else None
-            overlap = (heavy or self._reads_during(transaction)) and not work.blocked
+            slow = self.declared and self._pacing.is_slow_to_commit(transaction)
+            overlap = (heavy or slow) and not work.blocked
             self._committer.commit(transaction, assignment, wait=not overlap)
         else:
             self._committer.wait_for_commit()
@@ -163,12 +164,6 @@ class Cycle:
         if self._chores.every("markers", IDLE_MS):
             commands_too = self._chores.every("commands", _COMMANDS_MARKERS_MS)
             work.commit_past_markers(transaction, commands_too)
-
-    def _reads_during(self, transaction: Transaction) -> bool:
-        """Whether intake goes on during this commit. Now and then chores need a gap instead."""
-        series = self._committer.series
-        has_time = self.declared and series is not None and not series.look_is_due
-        return has_time and self._pacing.is_slow_to_commit(transaction)
 
     def _require_ownership(self, assignment: Assignment) -> None:
         """Raise `Interrupted` if this node has lost its partitions, by a commit that Kafka fences.

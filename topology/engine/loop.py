@@ -245,7 +245,7 @@ class Engine:
         # During a rebalance it cannot tell which of the partitions will be its own.
         settled = self._assignment is not None or self._subscription.is_held_back
         self.standbys.advance(succession.wanted, assigned.numbers, may_open=settled)
-        if settled and self._committer.idle and self._every("stores", _STORES_MS):
+        if settled and self._every("stores", _STORES_MS):
             self.standbys.drop_unused(succession.spare - assigned.numbers)
             assigned.confirm_idle_stores()
 
@@ -263,8 +263,9 @@ class Engine:
                 self._log.fence(node_id)
         if (series := self._committer.series) is not None:
             self.assigned.advance()
-            if series.look_is_due and self._committer.idle:
-                series.look()
+            if self._committer.idle:
+                series.begin_look()
+            series.end_look()
 
     def _poll(self, timeout_ms: int) -> bool:
         batches = self._log.poll(timeout_ms)

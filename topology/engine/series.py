@@ -1,7 +1,8 @@
 """A node's transactions from one start-over to the next: their manifests, and their floor.
 
 `tears.py` has the protocol. Invariants:
-- Ends are noted only between transactions, so none lies on both sides of a floor.
+- Ends are noted only between transactions, so none lies on both sides of a floor. The rest of a
+  *look* may overlap the next commit, whose records lie at or after those ends.
 - A floor is published only once the stable ends have passed it, in time. After a longer wait, an
   operator may have aborted what hung, so the series ends and a check decides.
 """
@@ -17,7 +18,7 @@ from tidegate.topology.ports import Clock, Interrupted, Log, Outgoing, Shard
 from tidegate.topology.topics import ALL
 
 BUSY_LOOK_MS, _IDLE_LOOK_MS = 1000, 5000
-_LOOK_SHARE = 50  # with many partitions it looks less often, to spend a fiftieth of its time on it
+_LOOK_SHARE = 100  # with many partitions it looks less often: each half of a look gets a hundredth
 _STALE_OFFSETS = 2000  # of others' manifests, which every check must read back to this floor
 
 
@@ -46,17 +47,12 @@ class Series:
         self._written: set[str] = set()  # the topics, since it noted ends
         # Of the oldest transaction that was written before, and since, it noted ends.
         self._noted_ticks_ms = self._written_ticks_ms = 0
+        self._looking_at: dict[Shard, int] | None = None  # the ends, once a look has begun
         self._looked_ticks_ms, self._look_took_ms = clock.ticks_ms(), 0
 
     @property
     def has_floor_to_publish(self) -> bool:
         return self._floor is not None
-
-    @property
-    def look_is_due(self) -> bool:
-        period_ms = BUSY_LOOK_MS if self._written or self._noted else _IDLE_LOOK_MS
-        period_ms = max(period_ms, min(_LOOK_SHARE * self._look_took_ms, _IDLE_LOOK_MS))
-        return self._clock.ticks_ms() - self._looked_ticks_ms >= period_ms
 
     def describe(
         self,
@@ -94,26 +90,38 @@ class Series:
             self._sent[shard] = self._newly_sent[shard] = ends[shard]
             del self._sending[shard]
 
-    def look(self) -> None:
-        """Watch for hangs, and raise the floor. Call it between transactions."""
-        began_ms, shards = self._clock.ticks_ms(), self._log.shards(ALL)
-        ends, stable = self._log.ends(shards, stable=False), self._log.ends(shards, stable=True)
+    def begin_look(self) -> None:
+        """If a look is due, ask where the partitions end. Call it between transactions."""
+        if self._looking_at is not None or not self._look_is_due():
+            return
+        began_ms = self._clock.ticks_ms()
+        self._looking_at = ends = self._log.ends(self._log.shards(ALL), stable=False)
+        self._look_took_ms = self._clock.ticks_ms() - began_ms
+        if not self._noted and self._written:
+            self._note(ends, self._written_ticks_ms)
+        elif not self._noted and ends[MANIFESTS] - self._published > _STALE_OFFSETS:
+            self._note(ends, began_ms)
+
+    def end_look(self) -> None:
+        """If a look has begun, watch for hangs and raise the floor."""
+        ends, self._looking_at = self._looking_at, None
+        if ends is None:
+            return
+        stable = self._log.ends(ends, stable=True)
         self._looked_ticks_ms = ticks_ms = self._clock.ticks_ms()
-        self._look_took_ms = ticks_ms - began_ms
         hung = self._watch.records(held_short_of(ends, stable))
         self._watch.warn_of_inputs({shard: hung[shard] for shard in hung if shard[0] in INPUTS})
         if any(topic not in INPUTS for topic, _ in hung) or self._offsets_hang():
             raise Interrupted("a transaction seems to hang")
-        if self._noted or self._written:
-            oldest_ms = self._noted_ticks_ms if self._noted else self._written_ticks_ms
-            if ticks_ms - oldest_ms > self._log.hang_ms:
-                raise Interrupted("its transactions were not seen to end in time")
+        if self._noted and ticks_ms - self._noted_ticks_ms > self._log.hang_ms:
+            raise Interrupted("its transactions were not seen to end in time")
         if self._noted and not held_short_of(self._awaited, stable):
             self._floor, self._noted = self._noted, None
-        elif not self._noted and ends[MANIFESTS] - self._published > _STALE_OFFSETS:
-            self._note(ends, self._written_ticks_ms if self._written else ticks_ms)
-        if self._written and not self._noted:
-            self._note(ends, self._written_ticks_ms)
+
+    def _look_is_due(self) -> bool:
+        period_ms = BUSY_LOOK_MS if self._written or self._noted else _IDLE_LOOK_MS
+        period_ms = max(period_ms, min(_LOOK_SHARE * self._look_took_ms, _IDLE_LOOK_MS))
+        return self._clock.ticks_ms() - self._looked_ticks_ms >= period_ms
 
     def _offsets_hang(self) -> bool:
         """Only an idle series' can, since each commit ends what the one before has left."""
