@@ -6,7 +6,7 @@ turn, `flush` encodes them for the caller to commit. Nothing here writes to the 
 Invariants:
 - Reads and scans see the changes that have not been flushed yet.
 - A row is a shared object. Whoever changes one must `put` it, or the change is lost.
-- Flushed changes must reach the store before the table is read again, or the table is dropped.
+- Flushed changes must reach the backing before the table is read again, or the table is dropped.
 - The result of a read does not depend on the size of the cache. Nor does the work that it counts:
   a large row is never cached from one turn to the next, and never read ahead.
 """
@@ -38,7 +38,7 @@ def group_of_key(key: str) -> str:
 
 
 class Backing(Protocol):
-    """One partition's committed rows."""
+    """One partition's rows, as its last turn left them."""
 
     def get(self, key: bytes) -> bytes | None: ...
 

@@ -31,4 +31,4 @@ def test_turns_that_start_again_keep_the_promises_and_replay_alike(seed, monkeyp
     monkeypatch.setattr(loop, "Work", partial(Work, careful=True))
     summary = histories.run(seed)
 
-    assert len(raised) >= summary.starts and summary.results["admitted"] > 0
+    assert len(raised) >= summary.results["admitted"] > 0

@@ -20,7 +20,7 @@ def cluster():
 
 
 def fail_next_turns(monkeypatch):
-    def take_turns(self, transaction, busy, half):
+    def take_turns(self, transaction):
         monkeypatch.undo()
         raise KeyError("a row that only the successor has")
 

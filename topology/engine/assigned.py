@@ -22,12 +22,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from tidegate.processors.partition import Partition
+from tidegate.processors.tables import Change
 from tidegate.schemas.errors import TidegateError
 from tidegate.schemas.limits import MIB
 from tidegate.schemas.tasks import WorkerInfo
 from tidegate.topology.engine.history import HistoryTopic, WithHistory
 from tidegate.topology.engine.restore import Restore
 from tidegate.topology.engine.transaction import NOT_COMMANDS, original_of
+from tidegate.topology.engine.unwritten import WithUnwritten
 from tidegate.topology.ports import Checkpoint, Clock, Fetched, Log, RecordBatch, Shard, Store
 
 RETRY_MS = 100
@@ -133,6 +135,7 @@ class AssignedPartitions:
         self._watched: set[Shard] = set()
         self._torn_off: dict[Shard, dict[int, Fetched]] = {}  # commands, by their first offsets
         self._committed: dict[int, int] = {}
+        self._backings: dict[int, WithUnwritten] = {}
         self._cache_rows = CACHED_ROWS
 
     @property
@@ -142,7 +145,7 @@ class AssignedPartitions:
     def start_over(self, shards: Iterable[Shard]) -> None:
         """Drop all state in memory, and wait for these shards. Rows on disk stay, for reuse."""
         reading = [*self.buffers, *(("changelog", number) for number in self.restores)]
-        for held in (self.buffers, self.inputs, self.partitions, self.restores):
+        for held in (self.buffers, self.inputs, self.partitions, self.restores, self._backings):
             held.clear()
         self.to_restore, self.met_abort = 0, False
         self.history.forget()
@@ -157,9 +160,16 @@ class AssignedPartitions:
         self._log.watch(self._watched)
 
     def open(self, number: int) -> Partition:
-        """The partition as the store has it, without any uncommitted changes."""
-        backing = WithHistory(self._store.backing(number), self.history, number)
-        return Partition(number, self._partition_count, backing, self._cache_rows)
+        """The partition as it was before the transaction that is being filled."""
+        if number not in self._backings:
+            stored = WithHistory(self._store.backing(number), self.history, number)
+            self._backings[number] = WithUnwritten(stored)
+        return Partition(number, self._partition_count, self._backings[number], self._cache_rows)
+
+    def hold_unwritten(self, rows: Mapping[int, Iterable[Change]]) -> None:
+        """Have the partitions read these rows, and no others, in place of the store's."""
+        for number, backing in self._backings.items():
+            backing.hold(rows.get(number, ()))
 
     def confirm_idle_stores(self) -> None:
         """Renew the checkpoints of stores whose changelogs have not grown for long.

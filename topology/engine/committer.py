@@ -1,17 +1,17 @@
 """Commits transactions: to Kafka first, and then to the local store.
 
 Theory of operation. `commit` sends a transaction to Kafka, and normally waits for the result. Under
-load it returns while the commit is under way, and the engine fills the next transaction from inputs
-and other partitions. The next `commit` or `wait_for_commit` takes the result and writes the store.
+load it returns while the commit is under way, and the engine fills the next transaction meanwhile.
+The next `commit` or `wait_for_commit` takes the result and writes the store.
 
 Invariants:
 - The store is written only after Kafka has committed, so it can lag the changelog but not lead it.
 - At most one commit is under way, and transactions commit in the order in which they were filled.
-- A partition in `committing` takes no turn, because the store lacks its latest rows.
+- The partitions read the rows of the commit that is under way, which the store still lacks.
 - If a commit fails, the engine drops the transaction that was filled meanwhile as well.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.stored import dump
@@ -46,11 +46,6 @@ class Committer:
     def idle(self) -> bool:
         return self._under_way is None
 
-    @property
-    def committing(self) -> Collection[int]:
-        """The partitions that have rows in the commit that is under way."""
-        return () if self._under_way is None else self._under_way.rows
-
     def begin_ahead(self, partition: int) -> None:
         """Begin the next transaction while it is still being filled. `commit` must follow.
 
@@ -67,6 +62,8 @@ class Committer:
         previous = self._await_kafka()
         if self.series is not None and (previous or not wait) and not self._begun:
             self.series.begin_look()  # under load, this is the only gap between transactions
+        if not wait:  # before they become pointers to records that Kafka may not have yet
+            self._assigned.hold_unwritten(transaction.rows)
         history = self._assigned.history.divert(transaction.rows)
         self._begin()
         if self.series is None:
@@ -91,6 +88,7 @@ class Committer:
 
     def wait_for_commit(self) -> None:
         if committed := self._await_kafka():
+            self._assigned.hold_unwritten({})
             self._apply(*committed)
 
     def forget(self) -> None:

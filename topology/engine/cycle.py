@@ -92,7 +92,7 @@ class Cycle:
         if not (heavy or self._committer.idle):
             self._committer.wait_for_commit()
             self._wait_for_reports(0)
-        self._fill(work, assignment, partial(self._take_turns, work, transaction, heavy))
+        self._fill(work, assignment, partial(self._take_turns, work, transaction))
         if not self._presence.clock_is_checked:
             raise Interrupted("the clock jumped while a transaction was being filled")
         series = self._committer.series
@@ -154,12 +154,12 @@ class Cycle:
         work.take_inputs(transaction, self._pacing.most_inputs())
         shortcut.divert(self._assigned, transaction, allowed=light)
 
-    def _take_turns(self, work: Work, transaction: Transaction, heavy: bool) -> None:
+    def _take_turns(self, work: Work, transaction: Transaction) -> None:
         work.take_back_runs(transaction)
         if self.heard_members:
             self.heard_members = False
             work.send_worker_changes(self._presence.roster, transaction)
-        work.take_turns(transaction, self._committer.committing, half=heavy)
+        work.take_turns(transaction)
         self._deadlines.advance(transaction)
         if self._chores.every("markers", IDLE_MS):
             commands_too = self._chores.every("commands", _COMMANDS_MARKERS_MS)

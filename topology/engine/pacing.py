@@ -3,8 +3,8 @@
 Theory of operation. A transaction has a fixed cost, and a further one for each partition that it
 writes. Under light load the node commits at once, except that it waits briefly for workers' reports
 after it has sent out tasks. Under more load, intake goes on during each commit, so the partitions'
-turns come round sooner. Under heavy load, half of the partitions also take their turns while the
-other half's commit is under way. While most partitions lag, it reads fewer inputs.
+turns come round sooner. Under heavy load, the turns go on during each commit too. While most
+partitions lag, it reads fewer inputs.
 
 Invariants:
 - Pacing affects only latency and throughput. No guarantee depends on any number here.
@@ -19,7 +19,6 @@ from tidegate.topology.ports import Clock
 
 HEAVY_BYTES = 12 * KIB  # of unread commands, which then take longer to handle than a commit does
 SLOW_RECORDS = 64  # public ones, which then lie in so many partitions that their commit is slow
-_BACKLOG_FACTOR = 32  # how many times `HEAVY_BYTES` it takes while a timer is due
 _OVERLAP_MS = 10  # how long to poll during a commit
 _INPUTS, _INPUTS_PER_PARTITION = 3000, 40  # input records in one transaction
 _BEHIND_BYTES = 32 * KIB  # of unread commands, above which a partition lags
@@ -37,12 +36,8 @@ class Pacing:
         self._mostly_commands = False  # in the last transaction, as against notices to workers
 
     def is_heavy(self) -> bool:
-        """Whether so many commands are unread that turns should overlap the previous commit.
-
-        Overlapping makes a timer wait for two transactions, so the bar is higher while one is due.
-        """
-        waiting = sum([owned.buffer.size for owned in self._assigned.partitions])
-        return waiting >= HEAVY_BYTES * (1 if self.until_timer_ms(1) else _BACKLOG_FACTOR)
+        """Whether so many commands are unread that turns should overlap the previous commit."""
+        return sum([owned.buffer.size for owned in self._assigned.partitions]) >= HEAVY_BYTES
 
     def is_slow_to_commit(self, transaction: Transaction) -> bool:
         """Kafka takes a request for each partition, and checks each with its coordinator."""

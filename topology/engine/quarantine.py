@@ -3,8 +3,8 @@
 Theory of operation. A node normally runs handlers unguarded. When one raises, the node drops the
 transaction and works in careful mode for a minute. There a `CallGuard` numbers the handler calls
 of each turn. A handler that raised may have left rows half changed, so the turn starts again from
-the store and skips that one call, whose command becomes a dead letter. A start that waited
-for that call is rejected, by a further call that may be skipped in its turn.
+the rows as they were and skips that one call, whose command becomes a dead letter. A start that
+waited for that call is rejected, by a further call that may be skipped in its turn.
 
 Invariants:
 - Nothing of a try that raised is committed.

@@ -92,7 +92,7 @@ def run_turn_carefully(
 ) -> CarefulResult:
     """Try `run_turn` until no handler raises, skipping each call that raised in an earlier try.
 
-    `reopen` gives the partition as the store has it. Only the last try adds to `effects`.
+    `reopen` gives the partition as it was before the turn. Only the last try adds to `effects`.
     """
     bugs: dict[int, Exception] = {}  # by the number of the call
     while True:

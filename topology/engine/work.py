@@ -1,7 +1,7 @@
 """Fills a transaction from the node's buffers. Nothing here reaches Kafka or writes the store."""
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
 
 from msgspec import Raw, json
@@ -112,27 +112,22 @@ class Work:
             if most <= 0 or scales.stops(until_ms):
                 return
 
-    def take_turns(self, transaction: Transaction, busy: Collection[int], half: bool) -> None:
-        """Give a turn to each partition that has commands or due timers, until time or room is up.
-
-        Those in `busy` have a commit under way, and are left out. With `half`, it stops at half of
-        the partitions, so that the others can take their turns during this transaction's commit.
-        """
+    def take_turns(self, transaction: Transaction) -> None:
+        """Give a turn to each partition with commands or due timers, until time or room is up."""
         partitions, clock = self._assigned.partitions, self._clock
         now_ms = clock.now_ms()
         stops = partial(Scales(transaction, clock).stops, clock.ticks_ms() + TURNS_MS)
         for owned in partitions if transaction.direct else ():
             if owned.number in transaction.direct:
                 self._take_turn(owned, transaction, stops)
-        most = (len(partitions) + 1) // 2 if half else len(partitions)
         for _ in range(len(partitions)):
             owned = partitions[0]
             partitions.rotate(-1)
-            if owned.number in transaction.direct or owned.number in busy:
+            if owned.number in transaction.direct:
                 continue
             if owned.buffer.records or (owned.due_ms is not None and owned.due_ms <= now_ms):
                 self._take_turn(owned, transaction, stops)
-                if len(transaction.rows) >= most or stops():
+                if stops():
                     return
 
     def _take_turn(
