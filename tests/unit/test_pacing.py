@@ -6,7 +6,7 @@ import pytest
 
 from tidegate.schemas.commands import OpenGate
 from tidegate.schemas.tasks import Appended, Entry, Proceed
-from tidegate.topology.engine.pacing import Pacing
+from tidegate.topology.engine.pacing import HEAVY_BYTES, Pacing
 from tidegate.topology.engine.transaction import Transaction
 
 RESULT = Appended("run", 1, Entry("step", "step"))
@@ -39,3 +39,20 @@ def test_a_lagging_node_reads_fewest_inputs_while_its_partitions_ask_each_other(
 
     assert most_inputs(0, 60, 10) == most_inputs(0, 10, 10)
     assert most_inputs(0, 10, 10) > most_inputs(10**6, 10, 10) > most_inputs(10**6, 60, 10) > 0
+
+
+@pytest.mark.parametrize(
+    ("unread_bytes", "behind", "overlaps"),
+    [
+        (HEAVY_BYTES - 1, None, False),
+        (HEAVY_BYTES, None, True),
+        (HEAVY_BYTES, [(0, 9)], False),
+        (100 * HEAVY_BYTES, [(0, 9)], True),
+    ],
+    ids=["light", "heavy", "a flood of timers", "a flood of timers and of commands"],
+)
+def test_when_turns_overlap_a_commit(unread_bytes, behind, overlaps):
+    partition = SimpleNamespace(meta=SimpleNamespace(behind=behind))
+    owned = SimpleNamespace(buffer=SimpleNamespace(size=unread_bytes), partition=partition)
+    clock = SimpleNamespace(ticks_ms=lambda: 0)
+    assert Pacing(SimpleNamespace(partitions=[owned]), 1, clock).is_heavy() == overlaps

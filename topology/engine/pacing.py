@@ -19,6 +19,7 @@ from tidegate.topology.ports import Clock
 
 HEAVY_BYTES = 12 * KIB  # of unread commands, which then take longer to handle than a commit does
 SLOW_RECORDS = 64  # public ones, which then lie in so many partitions that their commit is slow
+_FLOOD_FACTOR = 32  # how many times `HEAVY_BYTES` it takes in a flood of timers
 _OVERLAP_MS = 10  # how long to poll during a commit
 _INPUTS, _INPUTS_PER_PARTITION = 3000, 40  # input records in one transaction
 _BEHIND_BYTES = 32 * KIB  # of unread commands, above which a partition lags
@@ -36,8 +37,16 @@ class Pacing:
         self._mostly_commands = False  # in the last transaction, as against notices to workers
 
     def is_heavy(self) -> bool:
-        """Whether so many commands are unread that turns should overlap the previous commit."""
-        return sum([owned.buffer.size for owned in self._assigned.partitions]) >= HEAVY_BYTES
+        """Whether so many commands are unread that turns should overlap the previous commit.
+
+        The bar is higher while more timers are due than a turn can fire. Each transaction then
+        takes long to fill, and an overlap would make other work wait for two of them at each hop.
+        """
+        partitions = self._assigned.partitions
+        waiting = sum([owned.buffer.size for owned in partitions])
+        if HEAVY_BYTES <= waiting < HEAVY_BYTES * _FLOOD_FACTOR:
+            return not any(owned.partition.meta.behind for owned in partitions)
+        return waiting >= HEAVY_BYTES
 
     def is_slow_to_commit(self, transaction: Transaction) -> bool:
         """Kafka takes a request for each partition, and checks each with its coordinator."""
