@@ -27,6 +27,7 @@ class Worker:
         self._loop.set_exception_handler(self._on_exception)
         self._outbox = defaultdict(list)
         self._unsent = []
+        self._cut = set()  # where a report was lost, which `Reporter` lets no later one overtake
         self._results = {}  # by the identity of their last envelope
         self._beat_ms = 0
         self._draining = None
@@ -141,7 +142,8 @@ class Worker:
             if self.world.now_ms - sent_ms > self.lease.length_ms and self.world.chance(0.5):
                 if topic == "commands":
                     self.lease.lose("a report timed out")
-            elif only(partition):
+                    self._cut.add((topic, partition))
+            elif only(partition) and (topic, partition) not in self._cut:
                 _, offset = self.cluster.kafka.append(topic, partition, None, value)
                 if topic == "members":
                     self.lease.renew(sent_ms / 1000, self.world.now_ms)

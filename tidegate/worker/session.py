@@ -19,10 +19,10 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from tidegate.schemas.commands import Command, Record
+from tidegate.schemas.commands import Command
 from tidegate.schemas.declarations.catalog import Catalog
 from tidegate.schemas.keys import partition_of
-from tidegate.schemas.stored import dump, envelopes
+from tidegate.schemas.stored import dump
 from tidegate.schemas.tasks import LEASE_MS, AnyNotice, WorkerInfo, load_notices
 from tidegate.topology.engine.transaction import open_envelope
 from tidegate.topology.kafka import clients
@@ -35,13 +35,12 @@ from tidegate.topology.topics import META_KEY, Layout
 from tidegate.worker.draining import drain
 from tidegate.worker.executor import Executor
 from tidegate.worker.lease import Lease
+from tidegate.worker.reporter import Acknowledged, Reporter
 from tidegate.worker.threads import StepThreads
 
 _WATCH_SECONDS = 0.2
 _POLLS_AHEAD = 2  # of the event loop, so that tasks do not pile up while it is blocked
 _REPORT_MS = 120_000  # a report that cannot be written for this long ends the session
-# A leader that loses power closes no connection. A producer turns to the next only after a timeout.
-_REPORTS = {"linger.ms": 0, "socket.timeout.ms": 10_000}
 _HEARTBEATS = {
     "enable.idempotence": False,
     "linger.ms": 0,
@@ -74,13 +73,16 @@ class WorkerSession:
         self.failure: BaseException | None = None  # what a new session would not mend
         self._layout, self._reader = layout, reader
         self._loop = asyncio.get_running_loop()
-        patience = {"message.timeout.ms": max(_REPORT_MS, setup.lease_ms)}
-        self._reports = clients.producer(setup.settings, patience, tuning=_REPORTS)
         patience = {"message.timeout.ms": min(LEASE_MS, setup.lease_ms)}
         self._heartbeats = clients.producer(setup.settings, _HEARTBEATS | patience)
         self.lease = Lease(setup.lease_ms, partial(self._heartbeats.poll, 0))
+        self._reporter = Reporter(
+            setup.settings,
+            reader.names["commands"],
+            max(_REPORT_MS, setup.lease_ms),
+            self.lease.lose,
+        )
         self._outbox: defaultdict[int, list[Command]] = defaultdict(list)
-        self._acknowledged: list[tuple[list[Record], int]] = []  # reports, with their offset
         self._executor = Executor(
             setup.catalog,
             worker_id,
@@ -145,34 +147,14 @@ class WorkerSession:
         """Also after the lease is lost: a home takes a report for as long as its token holds."""
         outbox, self._outbox = self._outbox, defaultdict(list)
         for partition, commands in outbox.items():
-            *earlier, last = envelopes(commands)
-            for envelope in earlier:
-                self._report(partition, envelope, [])
-            self._report(partition, last, [each for each in commands if type(each) is Record])
-
-    def _report(self, partition: int, envelope: bytes, records: list[Record]) -> None:
-        topic, then = self._reader.names["commands"], partial(self._on_reported, records)
-        try:
-            self._reports.produce(topic, envelope, None, partition, then)
-        except (KafkaException, BufferError) as error:
-            self.lease.lose(f"it could not write to {topic}: {error}")
-
-    def _on_reported(self, records: list[Record], error: KafkaError | None, message: Any) -> None:
-        """Its run would wait for ever for a report that is lost, so the session must end."""
-        if error is not None:
-            self.failure = self.failure or clients.refusal(error, f"write to {message.topic()}")
-            self.lease.lose(f"it could not write to {message.topic()}: {error.str()}")
-        elif records and (offset := message.offset()) is not None:  # a retry may come with none
-            self._acknowledged.append((records, offset))
+            self._reporter.write(partition, commands)
 
     def _read_acknowledgements(self) -> None:
         while not self._ended.is_set():
-            self._reports.poll(_WATCH_SECONDS)
-            if self._acknowledged:
-                acknowledged, self._acknowledged = self._acknowledged, []
+            if acknowledged := self._reporter.poll(_WATCH_SECONDS):
                 self._loop.call_soon_threadsafe(self._go_ahead, acknowledged)
 
-    def _go_ahead(self, acknowledged: list[tuple[list[Record], int]]) -> None:
+    def _go_ahead(self, acknowledged: Acknowledged) -> None:
         if self.lease.alive() and not self._ended.is_set():
             for records, offset in acknowledged:
                 self._executor.acknowledged(records, offset)
@@ -201,7 +183,7 @@ class WorkerSession:
 
     def _send_heartbeats(self) -> None:
         """It waits once for each heartbeat, since a step may hold the interpreter at each wait."""
-        clients.hurry(self._reports, self._reader.names["members"])
+        self._reporter.hurry(self._reader.names["members"])
         while self.lease.alive():
             self._announce(self._beat)
             if self._ended.wait(self.lease.beat_ms / 1000):
@@ -248,14 +230,10 @@ class WorkerSession:
         """The goodbye follows the last report, so that no finished run is given out again."""
         for thread in self._threads[1:]:
             thread.join()
-        with suppress(KafkaException):
-            self._reports.flush(LEASE_MS / 1000 if self.lease.alive() else 1)
-            self._announce(Goodbye(self.id))
-            self._heartbeats.flush(1)
-        for producer in (self._reports, self._heartbeats):
-            with suppress(KafkaException):
-                producer.purge()
-                producer.poll(0)
+        self._reporter.close(LEASE_MS / 1000 if self.lease.alive() else 1)
+        self.failure = self.failure or self._reporter.refusal
+        self._announce(Goodbye(self.id))
+        clients.close_producer(self._heartbeats, 1)
         self._threads[0].join()
         self._reader.close()
 

@@ -87,6 +87,8 @@ _NEEDS_ACL = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "a transactional id",
     KafkaError.CLUSTER_AUTHORIZATION_FAILED: "the cluster",
 }
+# What `poll` and `flush` raise for a producer's fatal error. confluent-kafka may lose the first.
+FATAL = (KafkaException, SystemError)
 FENCED_MEMBER = "Static consumer fenced"  # librdkafka gives it no code of its own, once it is fatal
 ACL_HINT = "`tidegate topics APP` prints the ACLs that each role needs"
 
@@ -120,6 +122,15 @@ def hurry(new: Producer, topic: str) -> None:
     with suppress(KafkaException):  # the timer remains
         for _ in range(2):
             new.list_topics(topic, _HURRY_SECONDS)
+
+
+def close_producer(old: Producer, seconds: float) -> None:
+    """What Kafka has not taken in that time is dropped."""
+    with suppress(*FATAL):
+        old.flush(seconds)
+    with suppress(*FATAL):
+        old.purge()
+        old.poll(0)
 
 
 def consumer(
