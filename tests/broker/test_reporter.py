@@ -59,13 +59,15 @@ def test_a_report_that_is_refused_is_not_overtaken(kafka, brokers):
     assert rig.reporter.refusal is None
 
 
-def test_a_missing_acl_is_named(secured):
+@pytest.mark.parametrize("gets_a_producer_id", [True, False])
+def test_a_missing_acl_is_named(secured, gets_a_producer_id):
     user = f"u{uuid.uuid4().hex}"
     config = secured.add_user(user)
+    if gets_a_producer_id:
+        secured.allow(user, "TOPIC", user, "WRITE")
     rig = Rig(PlainKafka(secured.admin_config), Settings(secured.address, kafka_config=config))
     rig.kafka.create(rig.topic)
     secured.allow(user, "TOPIC", rig.topic, "DESCRIBE")
-    secured.allow(user, "TOPIC", user, "WRITE")  # for a producer id
     rig.write("refused")
     rig.wait_until(lambda: rig.causes, "it to give up")
 

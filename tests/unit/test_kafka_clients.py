@@ -10,7 +10,7 @@ from tidegate.topology.settings import Settings
 
 
 def test_users_tune_clients_but_cannot_weaken_them(monkeypatch):
-    monkeypatch.setattr(clients, "Producer", dict)
+    monkeypatch.setattr(clients, "_Producer", dict)
     monkeypatch.setattr(clients, "Consumer", dict)
     theirs = {
         "tidegate.linger.ms": "20",
@@ -50,7 +50,7 @@ OTHER_PROGRAMS = {
 
 
 def test_another_programs_pace_changes_no_client(monkeypatch):
-    monkeypatch.setattr(clients, "Producer", dict)
+    monkeypatch.setattr(clients, "_Producer", dict)
     monkeypatch.setattr(clients, "Consumer", dict)
 
     def properties(config):
@@ -82,14 +82,14 @@ def test_an_issuers_outage_is_logged_and_tried_again(monkeypatch, caplog):
         code = KafkaError.SASL_AUTHENTICATION_FAILED
         raise KafkaException(KafkaError(code, "OAuth token not set within 10 seconds timeout"))
 
-    monkeypatch.setattr(clients, "Producer", without_a_token)
+    monkeypatch.setattr(clients, "_Producer", without_a_token)
     with pytest.raises(clients.NoAnswer, match="oauth_cb gave no token"):
         clients.producer(Settings(kafka_config={"oauth_cb": oauth_cb}))
     assert "the issuer is down" in caplog.text
 
 
 def test_secrets_reach_no_log(monkeypatch, caplog):
-    monkeypatch.setattr(clients, "Producer", dict)
+    monkeypatch.setattr(clients, "_Producer", dict)
     settings = Settings(kafka_config={"sasl.password": "hunter2"})
     clients.producer(settings)["logger"].log(logging.ERROR, "%s [%s] %s", "SASL", "p", "hunter2")
     assert "SASL" in caplog.text
@@ -124,7 +124,7 @@ def test_a_certificate_file_that_is_missing_or_wrong_is_named(tmp_path, name):
 
 
 def test_the_fatal_error_of_one_client_is_not_logged_as_critical(monkeypatch, caplog):
-    monkeypatch.setattr(clients, "Producer", dict)
+    monkeypatch.setattr(clients, "_Producer", dict)
     logger = clients.producer(Settings())["logger"]
     for code in (KafkaError.FENCED_INSTANCE_ID, KafkaError.PRODUCER_FENCED):
         logger.log(logging.CRITICAL, "%s [%s] %s", "FATAL", "c", KafkaError(code).str())

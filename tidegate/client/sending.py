@@ -89,7 +89,7 @@ class Sender:
                     produce(name, value, key, on_delivery=note)
                     break
                 except BufferError:
-                    self._producer.poll(0.01)
+                    self._poll(0.01)
                 except KafkaException as failure:
                     delivery.error = failure.args[0]
                     self.usable &= failure.args[0].code() != KafkaError._FATAL
@@ -106,14 +106,19 @@ class Sender:
     def _serve(self, first_topic: str) -> None:
         clients.hurry(self._producer, self._cluster.name(first_topic))
         while not self._closed.is_set():
-            self._producer.poll(POLL_S)
+            self._poll(POLL_S)
         self._settle()
+
+    def _poll(self, seconds: float) -> None:
+        try:
+            self._producer.poll(seconds)
+        except KafkaException:  # fatal, so what awaits a retry would never be sent
+            self.usable = False
+            self._producer.purge()
 
     def _settle(self) -> None:
         """Whoever still waits is told."""
-        if self._producer.flush(1):
-            self._producer.purge()
-            self._producer.flush(1)
+        clients.close_producer(self._producer, 1)
 
 
 class BorrowedProducer:

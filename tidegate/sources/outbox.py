@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, KafkaException
 
 from tidegate.schemas.codecs import Codec
 from tidegate.schemas.errors import BrokerUnavailable, RegistryUnavailable
@@ -93,17 +93,27 @@ class Outbox:
                 return self._producer.produce(topic, value, key.encode(), headers=headers)
             except BufferError:
                 await self._drain()
+            except KafkaException as failure:
+                raise self._fail(failure.args[0], f"write to {topic}") from None
 
     async def _drain(self) -> None:
-        while self._producer.flush(0) and self._failure is None:
-            await asyncio.sleep(0.001)
+        try:
+            while self._producer.flush(0) and self._failure is None:
+                await asyncio.sleep(0.001)
+        except KafkaException as fatal:
+            self._fail(fatal.args[0], "write to Kafka")
         if self._failure is not None:
             raise self._failure
 
     def _note(self, error: KafkaError | None, message: Any) -> None:
-        if error is not None and self._failure is None:
-            what = f"write to {message.topic()}"
+        if error is not None:
+            self._fail(error, f"write to {message.topic()}")
+
+    def _fail(self, error: KafkaError, what: str) -> BrokerUnavailable:
+        """The first failure stands."""
+        if self._failure is None:
             self._failure = clients.refusal(error, what) or BrokerUnavailable(
                 f"could not {what}: {error.str()}; nothing is lost, "
                 "and the sources go on from there when they are started again"
             )
+        return self._failure

@@ -10,7 +10,6 @@ refusal. Here a report has no timeout of its own, and any failure stops all writ
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
@@ -55,8 +54,10 @@ class Reporter:
 
     def poll(self, seconds: float) -> Acknowledged:
         """Wait for answers. One thread may do so while another writes."""
-        with suppress(*clients.FATAL):  # each report that it fails has an answer of its own
+        try:
             self._producer.poll(seconds)
+        except KafkaException as fatal:
+            self._fail(fatal.args[0])
         if (now := time.monotonic()) >= self._look_at:
             self._look_at = now + seconds
             if now - min(self._sent_at.copy().values(), default=now) > self._patience_s:
@@ -82,10 +83,13 @@ class Reporter:
     ) -> None:
         del self._sent_at[number]
         if error is not None:
-            self.refusal = self.refusal or clients.refusal(error, f"write to {self._topic}")
-            self._stop(error.str())
+            self._fail(error)
         elif records and (offset := message.offset()) is not None:  # a retry may come with none
             self._acknowledged.append((records, offset))
+
+    def _fail(self, error: KafkaError) -> None:
+        self.refusal = self.refusal or clients.refusal(error, f"write to {self._topic}")
+        self._stop(error.str())
 
     def _stop(self, cause: str) -> None:
         """A run would wait for ever for a report that is lost, so the session must end."""

@@ -6,6 +6,7 @@ only with the prefix `tidegate.`.
 """
 
 import logging
+import math
 import os
 import re
 import threading
@@ -28,6 +29,7 @@ from tidegate.topology.settings import Settings
 
 CONNECT_SECONDS = 10.0
 _HURRY_SECONDS = 0.25
+_FLUSH_SECONDS = 0.1  # confluent-kafka makes one call to librdkafka for a wait under 0.2 s
 
 Properties = Mapping[str, Any]
 Made = TypeVar("Made")
@@ -87,8 +89,6 @@ _NEEDS_ACL = {
     KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: "a transactional id",
     KafkaError.CLUSTER_AUTHORIZATION_FAILED: "the cluster",
 }
-# What `poll` and `flush` raise for a producer's fatal error. confluent-kafka may lose the first.
-FATAL = (KafkaException, SystemError)
 FENCED_MEMBER = "Static consumer fenced"  # librdkafka gives it no code of its own, once it is fatal
 ACL_HINT = "`tidegate topics APP` prints the ACLs that each role needs"
 
@@ -101,6 +101,20 @@ class Unreachable(BrokerUnavailable):
     """No broker answered. Kafka is away, or the address is wrong."""
 
 
+class _Producer(Producer):
+    def flush(self, timeout: float = -1) -> int:
+        """In slices, so that a fatal error ends it at once, with a KafkaException.
+
+        confluent-kafka's own long flush leaves that exception pending and goes on. It then breaks
+        the next callback, and comes out as any other error.
+        """
+        until = math.inf if timeout < 0 else time.monotonic() + timeout
+        while (seconds := until - time.monotonic()) > _FLUSH_SECONDS:
+            if not super().flush(_FLUSH_SECONDS):
+                return 0
+        return super().flush(max(0, seconds))
+
+
 def producer(
     settings: Settings, fixed: Properties | None = None, *, tuning: Properties | None = None
 ) -> Producer:
@@ -110,7 +124,7 @@ def producer(
         "partitioner": "murmur2_random",
         "message.max.bytes": RECORD_BYTES,
     }
-    return _make(Producer, settings, {**_PRODUCER, **(tuning or {})}, {**needed, **(fixed or {})})
+    return _make(_Producer, settings, {**_PRODUCER, **(tuning or {})}, {**needed, **(fixed or {})})
 
 
 def hurry(new: Producer, topic: str) -> None:
@@ -126,9 +140,9 @@ def hurry(new: Producer, topic: str) -> None:
 
 def close_producer(old: Producer, seconds: float) -> None:
     """What Kafka has not taken in that time is dropped."""
-    with suppress(*FATAL):
+    with suppress(KafkaException):
         old.flush(seconds)
-    with suppress(*FATAL):
+    with suppress(KafkaException):
         old.purge()
         old.poll(0)
 

@@ -194,7 +194,7 @@ class KafkaLog(KafkaReader):
         producer = clients.producer(self._settings, fixed, tuning=_TRANSACTION)
         with asking(f"use the transactional id {self._transactional_id}"):
             producer.init_transactions(REQUEST_SECONDS)
-        producer.poll(0)
+            producer.poll(0)
         return producer
 
     def _commit(self) -> Commit:
