@@ -128,7 +128,9 @@ class RocksStore:
 
     def _open(self) -> None:
         with self.guarded():
-            self.db = Rdict(str(self._path), _options())
+            # Unless the column family is named, rocksdict opens it again with no bloom filter.
+            options = _options()
+            self.db = Rdict(str(self._path), options, {"default": options})
             self.db.set_write_options(self._without_wal)
             self.db.set_options({"ttl": str(COMPACT_SECONDS)})
             origin = self.db.get(_ORIGIN)

@@ -1,9 +1,11 @@
 import random
+import re
 from contextlib import closing, suppress
 
 import pytest
 
 from tests.support.waiting import wait_until
+from tidegate.schemas.limits import MIB
 from tidegate.schemas.stored import dump
 from tidegate.topology.engine.restore import Restore
 from tidegate.topology.ports import Checkpoint, Fetched, Interrupted, RecordBatch
@@ -91,3 +93,15 @@ def test_a_deleted_rows_bytes_leave_the_files_although_little_is_written(tmp_pat
         assert is_on_disk()
         opened.write({0: [(b"xy", None)]}, {})
         wait_until(lambda: is_on_disk() is False, 30, "a compaction")
+
+
+def test_a_store_that_is_opened_again_keeps_its_filters_and_its_cache(tmp_path):
+    def tuning():
+        with closing(RocksStore(tmp_path, "origin")) as opened:
+            opened.write({0: [(b"%d" % n, b"row") for n in range(1000)]}, {})
+            opened.db.compact_range(None, None)
+            files = opened.db.property_value("rocksdb.aggregated-table-properties")
+            filtered = int(re.search(r"entries for filter=(\d+)", files)[1])
+            return filtered, opened.db.property_int_value("rocksdb.block-cache-capacity")
+
+    assert tuning() == tuning() == (1001, 32 * MIB)
