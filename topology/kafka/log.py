@@ -58,8 +58,7 @@ class KafkaLog(KafkaReader):
         self.refresh()
 
     def close(self) -> None:
-        self._announcer.flush(1)
-        self._announcer.purge()
+        clients.close_producer(self._announcer, 1)
         if self._transactor is not None and self._open is not None and not self._open.running:
             with suppress(KafkaException):
                 self._transactor.producer.abort_transaction(1)
